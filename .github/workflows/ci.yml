@@ -1,0 +1,37 @@
+name: CI
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+jobs:
+  cpu:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 40
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: bash .ci/run
+
+  cuda:
+    # Set the repository variable CUDA_RUNNER to the label of a runner with a GPU and nvcc.
+    if: vars.CUDA_RUNNER != ''
+    runs-on: ${{ vars.CUDA_RUNNER }}
+    timeout-minutes: 40
+    env:
+      DEVCHECK_CUDA: "on"
+      DEVCHECK_REQUIRE_CUDA: "1"
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.12"
+      - run: pip install --editable '.[test]'
+      - run: pytest -n auto
+      - run: python tools/benchmark_ops.py --device cuda

@@ -1,0 +1,42 @@
+import os
+
+import pytest
+import torch
+from hypothesis import settings
+
+import torch_devcheck
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+SIMULATED = getattr(torch_devcheck, "is_simulating", bool)()
+# Simulated runs do not execute the .cu kernels, and their test ids say so.
+CUDA = pytest.param("cuda", id="simulated-cuda" if SIMULATED else "cuda", marks=pytest.mark.cuda)
+
+
+def pytest_runtest_setup(item):
+    marker = item.get_closest_marker("cuda")
+    if marker is None:
+        return
+    if not torch.cuda.is_available():
+        if os.environ.get("DEVCHECK_REQUIRE_CUDA") == "1":
+            pytest.fail("DEVCHECK_REQUIRE_CUDA=1, but there is no CUDA device", pytrace=False)
+        pytest.skip("needs CUDA")
+    if torch.cuda.device_count() < marker.kwargs.get("devices", 1):
+        pytest.skip("needs more CUDA devices")
+
+
+@pytest.fixture(params=["cpu", CUDA])
+def device(request):
+    return torch.empty(0, device=request.param).device
+
+
+@pytest.fixture(params=["meta", CUDA])
+def other_device(request):
+    """A device that is not the CPU."""
+    return torch.empty(0, device=request.param).device
+
+
+@pytest.fixture
+def fresh_compiler():
+    torch.compiler.reset()

@@ -1,0 +1,55 @@
+import sys
+
+import pytest
+import torch
+from support import DEVCHECK, python, run, succeeded
+
+both_ways = pytest.mark.parametrize(
+    "command", [[DEVCHECK], [sys.executable, "-m", "torch_devcheck"]], ids=["script", "module"]
+)
+
+
+@pytest.fixture
+def no_compiler(tmp_path):
+    # Other flags also rule out a binary that was built ahead of time.
+    folders = {"TORCH_EXTENSIONS_DIR": tmp_path, "XDG_CACHE_HOME": tmp_path}
+    yield {"CXX": "absent", "DEVCHECK_CXXFLAGS": "-DUNBUILT", **folders}
+    assert list(tmp_path.iterdir()) == []
+
+
+@both_ways
+def test_help_does_not_import_torch(command, no_compiler):
+    done = run(*command, "--help", env={**no_compiler, "PYTHONPROFILEIMPORTTIME": 1})
+    assert "doctor" in succeeded(done)
+    assert "argparse" in done.stderr and " torch\n" not in done.stderr
+
+
+@both_ways
+def test_doctor_says_what_is_missing(command, no_compiler):
+    done = run(*command, "doctor", env=no_compiler)
+    assert done.returncode == 1 and "Traceback" not in done.stderr
+    assert "missing: no C++ compiler" in done.stdout
+    assert "not built, and cannot be without: compiler" in done.stdout
+
+
+def test_build_fails_in_one_message(no_compiler):
+    done = run(DEVCHECK, "build", env=no_compiler)
+    assert done.returncode == 1
+    assert done.stderr.count("no C++ compiler") == 1 and "Traceback" not in done.stderr
+
+
+def test_doctor_names_what_build_built():
+    path = succeeded(run(DEVCHECK, "build")).split()[1]
+    assert f"for torch {torch.__version__}: {path}" in succeeded(run(DEVCHECK, "doctor"))
+
+
+def test_importing_is_light_and_leaves_cuda_alone():
+    program = """
+import sys, torch
+before, modules = dict(vars(torch.cuda)), set(sys.modules)
+import torch_devcheck
+assert vars(torch.cuda) == before and not torch.cuda.is_initialized()
+print(*set(sys.modules) - modules)
+"""
+    imported = succeeded(python("-c", program)).split()
+    assert not {"torch._dynamo", "torch.utils.cpp_extension", "sympy"} & set(imported)

@@ -1,0 +1,20 @@
+import os
+import sys
+
+from support import ROOT, python, succeeded
+
+EXAMPLES = ROOT / "examples"
+
+
+def test_guarded_model():
+    lines = succeeded(python(EXAMPLES / "guarded_model.py")).splitlines()
+    assert [line.split(":")[0] for line in lines] == ["forward", "backward", "compiled", "refused"]
+    assert "devcheck::ceil.out: expected `out` on" in lines[-1]
+
+
+def test_extension_with_the_public_header():
+    path = os.pathsep.join([os.environ["PATH"], os.path.dirname(sys.executable)])  # for ninja
+    env = {"PATH": path}
+    lines = succeeded(python(EXAMPLES / "extension" / "load.py", env=env)).splitlines()
+    assert lines[0] == "[0.0, 2.0, 4.0]"
+    assert lines[1].startswith("example::scale_out: expected `out` on cpu, the device of `x`")

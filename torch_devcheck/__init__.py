@@ -1,0 +1,47 @@
+"""Device checks for PyTorch. Importing the package registers ``torch.ops.devcheck``."""
+
+from typing import TYPE_CHECKING
+
+import _devcheck_entry
+
+__version__ = "0.1.0"
+
+# `devcheck --help` and `devcheck doctor` must work where nothing can be built.
+if TYPE_CHECKING or not _devcheck_entry.loading_is_deferred():
+    from . import _registration, _unary, cuda  # noqa: F401
+    from ._close import assert_close
+    from ._decompositions import decompositions
+    from ._device import Device
+    from ._headers import include_paths
+    from ._ops import (
+        Comparison,
+        compare,
+        expect_device,
+        expect_same_device,
+        is_type,
+        shape_as_tensor,
+    )
+    from ._outputs import check_out, checked_outputs
+
+    __all__ = [
+        "Comparison",
+        "Device",
+        "assert_close",
+        "check_out",
+        "checked_outputs",
+        "compare",
+        "cuda",
+        "decompositions",
+        "expect_device",
+        "expect_same_device",
+        "include_paths",
+        "is_type",
+        "shape_as_tensor",
+    ]
+    # ceil, ceil_ and the rest come from the table in csrc/ops/unary.h.
+    globals().update(_unary.FUNCTIONS)
+    __all__ += _unary.FUNCTIONS
+
+if TYPE_CHECKING:
+
+    def __getattr__(name: str) -> _unary.UnaryFunction: ...

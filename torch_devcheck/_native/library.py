@@ -1,0 +1,86 @@
+"""The one description of each native library, shared by setup.py and the JIT build."""
+
+import dataclasses
+import hashlib
+import os
+import platform
+import shlex
+import sys
+import sysconfig
+from pathlib import Path
+
+PACKAGE = Path(__file__).resolve().parent.parent
+# Wheels carry the sources inside the package; a checkout keeps them beside it.
+CSRC = PACKAGE / "csrc" if (PACKAGE / "csrc").is_dir() else PACKAGE.parent / "csrc"
+
+Stamp = dict[str, str]
+
+
+class BuildError(ImportError):
+    """A native library could not be built or loaded."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Library:
+    name: str
+    namespace: str  # the torch.library namespace that loading it defines
+    folders: tuple[str, ...]
+    flags: tuple[str, ...]
+    uses_python: bool = False
+    root: Path = CSRC
+
+    def files(self, *suffixes: str) -> list[Path]:
+        found = (path for folder in self.folders for path in (self.root / folder).rglob("*"))
+        return sorted(path for path in found if path.suffix in suffixes)
+
+    def sources(self, with_cuda: bool) -> list[Path]:
+        return self.files(".cpp", ".cu") if with_cuda else self.files(".cpp")
+
+    @property
+    def has_cuda_sources(self) -> bool:
+        return bool(self.files(".cu"))
+
+    @property
+    def include_paths(self) -> list[Path]:
+        return [self.root, self.root / "include"]
+
+    @property
+    def cxx_flags(self) -> list[str]:
+        return ["-std=c++20", "-g0", "-fvisibility=hidden", *self.flags, *extra_flags()]
+
+    @property
+    def nvcc_flags(self) -> list[str]:
+        return ["-std=c++20", "-O3", "--fmad=false"]
+
+    def stamp(self) -> Stamp:
+        """Everything that must be unchanged for a binary of this library to be safe to open."""
+        import torch
+
+        digest = hashlib.sha256(" ".join(self.cxx_flags + self.nvcc_flags).encode())
+        for path in self.files(".cpp", ".cu", ".h"):
+            digest.update(path.relative_to(self.root).as_posix().encode() + path.read_bytes())
+        stamp = {
+            "torch": str(torch.__version__),
+            "torch commit": torch.version.git_version,
+            "torch CUDA": str(torch.version.cuda),
+            "C++11 ABI": str(torch.compiled_with_cxx11_abi()),
+            "platform": f"{sys.platform} {platform.machine()}",
+            "sources": digest.hexdigest(),
+        }
+        if self.uses_python:
+            stamp["Python"] = f"{sysconfig.get_config_var('SOABI')} {platform.python_version()}"
+        return stamp
+
+
+def extra_flags() -> list[str]:
+    """The user's additions to the compile and link lines, such as sanitizers."""
+    return shlex.split(os.environ.get("DEVCHECK_CXXFLAGS", ""))
+
+
+OPS = Library(
+    name="devcheck_ops",
+    namespace="devcheck",
+    folders=("include", "ops", "cpu", "cuda"),
+    flags=("-O3", "-ffp-contract=off", "-fno-trapping-math"),
+)
+LIBRARIES = (OPS,)
