@@ -60,7 +60,7 @@ def native_build() -> dict[str, Any]:
         made = (cpp_extension.CUDAExtension if with_cuda else cpp_extension.CppExtension)(
             f"torch_devcheck._native.{native.name}",
             sources=relative(native.sources(with_cuda)),
-            depends=relative(native.files(".h")),
+            depends=relative(native.files(".h", ".cpp")),
             include_dirs=[str(path) for path in native.include_paths],
             extra_compile_args={"cxx": native.cxx_flags, "nvcc": native.nvcc_flags},
             extra_link_args=library.extra_flags(),
@@ -99,6 +99,7 @@ try:
     setup(
         packages=[
             *find_packages(include=["torch_devcheck*", "_devcheck_entry*"]),
+            "_devcheck_entry.child_site",
             "torch_devcheck.csrc",
         ],
         package_dir={"torch_devcheck.csrc": "csrc"},

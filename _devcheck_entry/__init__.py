@@ -38,3 +38,20 @@ def load_package() -> ModuleType:
     _deferring = False
     package = importlib.import_module("torch_devcheck")
     return package if hasattr(package, "__all__") else importlib.reload(package)
+
+
+def join_session() -> None:
+    """Start the simulator for the session that the environment describes, if it is not running."""
+    if loading_is_deferred():  # a `devcheck` command within a session needs no devices
+        return
+    try:
+        from torch_devcheck._findings.session import Session
+        from torch_devcheck._sim import start
+        from torch_devcheck._simulate import is_simulating
+
+        session = Session.inherited()
+        if session and not is_simulating():
+            start.start(session)
+    except (ImportError, RuntimeError) as error:
+        # Not an ordinary exception: a program that caught it would go on unchecked.
+        raise SystemExit(f"devcheck: {error}") from error

@@ -3,14 +3,44 @@
 import argparse
 import sys
 from collections.abc import Sequence
-from typing import NoReturn
+from pathlib import Path
+from typing import Any, NoReturn
 
 from . import defer_loading
+from .options import OPTIONS
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.prog}: {message} (see `{self.prog} --help`)\n")
+
+
+def _given(options: argparse.Namespace) -> dict[str, Any]:
+    return {name: getattr(options, name.replace("-", "_"), None) for name in OPTIONS}
+
+
+def _run(options: argparse.Namespace) -> int:
+    from torch_devcheck._findings import settings
+
+    from .run import run
+
+    rest = options.script[options.script[:1] == ["--"] :]
+    if options.module is not None:
+        rest = ["-m", *options.module, *options.script]
+    elif options.code is not None:
+        rest = ["-c", *options.code, *options.script]
+    if rest in ([], ["-m"], ["-c"]):
+        raise settings.SettingError("nothing to run: give a script, or -m and a module")
+    return run(settings.load(_given(options)), rest)
+
+
+def _report(options: argparse.Namespace) -> int:
+    from torch_devcheck._findings import settings
+
+    from .run import merge_reports
+
+    chosen = settings.Settings(json=options.json, sarif=options.sarif, exit_zero=options.exit_zero)
+    return merge_reports(chosen, options.files)
 
 
 def _build(options: argparse.Namespace) -> int:
@@ -35,6 +65,27 @@ def _doctor(options: argparse.Namespace) -> int:
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="devcheck", description="Find device bugs in PyTorch programs.")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    run = commands.add_parser(
+        "run",
+        help="run a Python program with CUDA simulated",
+        usage="%(prog)s [options] (script.py | -m module | -c code) [arguments ...]",
+        epilog="Exit status: the program's own; 1 if --keep-going found errors; 2 for a bad "
+        "setting; 3 if the program needs something that is not simulated.",
+        allow_abbrev=False,
+    )
+    for name, details in OPTIONS.items():
+        run.add_argument(f"--{name}", **details)
+    run.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="run a module")
+    run.add_argument("-c", dest="code", nargs=argparse.REMAINDER, help="run a string")
+    run.add_argument("script", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+    run.set_defaults(command=_run)
+
+    report = commands.add_parser("report", help="merge and show JSON reports")
+    for name in ("json", "sarif", "exit-zero"):
+        report.add_argument(f"--{name}", **OPTIONS[name])
+    report.add_argument("files", nargs="+", type=Path, metavar="FILE")
+    report.set_defaults(command=_report)
+
     build = commands.add_parser("build", help="build the native libraries now, not on first use")
     build.set_defaults(command=_build)
     doctor = commands.add_parser("doctor", help="say what is built and what is missing")
@@ -45,8 +96,14 @@ def _parser() -> argparse.ArgumentParser:
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
     defer_loading()
+    from torch_devcheck._findings.settings import SettingError
+    from torch_devcheck._findings.text import printable
+
     try:
         return int(options.command(options))
+    except SettingError as error:
+        print(printable(f"devcheck: {error}"), file=sys.stderr)
+        return 2
     except ImportError as error:  # torch is missing or broken, or a build failed
         print(f"devcheck: {error}", file=sys.stderr)
         return 1

@@ -8,11 +8,15 @@ __version__ = "0.1.0"
 
 # `devcheck --help` and `devcheck doctor` must work where nothing can be built.
 if TYPE_CHECKING or not _devcheck_entry.loading_is_deferred():
+    # First, because in a session it starts the simulator, which imports our other modules.
+    import torch  # noqa: F401
+
     from . import _registration, _unary, cuda  # noqa: F401
     from ._close import assert_close
     from ._decompositions import decompositions
     from ._device import Device
     from ._headers import include_paths
+    from ._holdings import misplaced
     from ._ops import (
         Comparison,
         compare,
@@ -22,10 +26,14 @@ if TYPE_CHECKING or not _devcheck_entry.loading_is_deferred():
         shape_as_tensor,
     )
     from ._outputs import check_out, checked_outputs
+    from ._simulate import NotSimulatedError, is_simulating, simulate
+    from ._syncs import allow_sync, forbid_sync
 
     __all__ = [
         "Comparison",
         "Device",
+        "NotSimulatedError",
+        "allow_sync",
         "assert_close",
         "check_out",
         "checked_outputs",
@@ -34,9 +42,13 @@ if TYPE_CHECKING or not _devcheck_entry.loading_is_deferred():
         "decompositions",
         "expect_device",
         "expect_same_device",
+        "forbid_sync",
         "include_paths",
+        "is_simulating",
         "is_type",
+        "misplaced",
         "shape_as_tensor",
+        "simulate",
     ]
     # ceil, ceil_ and the rest come from the table in csrc/ops/unary.h.
     globals().update(_unary.FUNCTIONS)

@@ -130,7 +130,9 @@ struct Summary {
 
   template <typename T>
   DEVCHECK_INLINE void add_mismatch(const Verdict<T>& verdict, int64_t index) {
-    merge({1, {verdict.difference, index}, {verdict.relative(), index}});
+    ++mismatches;
+    absolute.offer(Greatest{verdict.difference, index});
+    relative.offer(Greatest{verdict.relative(), index});
   }
 
   DEVCHECK_INLINE void merge(const Summary& other) {

@@ -58,6 +58,7 @@ def build(library: Library, name: str, architectures: str, reasons: list[str]) -
 
 def _environment(library: Library, architectures: str) -> dict[str, str]:
     environment = dict(os.environ, CXX=toolchain.find_compiler(), MAX_JOBS=toolchain.job_limit())
+    environment.pop("DEVCHECK_SESSION", None)  # or the child would start the simulator
     ninja_folder = os.path.dirname(toolchain.find_ninja())
     environment["PATH"] = os.pathsep.join([os.environ.get("PATH", os.defpath), ninja_folder])
     if library.uses_python:

@@ -23,17 +23,20 @@ class BuildError(ImportError):
 @dataclasses.dataclass(frozen=True)
 class Library:
     name: str
-    namespace: str  # the torch.library namespace that loading it defines
+    namespace: str | None  # the torch.library namespace that loading it defines
     folders: tuple[str, ...]
     flags: tuple[str, ...]
     uses_python: bool = False
     root: Path = CSRC
+    units: tuple[str, ...] = ()  # what to compile, if these include the other sources
 
     def files(self, *suffixes: str) -> list[Path]:
         found = (path for folder in self.folders for path in (self.root / folder).rglob("*"))
         return sorted(path for path in found if path.suffix in suffixes)
 
     def sources(self, with_cuda: bool) -> list[Path]:
+        if self.units:
+            return [self.root / unit for unit in self.units]
         return self.files(".cpp", ".cu") if with_cuda else self.files(".cpp")
 
     @property
@@ -83,4 +86,19 @@ OPS = Library(
     folders=("include", "ops", "cpu", "cuda"),
     flags=("-O3", "-ffp-contract=off", "-fno-trapping-math"),
 )
-LIBRARIES = (OPS,)
+# Apart from the ops because it depends on PyTorch's internals: a release that breaks it must not
+# break a model that only calls them.
+SIM = Library(
+    name="devcheck_sim",
+    namespace=None,
+    folders=("sim",),
+    flags=("-O2",),
+    uses_python=True,
+    units=(
+        "sim/bridge_unit.cpp",
+        "sim/module.cpp",
+        "sim/device_unit.cpp",
+        "sim/origins/frames.cpp",
+    ),
+)
+LIBRARIES = (OPS, SIM)

@@ -110,8 +110,9 @@ def load(library: Library) -> Binary:
 
 def _load(library: Library, notes: list[str]) -> Binary:
     # Defining a namespace twice aborts the process, so look before opening anything.
-    prefix = f"{library.namespace}::"
-    if any(name.startswith(prefix) for name in torch._C._dispatch_get_all_op_names()):
+    if library.namespace and any(
+        name.startswith(f"{library.namespace}::") for name in torch._C._dispatch_get_all_op_names()
+    ):
         raise BuildError(
             f"torch.ops.{library.namespace} is already defined, probably by a second copy of "
             "torch_devcheck. Import only one."

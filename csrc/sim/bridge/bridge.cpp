@@ -1,0 +1,117 @@
+#include "sim/bridge/bridge.h"
+
+#include <c10/core/impl/LocalDispatchKeySet.h>
+#include <c10/util/ScopeExit.h>
+
+#include "sim/bridge/views.h"
+#include "sim/device/generator.h"
+#include "sim/device/runtime.h"
+#include "sim/device/syncs.h"
+#include "sim/origins/origins.h"
+
+namespace devcheck::sim {
+namespace {
+
+c10::IValue* arguments_of(const Rule& rule, c10::Stack* stack) {
+  return stack->data() + stack->size() - rule.parameters.size();
+}
+
+void check_generator(const Rule& rule, const c10::IValue& argument, c10::Device device) {
+  if (argument.isGenerator() && argument.toGenerator().defined()) {
+    const c10::DeviceType given = argument.toGenerator().device().type();
+    if (given != device.type()) {
+      report("wrong-generator", rule.name, c10::DeviceTypeName(given, /*lower_case=*/true));
+    }
+  }
+}
+
+void use_host_generator(c10::IValue& argument, c10::Device device) {
+  if (argument.isGenerator() && argument.toGenerator().defined()) {
+    if (argument.toGenerator().device().is_cuda()) {
+      argument = next_draws(argument.toGenerator());
+    }
+  } else if (device.is_cuda()) {
+    argument = next_draws(default_generator(device.index()));
+  }
+}
+
+}  // namespace
+
+c10::Device admit(const Rule& rule, c10::Stack* stack, const Operands& operands) {
+  const c10::IValue* arguments = arguments_of(rule, stack);
+  c10::Device device = rule.target(operands);
+  if (!rule.accepts(operands, device)) {
+    device = report("device-mismatch", rule.name, "", rule.describe(operands, device)).value();
+    if (retry_is_offered) {
+      throw RetryOn{device};
+    }
+  } else if (
+      sync_settings.observed() &&
+      rule.waits(torch::jit::last(*stack, rule.parameters.size()), operands, device)) {
+    host_waits(rule.name);
+  }
+  if (rule.device_argument >= 0 && arguments[rule.device_argument].isDevice()) {
+    device = arguments[rule.device_argument].toDevice();
+  } else if (rule.device_argument >= 0 && operands.empty()) {
+    device = c10::kCUDA;
+  }
+  if (device.is_cuda() || in_bad_fork()) {
+    device = resolve(device);
+  }
+  if (!rule.accepts_dtypes(operands)) {
+    const char* dtype = c10::toString(operands.front().tensor->scalar_type());
+    report("unsupported-dtype", rule.name, dtype, rule.describe(operands, device));
+  }
+  if (rule.generator_argument >= 0) {
+    check_generator(rule, arguments[rule.generator_argument], device);
+  }
+  if (rule.pin_argument >= 0 && device.is_cuda()) {
+    TORCH_CHECK(
+        !arguments[rule.pin_argument].toOptional<bool>().value_or(false),
+        "Only dense CPU tensors can be pinned");
+  }
+  if (rule.storage_argument >= 0) {
+    const c10::Device given = arguments[rule.storage_argument].toStorage().device();
+    TORCH_CHECK(
+        given == device, "Attempted to set the storage of a tensor on device \"", device,
+        "\" to a storage on different device \"", given,
+        "\".  This is no longer allowed; the devices must match.");
+  }
+  if (rule.wait == OpWait::kCopy && operands[0].tensor->device() != operands[1].tensor->device()) {
+    record_copy(*operands[1].tensor);
+  }
+  return device;
+}
+
+void run_on_host(
+    const c10::OperatorHandle& op, const Rule& rule, c10::DispatchKey cpu_key, c10::Device device,
+    c10::Stack* stack) {
+  const size_t base = stack->size() - rule.parameters.size();
+  c10::IValue* arguments = arguments_of(rule, stack);
+  HostViews views;
+  {
+    Lineage& current = lineage;
+    const auto restore = c10::make_scope_exit(
+        [&current, previous = current.bridging] { current.bridging = previous; });
+    current.bridging = device.is_cuda() ? device.index() : -1;
+    // The CPU's autocast must not reach the ops that the kernel calls.
+    const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::DispatchKey::AutocastCPU);
+
+    for (size_t i = 0; i < rule.parameters.size(); ++i) {
+      views.to_host(arguments[i], rule.parameters[i].is_written);
+    }
+    if (rule.device_argument >= 0 && device.is_cuda()) {
+      arguments[rule.device_argument] = c10::Device(c10::kCPU);
+    }
+    if (rule.generator_argument >= 0) {
+      use_host_generator(arguments[rule.generator_argument], device);
+    }
+    call_widening(op, rule, c10::DispatchKeySet(cpu_key), stack);
+  }
+  views.write_back();
+  for (size_t i = base; i < stack->size(); ++i) {
+    views.to_device((*stack)[i], device);
+  }
+}
+
+}  // namespace devcheck::sim

@@ -1,0 +1,125 @@
+// Ops outside ATen. Their libraries may register kernels at any time, so ours sits one key above
+// the backend, where nothing overrides it, and looks at what is registered when the call comes.
+
+#include "sim/bridge/bridge.h"
+#include "sim/bridge/kernels.h"
+#include "sim/fork_safe.h"
+#include "sim/registration.h"
+
+namespace devcheck::sim {
+namespace {
+
+using c10::DispatchKey;
+
+struct CustomOps {
+  std::vector<std::string> waiting;
+  std::string audited;
+};
+std::atomic<bool> any_waiting{false};
+bool cuda_build = false;
+
+// A registration says which file made it, and nothing else tells C++ from Python.
+bool is_native(const c10::OperatorHandle& op, DispatchKey key) {
+  const std::string place = op.getComputedKernelForDispatchKey(key).debug();
+  const size_t dot = place.rfind('.');
+  const std::string_view suffix =
+      std::string_view(place).substr(std::min(dot, place.size()), place.rfind(':') - dot);
+  constexpr std::array kNative{".cpp", ".cc", ".cxx", ".c", ".C", ".cu", ".cuh", ".h", ".hpp"};
+  return std::find(kNative.begin(), kNative.end(), suffix) != kNative.end();
+}
+
+void stand_in(const c10::OperatorHandle& op, DispatchKey cpu_key, c10::Stack* stack) {
+  // We cannot know which arguments another library's kernel takes from the host.
+  const bool is_ours = op.operator_name().name == "devcheck::compare";
+  const Rule rule(op.schema(), {});
+  const Operands operands = find_operands(torch::jit::last(*stack, rule.parameters.size()));
+  c10::Device device = rule.target(operands);
+  if (rule.accepts(operands, device)) {
+    device = admit(rule, stack, operands);
+  } else if (is_ours) {
+    return op.redispatchBoxed(c10::DispatchKeySet(DispatchKey::CUDA), stack);  // it refuses
+  } else {
+    report("unverified", rule.name, "placement", rule.describe(operands, device));
+  }
+  run_on_host(op, rule, cpu_key, device, stack);
+}
+
+void route(const c10::OperatorHandle& op, c10::DispatchKeySet keys, c10::Stack* stack) {
+  keys = keys & kAfterBackendSelect;
+  const DispatchKey key = keys.highestPriorityTypeId();
+  if (c10::toBackendComponent(key) != c10::BackendComponent::CUDABit) {
+    return op.redispatchBoxed(keys, stack);
+  }
+  const DispatchKey cpu_key = c10::toRuntimePerBackendFunctionalityKey(
+      c10::toFunctionalityKey(key), c10::BackendComponent::CPUBit);
+  const std::string name = c10::toString(op.operator_name());
+
+  if (name == "devcheck::compare") {
+    return stand_in(op, cpu_key, stack);
+  }
+  if (op.hasKernelForDispatchKey(key)) {
+    // The rest of our own CUDA kernels are host code, and must see the true device.
+    if (!is_native(op, key) || name.starts_with("devcheck::") ||
+        name == Locked<CustomOps>()->audited) {
+      return op.redispatchBoxed(keys, stack);
+    }
+    if (!op.hasComputedKernelForDispatchKey(cpu_key)) {
+      not_simulated(name, c10::str(name, ", a native CUDA kernel with no CPU counterpart,"));
+    }
+    return stand_in(op, cpu_key, stack);
+  }
+  if (op.hasComputedKernelForDispatchKey(key) || !op.hasKernelForDispatchKey(cpu_key)) {
+    return op.redispatchBoxed(keys, stack);  // a catch-all kernel, or PyTorch's own error
+  }
+  if (cuda_build || !is_native(op, cpu_key)) {
+    report("no-cuda-kernel", name, c10::toString(key));
+  }
+  report("unverified", name, "kernel");
+  stand_in(op, cpu_key, stack);
+}
+
+struct Listener final : c10::OpRegistrationListener {
+  void onOperatorRegistered(const c10::OperatorHandle& op) override {
+    if (!op.operator_name().name.starts_with("aten::")) {
+      Locked<CustomOps>()->waiting.push_back(c10::toString(op.operator_name()));
+      any_waiting = true;
+    }
+  }
+  void onOperatorDeregistered(const c10::OperatorHandle&) override {}
+};
+
+bool takes_tensors(const c10::FunctionSchema& schema) {
+  return std::ranges::any_of(schema.arguments(), [](const c10::Argument& argument) {
+    return argument.type()->str().starts_with("Tensor");
+  });
+}
+
+}  // namespace
+
+void watch_custom_ops(bool torch_has_cuda) {
+  cuda_build = torch_has_cuda;
+  new c10::RegistrationHandleRAII(
+      c10::Dispatcher::singleton().addRegistrationListener(std::make_unique<Listener>()));
+  intercept_new_ops();
+}
+
+void intercept_new_ops() {
+  if (!any_waiting.load(std::memory_order_relaxed) || !any_waiting.exchange(false)) {
+    return;
+  }
+  const std::vector<std::string> names = std::exchange(Locked<CustomOps>()->waiting, {});
+  for (const std::string& name : names) {
+    const auto op = find_op(name);
+    if (op && takes_tensors(op->schema()) &&
+        !op->hasKernelForDispatchKey(DispatchKey::BackendSelect)) {
+      register_kernel(
+          *op, DispatchKey::BackendSelect, c10::KernelFunction::makeFromBoxedFunction<route>());
+    }
+  }
+}
+
+void set_audited_op(const std::string& name) {
+  Locked<CustomOps>()->audited = name;
+}
+
+}  // namespace devcheck::sim

@@ -1,0 +1,115 @@
+#include "sim/bridge/kernels.h"
+
+#include <ATen/detail/CUDAHooksInterface.h>
+#include <ATen/ops/empty.h>
+
+#include "sim/bridge/bridge.h"
+#include "sim/device/memory.h"
+#include "sim/device/runtime.h"
+#include "sim/origins/origins.h"
+#include "sim/registration.h"
+
+namespace devcheck::sim {
+namespace {
+
+using c10::DispatchKey;
+
+enum class Action { kBridge, kForeach, kDirect, kEmulate, kDecompose, kCpuOnly, kNotSimulated };
+
+Action parse_action(const std::string& word) {
+  static const std::map<std::string, Action> actions{
+      {"bridge", Action::kBridge},
+      {"foreach", Action::kForeach},
+      {"direct", Action::kDirect},
+      {"emulate", Action::kEmulate},
+      {"decompose", Action::kDecompose},
+      {"cpu-only", Action::kCpuOnly},
+      {"not-simulated", Action::kNotSimulated}};
+  return actions.at(word);
+}
+
+class Kernel final : public c10::OperatorKernel {
+ public:
+  Kernel(const c10::OperatorHandle& op, DispatchKey key, Action action, const RuleSpec& spec)
+      : rule_(op.schema(), spec),
+        action_(action),
+        key_(key),
+        cpu_key_(
+            c10::toRuntimePerBackendFunctionalityKey(
+                c10::toFunctionalityKey(key), c10::BackendComponent::CPUBit)) {
+    if (action == Action::kEmulate) {
+      emulation_ = op.getComputedKernelForDispatchKey(key);
+    }
+  }
+
+  void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet keys, c10::Stack* stack) {
+    if (action_ == Action::kDirect) {
+      return op.redispatchBoxed(c10::DispatchKeySet(cpu_key_), stack);
+    }
+    if (action_ == Action::kDecompose) {
+      return op.callBoxedForDispatchKey(DispatchKey::CompositeImplicitAutograd, *stack);
+    }
+    intercept_new_ops();
+    const Operands operands = find_operands(torch::jit::last(*stack, rule_.parameters.size()));
+    if (action_ == Action::kNotSimulated) {
+      not_simulated(rule_.name, c10::str("the ", key_, " kernel of ", rule_.name));
+    }
+    if (action_ == Action::kCpuOnly) {
+      report(
+          "no-cuda-kernel", rule_.name, c10::toString(key_),
+          rule_.describe(operands, rule_.target(operands)));
+    }
+    if (action_ == Action::kForeach && !rule_.accepts(operands, rule_.target(operands))) {
+      return op.callBoxedForDispatchKey(DispatchKey::CompositeExplicitAutograd, *stack);
+    }
+
+    const c10::Device device = admit(rule_, stack, operands);
+    if (action_ == Action::kEmulate) {
+      return emulation_->callBoxed(op, keys, stack);
+    }
+    // Outside inference mode, the lineage kernel has done this already.
+    std::optional<InheritFrom> inherit;
+    if (lineage.device != device) {
+      const auto parent = std::ranges::find_if(
+          operands, [&](const Operand& operand) { return operand.tensor->device() == device; });
+      if (parent != operands.end()) {
+        inherit.emplace(*parent->tensor);
+      }
+    }
+    run_on_host(op, rule_, cpu_key_, device, stack);
+  }
+
+ private:
+  const Rule rule_;
+  const Action action_;
+  const DispatchKey key_;
+  const DispatchKey cpu_key_;
+  std::optional<c10::SafeKernelFunction> emulation_;  // the Python kernel that was there before
+};
+
+}  // namespace
+
+void take_over(
+    const std::string& name, const std::string& key_name, const std::string& action,
+    const RuleSpec& spec) {
+  if (const auto op = find_op(name)) {
+    const DispatchKey key = c10::parseDispatchKey(key_name);
+    register_functor<Kernel>(*op, key, *op, key, parse_action(action), spec);
+  }
+}
+
+void self_test() {
+  const auto& hooks = at::detail::getCUDAHooks();
+  TORCH_CHECK(
+      hooks.getCUDADeviceAllocator() == device_allocator() &&
+          c10::GetAllocator(c10::kCUDA) == device_allocator(),
+      "PyTorch does not use the simulator's hooks or allocator");
+  if (device_count() > 0) {
+    const c10::Device device(c10::kCUDA, static_cast<c10::DeviceIndex>(device_count() - 1));
+    const at::Tensor sum = at::empty({2}, at::device(device).dtype(at::kInt)).fill_(3).add(4);
+    TORCH_CHECK(
+        sum.device() == device && sum.cpu()[1].item().equal(7), "3 + 4 on ", device, " is not 7");
+  }
+}
+
+}  // namespace devcheck::sim

@@ -1,0 +1,200 @@
+#include "sim/bridge/rules.h"
+
+#include <algorithm>
+#include <array>
+
+namespace devcheck::sim {
+namespace {
+
+// In the order of the enumerations.
+constexpr std::array kRoleNames{"same",         "anchor", "scalar",   "any-scalar",
+                                "host-or-same", "read",   "anywhere", "host"};
+constexpr std::array kWaitNames{"never", "on-device", "on-host", "elsewhere", "indices", "absent"};
+constexpr std::array kOpWaitNames{"never", "always", "copy", "index-put"};
+
+template <typename Enum, size_t kCount>
+Enum parse(const std::array<const char*, kCount>& names, const std::string& word) {
+  const auto found = std::find(names.begin(), names.end(), word);
+  TORCH_CHECK_VALUE(found != names.end(), "unknown word in a rule: ", word);
+  return static_cast<Enum>(found - names.begin());
+}
+
+std::string look_up(
+    const std::map<std::string, std::string>& table, const std::string& key,
+    const std::string& otherwise) {
+  const auto found = table.find(key);
+  return found != table.end() ? found->second : otherwise;
+}
+
+c10::TypeKind kind_of(const c10::Argument& argument) {
+  const auto* optional = argument.type()->castRaw<c10::OptionalType>();
+  return (optional != nullptr ? optional->getElementType() : argument.type())->kind();
+}
+
+bool is_mask(const at::Tensor& tensor) {
+  return tensor.scalar_type() == at::kBool || tensor.scalar_type() == at::kByte;
+}
+
+// index_put_ with one mask and one CPU value is masked_fill_, which needs no indices.
+bool is_masked_fill(c10::ArrayRef<c10::IValue> arguments, const Operands& operands) {
+  const at::Tensor &self = *operands.front().tensor, &value = *operands.back().tensor;
+  return operands.size() == 3 && !arguments[3].toBool() && value.is_cpu() && value.numel() == 1 &&
+         is_mask(*operands[1].tensor) && operands[1].tensor->device() == self.device();
+}
+
+}  // namespace
+
+Operands find_operands(c10::ArrayRef<c10::IValue> arguments) {
+  Operands operands;
+  const auto add = [&](const c10::IValue& value, uint32_t argument, int32_t member) {
+    if (value.isTensor() && value.toTensor().defined()) {
+      operands.push_back({&value.toTensor(), argument, member});
+    }
+  };
+  for (uint32_t i = 0; i < arguments.size(); ++i) {
+    if (arguments[i].isList()) {
+      int32_t member = 0;
+      for (const c10::IValue& value : arguments[i].toListRef()) {
+        add(value, i, member++);
+      }
+    } else {
+      add(arguments[i], i, -1);
+    }
+  }
+  return operands;
+}
+
+Rule::Rule(const c10::FunctionSchema& schema, const RuleSpec& spec)
+    : name(c10::toString(schema.operator_name())),
+      wait(parse<OpWait>(kOpWaitNames, look_up(spec.waits, "", "never"))),
+      cpu_only_dtypes(spec.cpu_only_dtypes),
+      cuda_only_dtypes(spec.cuda_only_dtypes) {
+  const std::string default_role = look_up(spec.roles, "*", "same");
+  for (const c10::Argument& argument : schema.arguments()) {
+    const int position = static_cast<int>(parameters.size());
+    Parameter& parameter = parameters.emplace_back(Parameter{argument.name()});
+    parameter.is_written = argument.alias_info() != nullptr && argument.alias_info()->isWrite();
+    parameter.role = parse<Role>(kRoleNames, look_up(spec.roles, argument.name(), default_role));
+    if (parameter.is_written &&
+        (parameter.role == Role::kScalar || parameter.role == Role::kAnyScalar)) {
+      parameter.role = Role::kSame;  // an output is never exempt
+    }
+    parameter.wait = parse<Wait>(kWaitNames, look_up(spec.waits, argument.name(), "never"));
+
+    const c10::TypeKind kind = kind_of(argument);
+    if (kind == c10::TypeKind::DeviceObjType) {
+      device_argument = position;
+    } else if (kind == c10::TypeKind::GeneratorType) {
+      generator_argument = position;
+    } else if (kind == c10::TypeKind::StorageType) {
+      storage_argument = position;
+    } else if (argument.name() == "pin_memory") {
+      pin_argument = position;
+    } else if (argument.name() == "half_to_float") {
+      half_to_float_argument = position;
+    } else if (argument.name() == "input_dtype" && name.find("softmax") != std::string::npos) {
+      input_dtype_argument = position;
+    }
+  }
+}
+
+c10::Device Rule::target(const Operands& operands) const {
+  for (const Operand& operand : operands) {
+    const Role role = parameters[operand.argument].role;
+    const bool is_bound = role != Role::kAnywhere && role != Role::kHost && role != Role::kRead;
+    if (role == Role::kAnchor || (is_bound && operand.tensor->is_cuda())) {
+      return operand.tensor->device();
+    }
+  }
+  return c10::kCPU;
+}
+
+bool Rule::is_misplaced(const Operand& operand, c10::Device target, int& cpu_scalars) const {
+  const at::Tensor& tensor = *operand.tensor;
+  const Role role = parameters[operand.argument].role;
+  if (role == Role::kHost) {
+    return !tensor.is_cpu();
+  }
+  if (tensor.device() == target) {
+    return false;
+  }
+  switch (role) {
+    case Role::kScalar:
+      return !tensor.is_cpu() || tensor.dim() > 0 || ++cpu_scalars > 1;
+    case Role::kAnyScalar:
+      return tensor.dim() > 0;
+    case Role::kHostOrSame:
+      return !tensor.is_cpu();
+    case Role::kRead:
+      return target.is_cpu();
+    default:
+      return role != Role::kAnywhere;
+  }
+}
+
+bool Rule::accepts(const Operands& operands, c10::Device target) const {
+  int cpu_scalars = 0;
+  return std::ranges::none_of(
+      operands, [&](const Operand& operand) { return is_misplaced(operand, target, cpu_scalars); });
+}
+
+bool Rule::accepts_dtypes(const Operands& operands) const {
+  if (cpu_only_dtypes == 0 || operands.empty()) {
+    return true;
+  }
+  // Promotion, or an early return for empty input, may keep the kernel from meeting the dtype.
+  const at::ScalarType dtype = operands.front().tensor->scalar_type();
+  return !has(cpu_only_dtypes, dtype) || std::ranges::any_of(operands, [&](const Operand& operand) {
+    const at::Tensor& tensor = *operand.tensor;
+    const bool is_inexact = tensor.is_floating_point() || tensor.is_complex();
+    return (is_inexact && tensor.scalar_type() != dtype) ||
+           (tensor.numel() == 0 && !parameters[operand.argument].is_written);
+  });
+}
+
+bool Rule::waits(
+    c10::ArrayRef<c10::IValue> arguments, const Operands& operands, c10::Device target) const {
+  if (wait == OpWait::kCopy) {
+    const at::Tensor &to = *operands[0].tensor, &from = *operands[1].tensor;
+    return to.is_cpu() != from.is_cpu() && !arguments[2].toBool() && to.numel() > 0;
+  }
+  if (wait == OpWait::kIndexPut && is_masked_fill(arguments, operands)) {
+    return false;
+  }
+  for (size_t i = 0; i < parameters.size(); ++i) {
+    if (parameters[i].wait == Wait::kAbsent && arguments[i].isNone()) {
+      return true;
+    }
+  }
+  return wait == OpWait::kAlways || std::ranges::any_of(operands, [&](const Operand& operand) {
+           const at::Tensor& tensor = *operand.tensor;
+           const bool crosses = tensor.is_cpu() != target.is_cpu();
+           switch (parameters[operand.argument].wait) {
+             case Wait::kOnDevice:
+               return tensor.is_cuda();
+             case Wait::kOnHost:
+               return crosses;
+             case Wait::kElsewhere:
+               return tensor.is_cuda() && tensor.device() != target;
+             case Wait::kIndices:
+               return is_mask(tensor) ? tensor.is_cuda() : crosses && tensor.numel() > 0;
+             default:
+               return false;
+           }
+         });
+}
+
+std::vector<ReportedOperand> Rule::describe(const Operands& operands, c10::Device target) const {
+  std::vector<ReportedOperand> described;
+  int cpu_scalars = 0;
+  for (const Operand& operand : operands) {
+    const Parameter& parameter = parameters[operand.argument];
+    described.push_back(
+        {operand.member < 0 ? parameter.name : c10::str(parameter.name, "[", operand.member, "]"),
+         *operand.tensor, kRoleNames[static_cast<size_t>(parameter.role)],
+         is_misplaced(operand, target, cpu_scalars)});
+  }
+  return described;
+}
+
+}  // namespace devcheck::sim

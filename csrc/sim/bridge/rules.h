@@ -1,0 +1,78 @@
+// What CUDA demands of an op's arguments, and when the op makes the host wait. Rules are data:
+// Python derives them from native_functions.yaml and _sim/rules.tsv, which defines these words.
+#pragma once
+
+#include <ATen/core/function_schema.h>
+#include <ATen/core/ivalue.h>
+#include <c10/util/SmallVector.h>
+
+#include <map>
+#include <string>
+
+#include "sim/report.h"
+
+namespace devcheck::sim {
+
+enum class Role { kSame, kAnchor, kScalar, kAnyScalar, kHostOrSame, kRead, kAnywhere, kHost };
+enum class Wait { kNever, kOnDevice, kOnHost, kElsewhere, kIndices, kAbsent };
+enum class OpWait { kByArgument, kAlways, kCopy, kIndexPut };
+
+// A set of ScalarTypes.
+using DtypeMask = uint64_t;
+inline bool has(DtypeMask mask, c10::ScalarType dtype) {
+  return (mask >> static_cast<int>(dtype) & 1) != 0;
+}
+
+struct RuleSpec {
+  std::map<std::string, std::string> roles;  // the key "*" is for the inputs not named
+  std::map<std::string, std::string> waits;  // the key "" is for the op as a whole
+  DtypeMask cpu_only_dtypes = 0;
+  DtypeMask cuda_only_dtypes = 0;
+};
+
+struct Operand {
+  const at::Tensor* tensor;
+  uint32_t argument;
+  int32_t member;  // -1 outside a list
+};
+using Operands = c10::SmallVector<Operand, 8>;
+
+Operands find_operands(c10::ArrayRef<c10::IValue> arguments);
+
+class Rule {
+ public:
+  struct Parameter {
+    std::string name;
+    Role role = Role::kSame;
+    Wait wait = Wait::kNever;
+    bool is_written = false;
+  };
+
+  Rule(const c10::FunctionSchema& schema, const RuleSpec& spec);
+
+  // The device that the op runs on.
+  c10::Device target(const Operands& operands) const;
+  bool accepts(const Operands& operands, c10::Device target) const;
+  bool accepts_dtypes(const Operands& operands) const;
+  bool waits(
+      c10::ArrayRef<c10::IValue> arguments, const Operands& operands, c10::Device target) const;
+  std::vector<ReportedOperand> describe(const Operands& operands, c10::Device target) const;
+
+  std::string name;
+  std::vector<Parameter> parameters;
+  OpWait wait = OpWait::kByArgument;
+  DtypeMask cpu_only_dtypes;
+  DtypeMask cuda_only_dtypes;
+  // Positions of arguments; -1 if the op has none.
+  int device_argument = -1;
+  int generator_argument = -1;
+  int storage_argument = -1;
+  int pin_argument = -1;
+  int half_to_float_argument = -1;
+  int input_dtype_argument = -1;
+
+ private:
+  bool is_misplaced(const Operand& operand, c10::Device target, int& cpu_scalars) const;
+};
+
+}  // namespace devcheck::sim

@@ -1,0 +1,42 @@
+// Seeing device tensors as CPU tensors over the same bytes, and CPU results as device tensors.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <ATen/core/ivalue.h>
+#include <c10/util/SmallVector.h>
+
+namespace devcheck::sim {
+
+// The views of one call. Tensors that alias on the device alias on the host, and the reverse.
+class HostViews {
+ public:
+  // Replaces the CUDA tensors and storages in an argument, list members too.
+  void to_host(c10::IValue& argument, bool is_written);
+  at::Tensor to_host(const at::Tensor& tensor, bool is_written = false);
+
+  // Gives the written arguments the sizes and storages that the CPU kernel gave their views.
+  void write_back();
+
+  // Replaces the tensors in a result. The view of a written argument turns back into it.
+  void to_device(c10::IValue& result, c10::Device device);
+  at::Tensor to_device(at::Tensor tensor, c10::Device device);
+
+ private:
+  struct Written {
+    at::Tensor original;
+    at::Tensor view;
+  };
+  struct Twins {
+    c10::Storage device;
+    c10::Storage host;
+  };
+
+  c10::Storage host_storage(const c10::Storage& storage);
+  c10::Storage device_storage(const c10::Storage& storage, c10::Device device);
+  at::Tensor dense_to_device(at::Tensor tensor, c10::Device device);
+
+  c10::SmallVector<Written, 2> written_;
+  c10::SmallVector<Twins, 6> storages_;
+};
+
+}  // namespace devcheck::sim

@@ -1,0 +1,12 @@
+// One translation unit for two folders: parsing PyTorch's headers is most of the build time.
+#include "sim/bridge/attention.cpp"
+#include "sim/bridge/bridge.cpp"
+#include "sim/bridge/custom_ops.cpp"
+#include "sim/bridge/kernels.cpp"
+#include "sim/bridge/retry.cpp"
+#include "sim/bridge/rules.cpp"
+#include "sim/bridge/views.cpp"
+#include "sim/bridge/widen.cpp"
+#include "sim/origins/lineage.cpp"
+#include "sim/origins/origins.cpp"
+#include "sim/origins/sites.cpp"

@@ -1,0 +1,9 @@
+#pragma once
+
+namespace devcheck::sim {
+
+// Calls `on_host_access`, which must not return, when host code touches a device address. Other
+// faults go to the handler that was there before. Call again to get ahead of a newer handler.
+void catch_host_access(void (*on_host_access)(const void* address));
+
+}  // namespace devcheck::sim

@@ -1,0 +1,114 @@
+#include "sim/device/generator.h"
+
+#include <ATen/CPUGeneratorImpl.h>
+#include <ATen/EmptyTensor.h>
+
+#include <cstring>
+
+#include "sim/device/runtime.h"
+#include "sim/fork_safe.h"
+
+namespace devcheck::sim {
+namespace {
+
+constexpr uint64_t kOffsetStep = 4;  // Philox offsets are multiples of it
+
+struct State {
+  uint64_t seed = c10::default_rng_seed_val;
+  uint64_t offset = 0;
+};
+
+struct SimulatedGenerator final : c10::GeneratorImpl {
+  State state;
+
+  explicit SimulatedGenerator(c10::DeviceIndex device)
+      : GeneratorImpl({c10::kCUDA, device}, c10::DispatchKeySet(c10::DispatchKey::CUDA)) {}
+
+  void set_current_seed(uint64_t seed) override { state = {seed, 0}; }
+  uint64_t current_seed() const override { return state.seed; }
+  uint64_t get_offset() const override { return state.offset; }
+
+  void set_offset(uint64_t offset) override {
+    TORCH_CHECK(offset % kOffsetStep == 0, "offset must be a multiple of 4");
+    state.offset = offset;
+  }
+
+  uint64_t seed() override {
+    set_current_seed(c10::detail::getNonDeterministicRandom(/*is_cuda=*/true));
+    return state.seed;
+  }
+
+  void set_state(const c10::TensorImpl& saved) override {
+    at::detail::check_rng_state(saved);
+    const auto bytes = static_cast<size_t>(saved.numel());
+    TORCH_CHECK(bytes == sizeof(State) || bytes == sizeof(State::seed), "RNG state is wrong size");
+    state = {};
+    std::memcpy(static_cast<void*>(&state), saved.data(), bytes);
+  }
+
+  c10::intrusive_ptr<c10::TensorImpl> get_state() const override {
+    at::TensorBase saved = at::detail::empty_cpu({int64_t{sizeof(State)}}, at::kByte);
+    std::memcpy(saved.mutable_data_ptr(), &state, sizeof(State));
+    return saved.getIntrusivePtr();
+  }
+
+  SimulatedGenerator* clone_impl() const override {
+    auto* copy = new SimulatedGenerator(device_.index());
+    copy->state = state;
+    return copy;
+  }
+};
+
+struct Defaults {
+  std::vector<at::Generator> generators;
+
+  Defaults() {
+    for (c10::DeviceIndex device = 0; device < kMaxDevices; ++device) {
+      generators.push_back(new_generator(device));
+      generators.back().seed();
+    }
+  }
+};
+
+// SplitMix64's output function.
+uint64_t scramble(uint64_t bits) {
+  bits = (bits ^ (bits >> 30)) * 0xbf58476d1ce4e5b9;
+  bits = (bits ^ (bits >> 27)) * 0x94d049bb133111eb;
+  return bits ^ (bits >> 31);
+}
+
+}  // namespace
+
+const at::Generator& default_generator(c10::DeviceIndex device) {
+  return immortal<Defaults>().generators[resolve({c10::kCUDA, device}).index()];
+}
+
+at::Generator new_generator(c10::DeviceIndex device) {
+  return at::make_generator<SimulatedGenerator>(device);
+}
+
+at::Generator next_draws(const at::Generator& generator) {
+  auto* source = generator.get<SimulatedGenerator>();
+  State state;
+  {
+    const std::lock_guard lock(source->mutex_);
+    state = source->state;
+    source->state.offset += kOffsetStep;
+  }
+  at::Generator draws = at::detail::createCPUGenerator(state.seed);
+  if (state.offset != 0) {
+    // The whole engine is filled: its seed has 32 bits, so streams would soon repeat.
+    auto* cpu = draws.get<at::CPUGeneratorImpl>();
+    at::mt19937 engine = cpu->engine();
+    at::mt19937_data_pod data = engine.data();
+    uint64_t counter = scramble(scramble(state.seed) + state.offset);
+    for (uint32_t& word : data.state_) {
+      word = static_cast<uint32_t>(scramble(counter += 0x9e3779b97f4a7c15));
+    }
+    engine.set_data(data);
+    cpu->set_engine(engine);
+  }
+  return draws;
+}
+
+}  // namespace devcheck::sim

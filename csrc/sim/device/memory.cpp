@@ -1,0 +1,262 @@
+#include "sim/device/memory.h"
+
+#include <c10/core/CPUAllocator.h>
+#include <c10/core/CachingDeviceAllocator.h>
+
+#include <cstring>
+
+#include "sim/device/address_space.h"
+#include "sim/device/runtime.h"
+#include "sim/fork_safe.h"
+
+namespace devcheck::sim {
+namespace {
+
+using c10::CachingAllocator::format_size;
+using c10::CachingAllocator::Stat;
+
+constexpr size_t kGranule = 512;  // the caching allocator's
+constexpr size_t kUnlimitedTotal = size_t{80} << 30;
+
+// The context of a device DataPtr.
+struct Block {
+  c10::Storage twin;
+  size_t bytes;
+  c10::DeviceIndex device;
+  Origin origin;
+  void* address = nullptr;
+
+  size_t rounded() const { return (bytes + kGranule - 1) / kGranule * kGranule; }
+};
+
+struct Usage {
+  Stat blocks;
+  Stat allocated;
+  Stat requested;
+  int64_t failures = 0;
+  double fraction = 1;
+};
+
+struct Memory {
+  AddressSpace addresses;
+  std::array<Usage, kMaxDevices> usage;
+  bool counting_placements = false;
+  PlacementCounts placements;
+};
+
+size_t limit = 0;
+
+[[noreturn]] void throw_out_of_memory(size_t bytes, int device, const std::string& reason) {
+  TORCH_CHECK_WITH(
+      OutOfMemoryError, false, "CUDA out of memory. Tried to allocate ", format_size(bytes),
+      ". GPU ", device, " has a total capacity of ", format_size(total_memory()), reason);
+}
+
+void free_block(void* context) {
+  const std::unique_ptr<Block> block(static_cast<Block*>(context));
+  if (block->bytes > 0) {
+    const Locked<Memory> memory;
+    memory->addresses.release(block->address);
+    Usage& usage = memory->usage[block->device];
+    usage.blocks.decrease(1);
+    usage.allocated.decrease(block->rounded());
+    usage.requested.decrease(block->bytes);
+  }
+}
+
+void account_for(Block& block) {
+  const Locked<Memory> memory;
+  Usage& usage = memory->usage[block.device];
+  const auto live = static_cast<size_t>(usage.allocated.current);
+  const auto allowed = static_cast<size_t>(static_cast<double>(total_memory()) * usage.fraction);
+  if ((limit != 0 || usage.fraction < 1) && live + block.rounded() > allowed) {
+    ++usage.failures;
+    throw_out_of_memory(
+        block.bytes, block.device,
+        c10::str(
+            " of which ", format_size(allowed - std::min(live, allowed)), " is free. ",
+            format_size(live), " is held by live tensors."));
+  }
+  block.address = memory->addresses.acquire(block.bytes, &block);
+  usage.blocks.increase(1);
+  usage.allocated.increase(block.rounded());
+  usage.requested.increase(block.bytes);
+  if (memory->counting_placements && block.origin.root == 0) {
+    ++memory->placements[{block.origin.born, block.device}];
+  }
+}
+
+c10::DataPtr device_pointer(c10::Storage twin, c10::DeviceIndex device, Origin origin) {
+  const size_t bytes = twin.nbytes();
+  auto block = std::make_unique<Block>(Block{std::move(twin), bytes, device, origin});
+  if (bytes > 0) {
+    account_for(*block);
+    if (block->address == nullptr) {  // no reservation: show the real address
+      block->address = const_cast<void*>(block->twin.data());
+    }
+  }
+  void* address = block->address;
+  return {address, block.release(), free_block, {c10::kCUDA, device}};
+}
+
+Block* block_of(const c10::DataPtr& pointer) {
+  return pointer.cast_context<Block>(free_block);
+}
+
+// For pointers that reach us without their context, as through DLPack or from_blob.
+void* host_address(const void* address) {
+  const Locked<Memory> memory;
+  if (!memory->addresses.contains(address)) {
+    return const_cast<void*>(address);
+  }
+  const auto* block = static_cast<const Block*>(memory->addresses.owner_of(address));
+  TORCH_CHECK(block != nullptr, "CUDA error: an illegal memory access was encountered");
+  const auto offset = static_cast<const char*>(address) - static_cast<const char*>(block->address);
+  return const_cast<char*>(static_cast<const char*>(block->twin.data())) + offset;
+}
+
+c10::Storage new_twin(size_t bytes, c10::DeviceIndex device) {
+  check_could_fit(bytes, device);
+  return c10::Storage(
+      c10::Storage::use_byte_size_t(), static_cast<int64_t>(bytes), c10::GetCPUAllocator(),
+      /*resizable=*/true);
+}
+
+struct SimulatedAllocator final : c10::DeviceAllocator {
+  c10::DataPtr allocate(size_t bytes) override {
+    const c10::Device device = resolve(c10::kCUDA);
+    return device_pointer(new_twin(bytes, device.index()), device.index(), new_origin(device));
+  }
+
+  void copy_data(void* to, const void* from, size_t bytes) const override {
+    std::memcpy(host_address(to), host_address(from), bytes);
+  }
+
+  bool initialized() override { return true; }
+  void emptyCache(c10::MempoolId_t) override {}
+  void recordStream(const c10::DataPtr&, c10::Stream) override {}
+
+  // Nothing is cached, so reserved, active and allocated are one figure.
+  c10::CachingDeviceAllocator::DeviceStats getDeviceStats(c10::DeviceIndex device) override {
+    device = resolve({c10::kCUDA, device}).index();
+    const Usage usage = Locked<Memory>()->usage[device];
+    c10::CachingDeviceAllocator::DeviceStats stats;
+    stats.allocation[0] = stats.active[0] = stats.segment[0] = usage.blocks;
+    stats.allocated_bytes[0] = stats.active_bytes[0] = stats.reserved_bytes[0] = usage.allocated;
+    stats.requested_bytes[0] = usage.requested;
+    stats.num_ooms = usage.failures;
+    return stats;
+  }
+
+  static void reset(c10::DeviceIndex device, void (Stat::*part)()) {
+    device = resolve({c10::kCUDA, device}).index();
+    const Locked<Memory> memory;
+    Usage& usage = memory->usage[device];
+    for (Stat* stat : {&usage.blocks, &usage.allocated, &usage.requested}) {
+      (stat->*part)();
+    }
+  }
+
+  void resetAccumulatedStats(c10::DeviceIndex device) override {
+    reset(device, &Stat::reset_accumulated);
+  }
+  void resetPeakStats(c10::DeviceIndex device) override { reset(device, &Stat::reset_peak); }
+
+  std::pair<size_t, size_t> getMemoryInfo(c10::DeviceIndex device) override {
+    const auto live = static_cast<size_t>(getDeviceStats(device).allocated_bytes[0].current);
+    return {total_memory() - std::min(live, total_memory()), total_memory()};
+  }
+};
+
+}  // namespace
+
+bool install_memory(size_t bytes) {
+  limit = bytes;
+  c10::SetAllocator(c10::kCUDA, device_allocator(), /*priority=*/255);
+  return Locked<Memory>()->addresses.reserve();
+}
+
+c10::Allocator* device_allocator() {
+  return &immortal<SimulatedAllocator>();
+}
+
+size_t total_memory() {
+  return limit != 0 ? limit : kUnlimitedTotal;
+}
+
+void set_memory_fraction(c10::DeviceIndex device, double fraction) {
+  device = resolve({c10::kCUDA, device}).index();
+  Locked<Memory>()->usage[device].fraction = fraction;
+}
+
+void check_could_fit(size_t bytes, c10::DeviceIndex device) {
+  if (bytes > total_memory()) {
+    ++Locked<Memory>()->usage[device].failures;
+    throw_out_of_memory(bytes, device, ".");
+  }
+}
+
+c10::Storage adopt(c10::Storage twin, c10::DeviceIndex device) {
+  const size_t bytes = twin.nbytes();
+  return {
+      c10::Storage::use_byte_size_t(), bytes,
+      device_pointer(std::move(twin), device, new_origin({c10::kCUDA, device})), device_allocator(),
+      /*resizable=*/true};
+}
+
+c10::Storage twin_of(const c10::Storage& storage) {
+  if (const Block* block = block_of(storage.data_ptr())) {
+    return block->twin;
+  }
+  return {
+      c10::Storage::use_byte_size_t(), storage.nbytes(),
+      c10::DataPtr(host_address(storage.data()), c10::kCPU)};
+}
+
+void follow_twin(const c10::Storage& storage) {
+  const Block* block = block_of(storage.data_ptr());
+  if (block != nullptr && block->twin.nbytes() != block->bytes) {
+    const size_t bytes = block->twin.nbytes();
+    storage.set_data_ptr_noswap(device_pointer(block->twin, block->device, block->origin));
+    storage.set_nbytes(bytes);
+  }
+}
+
+void resize_storage(const c10::Storage& storage, size_t bytes) {
+  TORCH_CHECK(storage.resizable(), "Trying to resize storage that is not resizable");
+  const c10::DeviceIndex device = resolve(storage.device()).index();
+  c10::Storage twin = new_twin(bytes, device);
+  if (const size_t kept = std::min(bytes, storage.nbytes()); kept > 0) {
+    std::memcpy(twin.mutable_data(), twin_of(storage).data(), kept);
+  }
+  const Origin* origin = device_origin(storage.data_ptr());
+  storage.set_data_ptr_noswap(device_pointer(std::move(twin), device, origin ? *origin : Origin{}));
+  storage.set_nbytes(bytes);
+}
+
+Origin* device_origin(const c10::DataPtr& pointer) {
+  Block* block = block_of(pointer);
+  return block != nullptr ? &block->origin : nullptr;
+}
+
+bool is_device_address(const void* address) {
+  return immortal<Memory>().addresses.contains(address);  // unlocked: signal handlers ask
+}
+
+std::optional<Allocation> allocation_at(const void* address) {
+  const Locked<Memory> memory;
+  if (const auto* block = static_cast<const Block*>(memory->addresses.owner_of(address))) {
+    return Allocation{block->device, block->bytes, block->origin};
+  }
+  return std::nullopt;
+}
+
+void count_placements() {
+  Locked<Memory>()->counting_placements = true;
+}
+
+PlacementCounts placement_counts() {
+  return Locked<Memory>()->placements;
+}
+
+}  // namespace devcheck::sim

@@ -1,0 +1,46 @@
+// Device memory. A device storage shows an unreadable address and keeps its bytes in a twin, a CPU
+// storage that only the bridge sees.
+#pragma once
+
+#include <c10/core/Storage.h>
+
+#include <map>
+#include <optional>
+
+#include "sim/origins/sites.h"
+
+namespace devcheck::sim {
+
+// `limit` is in bytes per device, 0 for none. Returns whether device addresses are unreadable.
+bool install_memory(size_t limit);
+c10::Allocator* device_allocator();
+
+size_t total_memory();
+void set_memory_fraction(c10::DeviceIndex device, double fraction);
+// Raises at once for a size that no device could hold, before the host tries to supply it.
+void check_could_fit(size_t bytes, c10::DeviceIndex device);
+
+// Makes a CPU storage the twin of a new storage on `device`.
+c10::Storage adopt(c10::Storage twin, c10::DeviceIndex device);
+c10::Storage twin_of(const c10::Storage& storage);
+// Call after the twin may have been resized.
+void follow_twin(const c10::Storage& storage);
+void resize_storage(const c10::Storage& storage, size_t bytes);
+
+// Null unless we allocated it.
+Origin* device_origin(const c10::DataPtr& pointer);
+
+bool is_device_address(const void* address);
+struct Allocation {
+  c10::DeviceIndex device;
+  size_t bytes;
+  Origin origin;
+};
+std::optional<Allocation> allocation_at(const void* address);
+
+// How often each line put data on each device, leaving out results that inherited their device.
+using PlacementCounts = std::map<std::pair<Site, int>, int64_t>;
+void count_placements();
+PlacementCounts placement_counts();
+
+}  // namespace devcheck::sim

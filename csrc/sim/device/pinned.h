@@ -1,0 +1,16 @@
+// Pinned memory: ordinary host memory that remembers having been asked for as pinned.
+#pragma once
+
+#include <c10/core/Allocator.h>
+
+namespace devcheck::sim {
+
+void install_pinned_memory();
+c10::Allocator* pinned_allocator();
+bool is_pinned(const void* address);
+
+// cudaHostRegister and cudaHostUnregister.
+void pin(const void* address, size_t bytes);
+void unpin(const void* address);
+
+}  // namespace devcheck::sim

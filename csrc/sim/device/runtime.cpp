@@ -1,0 +1,195 @@
+#include "sim/device/runtime.h"
+
+#include <c10/core/impl/DeviceGuardImplInterface.h>
+#include <pthread.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <charconv>
+#include <chrono>
+#include <cstdlib>
+#include <sstream>
+
+#include "sim/device/syncs.h"
+#include "sim/fork_safe.h"
+
+namespace devcheck::sim {
+namespace {
+
+struct Devices {
+  int physical = 0;
+  std::vector<int> fixed;
+};
+std::atomic<int> fixed_count{-1};
+std::atomic<bool> forked_after_start{false};
+
+thread_local c10::DeviceIndex current = 0;
+thread_local std::array<c10::StreamId, kMaxDevices> current_streams{};
+
+// As the driver reads it: up to the first bad entry, and nothing if an entry is repeated.
+std::vector<int> parse_visible(int physical) {
+  std::vector<int> visible;
+  const char* setting = std::getenv("CUDA_VISIBLE_DEVICES");
+  if (setting == nullptr) {
+    for (int device = 0; device < physical; ++device) {
+      visible.push_back(device);
+    }
+    return visible;
+  }
+  std::istringstream entries(setting);
+  for (std::string entry; std::getline(entries >> std::ws, entry, ',');) {
+    const bool is_uuid = entry.starts_with("GPU-") || entry.starts_with("MIG-");
+    int device = is_uuid ? static_cast<int>(visible.size()) : -1;
+    std::from_chars(entry.data(), entry.data() + entry.size(), device);
+    if (device < 0 || device >= physical) {
+      break;
+    }
+    if (std::ranges::count(visible, device) > 0) {
+      return {};
+    }
+    visible.push_back(device);
+  }
+  return visible;
+}
+
+[[noreturn]] void throw_cuda_error(int code, const std::string& message) {
+  throw c10::AcceleratorError({__func__, __FILE__, __LINE__}, code, "CUDA error: " + message);
+}
+
+// Work runs at once on the calling thread, so streams are only names and events only times.
+struct Guard final : c10::impl::DeviceGuardImplInterface {
+  using Clock = std::chrono::steady_clock;
+
+  static c10::Stream stream(c10::Device device, c10::StreamId id) {
+    return c10::Stream(c10::Stream::UNSAFE, device, id);
+  }
+
+  c10::DeviceType type() const override { return c10::kCUDA; }
+  c10::DeviceIndex deviceCount() const noexcept override { return device_count(); }
+  c10::Device getDevice() const override { return {c10::kCUDA, current}; }
+  void setDevice(c10::Device device) const override { set_device(device.index()); }
+  void uncheckedSetDevice(c10::Device device) const noexcept override { current = device.index(); }
+
+  c10::Device exchangeDevice(c10::Device device) const override {
+    const c10::Device previous = getDevice();
+    if (device != previous) {
+      setDevice(device);
+    }
+    return previous;
+  }
+
+  c10::DeviceCapability getDeviceCapability(c10::Device) const override { return {}; }
+
+  c10::Stream getStream(c10::Device device) const override {
+    device = resolve(device);
+    return stream(device, current_streams[device.index()]);
+  }
+
+  c10::Stream getDefaultStream(c10::Device device) const override {
+    return stream(resolve(device), 0);
+  }
+
+  c10::Stream getNewStream(c10::Device device, int /*priority*/) const override {
+    static std::atomic<c10::StreamId> created{0};
+    return stream(resolve(device), ++created);
+  }
+
+  c10::Stream getStreamFromGlobalPool(c10::Device device, bool /*high_priority*/) const override {
+    return getNewStream(device, 0);
+  }
+
+  c10::Stream exchangeStream(c10::Stream next) const override {
+    const c10::Stream previous = getStream(next.device());
+    current_streams[previous.device_index()] = next.id();
+    return previous;
+  }
+
+  void* getStreamNativeHandle(const c10::Stream stream) const override {
+    return reinterpret_cast<void*>(stream.id());
+  }
+
+  void record(void** event, const c10::Stream& stream, c10::DeviceIndex device, c10::EventFlag)
+      const override {
+    TORCH_CHECK(
+        device == -1 || device == stream.device_index(), "Event device index ", device,
+        " does not match recording stream's device index ", stream.device_index(), ".");
+    if (*event == nullptr) {
+      *event = new Clock::time_point;
+    }
+    *static_cast<Clock::time_point*>(*event) = Clock::now();
+  }
+
+  void destroyEvent(void* event, c10::DeviceIndex) const noexcept override {
+    delete static_cast<Clock::time_point*>(event);
+  }
+
+  double elapsedTime(void* start, void* end, c10::DeviceIndex) const override {
+    const auto time = [](void* event) { return *static_cast<Clock::time_point*>(event); };
+    return std::chrono::duration<double, std::milli>(time(end) - time(start)).count();
+  }
+
+  void block(void*, const c10::Stream&) const override {}
+  bool queryEvent(void*) const override { return true; }
+  bool queryStream(const c10::Stream&) const override { return true; }
+  void synchronizeStream(const c10::Stream&) const override { host_waits("Stream.synchronize"); }
+  void synchronizeEvent(void*) const override { count_wait("Event.synchronize"); }
+  void synchronizeDevice(c10::DeviceIndex) const override { count_wait("synchronize"); }
+};
+
+}  // namespace
+
+void install_runtime() {
+  c10::impl::device_guard_impl_registry[static_cast<size_t>(c10::kCUDA)] = new Guard;
+  pthread_atfork(nullptr, nullptr, [] { forked_after_start = fixed_count >= 0; });
+}
+
+void set_physical_device_count(int count) {
+  Locked<Devices>()->physical = count;
+}
+
+std::vector<int> visible_devices() {
+  const Locked<Devices> devices;
+  return fixed_count >= 0 ? devices->fixed : parse_visible(devices->physical);
+}
+
+c10::DeviceIndex device_count() {
+  const int count = fixed_count;
+  return static_cast<c10::DeviceIndex>(count >= 0 ? count : visible_devices().size());
+}
+
+void start_driver() {
+  const Locked<Devices> devices;
+  if (fixed_count < 0) {
+    devices->fixed = parse_visible(devices->physical);
+    fixed_count = static_cast<int>(devices->fixed.size());
+  }
+}
+
+bool in_bad_fork() {
+  return forked_after_start;
+}
+
+c10::DeviceIndex current_device() {
+  return current;
+}
+
+void set_device(c10::DeviceIndex device) {
+  current = resolve({c10::kCUDA, device}).index();
+}
+
+c10::Device resolve(c10::Device device) {
+  if (forked_after_start) {
+    throw_cuda_error(3, "initialization error\nCUDA was initialised before this process forked.");
+  }
+  const c10::DeviceIndex index = device.has_index() ? device.index() : current;
+  if (index >= device_count()) {
+    throw_cuda_error(
+        101, c10::str(
+                 "invalid device ordinal\nThere is no cuda:", int{index}, ": ", int{device_count()},
+                 " simulated device(s) are visible."));
+  }
+  return {c10::kCUDA, index};
+}
+
+}  // namespace devcheck::sim

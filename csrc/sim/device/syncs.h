@@ -1,0 +1,28 @@
+// Host waits: torch.cuda.set_sync_debug_mode, and the counts behind --syncs.
+#pragma once
+
+#include <atomic>
+#include <map>
+#include <string>
+
+#include "sim/origins/sites.h"
+
+namespace devcheck::sim {
+
+struct SyncSettings {
+  std::atomic<int> debug_mode{0};  // 1 warns, 2 raises; process-wide, as CUDA's is
+  std::atomic<bool> counting{false};
+
+  bool observed() const { return debug_mode != 0 || counting; }
+};
+inline SyncSettings sync_settings;
+
+// A wait that the debug mode reacts to.
+void host_waits(const std::string& op);
+// A wait that it ignores, such as torch.cuda.synchronize().
+void count_wait(const std::string& op);
+
+using WaitCounts = std::map<std::pair<Site, std::string>, int64_t>;
+WaitCounts take_wait_counts();
+
+}  // namespace devcheck::sim

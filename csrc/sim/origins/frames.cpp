@@ -1,0 +1,119 @@
+// Reads this thread's interpreter frames without the GIL. That is sound because only this thread
+// changes them, and they keep their code objects alive. The layout is CPython-internal: this file
+// alone knows it, and start-up checks it against sys._getframe().
+#include <Python.h>
+
+#include <array>
+#include <atomic>
+
+#include "sim/origins/sites.h"
+
+namespace devcheck::sim {
+namespace {
+
+#if PY_VERSION_HEX < 0x030F0000 && !defined(Py_GIL_DISABLED)
+constexpr bool kLayoutIsKnown = true;
+#else
+constexpr bool kLayoutIsKnown = false;
+#endif
+
+// The leading fields of _PyInterpreterFrame.
+struct Frame {
+#if PY_VERSION_HEX < 0x030C0000
+  void* before_code[4];
+  uintptr_t code;
+  void* frame_object;
+  const Frame* previous;
+#else
+  uintptr_t code;  // from 3.14, with tags in the low bits
+  const Frame* previous;
+  void* before_instruction[5];
+#endif
+  const char* instruction;
+};
+
+const Frame* innermost_frame(const PyThreadState* thread) {
+#if PY_VERSION_HEX < 0x030D0000
+  return reinterpret_cast<const Frame*>(thread->cframe->current_frame);
+#else
+  return reinterpret_cast<const Frame*>(thread->current_frame);
+#endif
+}
+
+std::atomic<bool> tracking{false};
+
+// A cached answer is good while its code object's generation stands. Freeing a code object advances
+// it, because another may then get the same address.
+std::array<std::atomic<uint32_t>, 4096> generations;
+destructor free_code = nullptr;
+
+std::atomic<uint32_t>& generation_of(const void* code) {
+  return generations[(reinterpret_cast<uintptr_t>(code) >> 4) % generations.size()];
+}
+
+struct Answer {
+  const char* instruction;
+  const PyCodeObject* code;
+  uint32_t generation;
+  Site site;
+};
+thread_local std::array<Answer, 1021> answers;
+
+Site look_up(PyCodeObject* code, const char* instruction) {
+  PyObject* name = code->co_filename;
+  std::u32string path(PyUnicode_GET_LENGTH(name), U'\0');
+  for (size_t i = 0; i < path.size(); ++i) {
+    path[i] = PyUnicode_READ_CHAR(name, i);
+  }
+  if (!is_user_file(path)) {
+    return 0;
+  }
+  const int line = PyCode_Addr2Line(code, static_cast<int>(instruction - code->co_code_adaptive));
+  return intern_site(path, line > 0 ? line : code->co_firstlineno);
+}
+
+}  // namespace
+
+bool set_tracking(bool enabled) {
+  if (free_code == nullptr) {
+    free_code = PyCode_Type.tp_dealloc;
+    PyCode_Type.tp_dealloc = [](PyObject* code) {
+      ++generation_of(code);
+      free_code(code);
+    };
+  }
+  for (auto& generation : generations) {  // the path rules may have changed
+    ++generation;
+  }
+  return tracking = enabled && kLayoutIsKnown;
+}
+
+bool is_python_thread() {
+  return PyGILState_GetThisThreadState() != nullptr;
+}
+
+Site current_site() {
+  const PyThreadState* thread = tracking ? PyGILState_GetThisThreadState() : nullptr;
+  if (thread == nullptr) {
+    return 0;
+  }
+  auto& cache = answers;
+  for (const Frame* frame = innermost_frame(thread); frame != nullptr; frame = frame->previous) {
+    auto* code = reinterpret_cast<PyCodeObject*>(frame->code & ~uintptr_t{3});
+    if (code == nullptr || !PyCode_Check(code)) {
+      continue;
+    }
+    Answer& answer = cache[reinterpret_cast<uintptr_t>(frame->instruction) % cache.size()];
+    const uint32_t generation = generation_of(code).load(std::memory_order_relaxed);
+    if (answer.instruction != frame->instruction || answer.code != code ||
+        answer.generation != generation) {
+      answer = {frame->instruction, code, generation, look_up(code, frame->instruction)};
+    }
+    if (answer.site != 0) {
+      return answer.site;
+    }
+  }
+  return 0;
+}
+
+}  // namespace devcheck::sim

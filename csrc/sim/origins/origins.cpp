@@ -1,0 +1,178 @@
+#include "sim/origins/origins.h"
+
+#include <ATen/SparseCsrTensorImpl.h>
+#include <ATen/SparseTensorImpl.h>
+#include <c10/core/CPUAllocator.h>
+#include <c10/core/impl/alloc_cpu.h>
+
+#include <unordered_map>
+
+#include "sim/device/memory.h"
+#include "sim/fork_safe.h"
+
+namespace devcheck::sim {
+namespace {
+
+// Follows the data rather than leading it, so that our deleter also suits memory that the default
+// allocator gave out earlier: oneDNN frees through whichever allocator is current.
+struct Trailer {
+  const Trailer* itself;  // tells a trailer from data, should the storage's size have changed
+  Origin origin;
+};
+
+size_t trailer_offset(size_t bytes) {
+  return (bytes + alignof(Trailer) - 1) / alignof(Trailer) * alignof(Trailer);
+}
+
+Trailer* trailer_of(void* data, size_t bytes) {
+  return reinterpret_cast<Trailer*>(static_cast<char*>(data) + trailer_offset(bytes));
+}
+
+void free_host(void* data) {
+  if (data != nullptr) {
+    c10::profiledCPUMemoryReporter().Delete(data);
+    c10::free_cpu(data);
+  }
+}
+
+// An empty allocation has no memory for a trailer. Its deleter is never called, since its context
+// is null, so that field carries the site instead: as an address within this array.
+char empty_marks[1 << 20];
+
+struct HostAllocator final : c10::Allocator {
+  c10::DataPtr allocate(size_t bytes) override {
+    const c10::DeviceIndex bridging = lineage.bridging;
+    if (bridging >= 0) {
+      check_could_fit(bytes, bridging);
+    }
+    const Origin origin = bridging >= 0 ? Origin{} : new_origin(c10::kCPU);
+    if (bytes == 0) {
+      const Site site = origin.root != 0 ? origin.root : origin.born;
+      char* mark = &empty_marks[site < sizeof(empty_marks) ? site : 0];
+      return {nullptr, nullptr, reinterpret_cast<c10::DeleterFnPtr>(mark), c10::kCPU};
+    }
+    void* data = c10::alloc_cpu(std::max(bytes, trailer_offset(bytes) + sizeof(Trailer)));
+    c10::profiledCPUMemoryReporter().New(data, bytes);
+    Trailer* trailer = trailer_of(data, bytes);
+    *trailer = {trailer, origin};
+    return {data, data, free_host, c10::kCPU};
+  }
+
+  c10::DeleterFnPtr raw_deleter() const override { return free_host; }
+
+  void copy_data(void* to, const void* from, size_t bytes) const override {
+    default_copy_data(to, from, bytes);
+  }
+};
+
+struct ForeignOrigins {
+  struct Entry {
+    c10::weak_intrusive_ptr<c10::StorageImpl> storage;  // keeps the key from being reused
+    Origin origin;
+  };
+  std::unordered_map<const c10::StorageImpl*, Entry> entries;
+  size_t sweep_at = 64;
+};
+
+const c10::DataPtr& pointer_of(const c10::Storage& storage) {
+  // The checked accessor raises for fake and functional tensors.
+  return storage.unsafeGetStorageImpl()->_mutable_data_ptr_no_checks();
+}
+
+Origin* allocated_origin(const c10::Storage& storage) {
+  const c10::DataPtr& pointer = pointer_of(storage);
+  if (pointer.get_deleter() != free_host) {
+    return device_origin(pointer);
+  }
+  Trailer* trailer = trailer_of(pointer.get(), storage.nbytes());
+  return trailer->itself == trailer ? &trailer->origin : nullptr;
+}
+
+bool is_compressed(const at::TensorBase& tensor) {
+  return tensor.key_set().has_any(c10::sparse_csr_ks);
+}
+
+const c10::Storage& data_of(const at::TensorBase& tensor) {
+  c10::TensorImpl* impl = tensor.unsafeGetTensorImpl();
+  if (!impl->is_python_dispatch()) {
+    if (tensor.is_sparse()) {
+      return static_cast<at::SparseTensorImpl*>(impl)->values().storage();
+    }
+    if (is_compressed(tensor)) {
+      return static_cast<at::SparseCsrTensorImpl*>(impl)->values().storage();
+    }
+  }
+  return impl->unsafe_storage();
+}
+
+void mark(const at::TensorBase& tensor, Site Origin::* field) {
+  const c10::Storage& storage = data_of(tensor);
+  if (!storage) {
+    return;
+  }
+  const Site site = current_site();
+  if (Origin* origin = allocated_origin(storage)) {
+    origin->*field = site;
+    return;
+  }
+  const Locked<ForeignOrigins> foreign;
+  if (const auto found = foreign->entries.find(storage.unsafeGetStorageImpl());
+      found != foreign->entries.end()) {
+    found->second.origin.*field = site;
+  }
+}
+
+}  // namespace
+
+void install_host_origins() {
+  c10::SetCPUAllocator(&immortal<HostAllocator>(), /*priority=*/0);
+}
+
+Origin origin_of(const c10::Storage& storage) {
+  if (!storage) {
+    return {};
+  }
+  if (const Origin* origin = allocated_origin(storage)) {
+    return *origin;
+  }
+  const uintptr_t site = reinterpret_cast<uintptr_t>(pointer_of(storage).get_deleter()) -
+                         reinterpret_cast<uintptr_t>(empty_marks);
+  if (site < sizeof(empty_marks)) {
+    return {static_cast<Site>(site)};
+  }
+  const Locked<ForeignOrigins> foreign;
+  const auto found = foreign->entries.find(storage.unsafeGetStorageImpl());
+  return found != foreign->entries.end() ? found->second.origin : Origin{};
+}
+
+Origin origin_of(const at::TensorBase& tensor) {
+  Origin origin = origin_of(data_of(tensor));
+  if (origin.assembled != 0 && (tensor.is_sparse() || is_compressed(tensor))) {
+    origin.root = origin.root != 0 ? origin.root : origin.born;
+    origin.born = origin.assembled;
+  }
+  return origin;
+}
+
+void record_foreign(const c10::Storage& storage, Origin origin) {
+  if (!storage || storage.device_type() != c10::kCPU || allocated_origin(storage) != nullptr) {
+    return;
+  }
+  const Locked<ForeignOrigins> foreign;
+  if (foreign->entries.size() >= foreign->sweep_at) {
+    std::erase_if(foreign->entries, [](const auto& item) { return item.second.storage.expired(); });
+    foreign->sweep_at = 2 * foreign->entries.size() + 64;
+  }
+  foreign->entries.try_emplace(
+      storage.unsafeGetStorageImpl(), ForeignOrigins::Entry{storage.getWeakStorageImpl(), origin});
+}
+
+void record_copy(const at::TensorBase& source) {
+  mark(source, &Origin::copied);
+}
+
+void record_assembly(const at::TensorBase& sparse) {
+  mark(sparse, &Origin::assembled);
+}
+
+}  // namespace devcheck::sim

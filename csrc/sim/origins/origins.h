@@ -1,0 +1,41 @@
+// Where each tensor's data was put on its device. Keeps no tensor or frame alive.
+#pragma once
+
+#include <ATen/core/TensorBase.h>
+
+#include <string>
+#include <vector>
+
+#include "sim/origins/sites.h"
+
+namespace devcheck::sim {
+
+// Wraps the CPU allocator.
+void install_host_origins();
+
+Origin origin_of(const at::TensorBase& tensor);
+Origin origin_of(const c10::Storage& storage);
+// For CPU memory that no allocator of ours gave out, such as NumPy's. Keeps a known origin.
+void record_foreign(const c10::Storage& storage, Origin origin);
+void record_copy(const at::TensorBase& source);
+void record_assembly(const at::TensorBase& sparse);
+
+// Makes what is allocated on `parent`'s device during its lifetime a descendant of `parent`.
+class InheritFrom {
+ public:
+  explicit InheritFrom(const at::TensorBase& parent) : current_(lineage), saved_(current_) {
+    const Origin origin = origin_of(parent);
+    current_.device = parent.device();
+    current_.root = origin.root != 0 ? origin.root : origin.born;
+  }
+  ~InheritFrom() { current_ = saved_; }
+
+ private:
+  Lineage& current_;
+  const Lineage saved_;
+};
+
+// Registers kernels that pass roots on through `functional_ops`, and that notice foreign memory.
+void track_lineage(const std::vector<std::string>& functional_ops);
+
+}  // namespace devcheck::sim

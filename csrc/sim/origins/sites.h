@@ -1,0 +1,52 @@
+// Lines of user code. Nothing here takes the GIL, so allocators may call it.
+#pragma once
+
+#include <c10/core/Device.h>
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace devcheck::sim {
+
+// Names a file and line for the life of the process. 0 is "unknown".
+using Site = uint32_t;
+
+struct Origin {
+  Site born = 0;       // put this data on its device
+  Site root = 0;       // `born` of the first ancestor on that device; 0 if it has none
+  Site copied = 0;     // last copied it to another device
+  Site assembled = 0;  // made it the values of a sparse tensor
+};
+
+// Paths are UTF-32, which a Python string yields without the GIL. The longest prefix decides.
+struct PathRule {
+  std::u32string prefix;
+  bool is_user_code;
+};
+void set_path_rules(std::vector<PathRule> rules);
+bool is_user_file(const std::u32string& path);
+
+Site intern_site(const std::u32string& path, int line);
+std::pair<std::u32string, int> describe_site(Site site);
+
+// Needs the GIL. Returns false, and stays off, on a Python whose frames we cannot read.
+bool set_tracking(bool enabled);
+bool is_python_thread();
+// The innermost line of user code on this thread's stack.
+Site current_site();
+
+// What the op now running on this thread passes on to the memory that it allocates.
+struct Lineage {
+  c10::Device device{c10::kMeta};
+  Site root = 0;
+  // While the bridge runs a CPU kernel, the device that its allocations are for.
+  c10::DeviceIndex bridging = -1;
+};
+inline thread_local Lineage lineage;
+
+inline Origin new_origin(c10::Device device) {
+  return {current_site(), lineage.device == device ? lineage.root : 0};
+}
+
+}  // namespace devcheck::sim

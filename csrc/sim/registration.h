@@ -1,0 +1,41 @@
+// Permanent registrations with the dispatcher.
+#pragma once
+
+#include <ATen/core/dispatch/Dispatcher.h>
+
+#include <optional>
+#include <string>
+
+namespace devcheck::sim {
+
+inline constexpr c10::DispatchKeySet kAfterBackendSelect(
+    c10::DispatchKeySet::FULL_AFTER, c10::DispatchKey::BackendSelect);
+
+// By "namespace::name.overload".
+inline std::optional<c10::OperatorHandle> find_op(const std::string& name) {
+  const size_t dot = name.find('.');
+  return c10::Dispatcher::singleton().findSchema(
+      {name.substr(0, dot), dot == std::string::npos ? "" : name.substr(dot + 1)});
+}
+
+inline void register_kernel(
+    const c10::OperatorHandle& op, c10::DispatchKey key, c10::KernelFunction kernel) {
+  struct Silence final : c10::WarningHandler {
+    void process(const c10::Warning&) override {}
+  } silence;  // overriding a CUDA wheel's kernels is the point, not something to warn of
+  const c10::WarningUtils::WarningHandlerGuard guard(&silence);
+  new c10::RegistrationHandleRAII(
+      c10::Dispatcher::singleton().registerImpl(
+          op.operator_name(), key, std::move(kernel), std::nullopt, nullptr,
+          "registered by torch_devcheck"));
+}
+
+template <typename Kernel, typename... Args>
+void register_functor(const c10::OperatorHandle& op, c10::DispatchKey key, Args&&... args) {
+  register_kernel(
+      op, key,
+      c10::KernelFunction::makeFromBoxedFunctor(
+          std::make_unique<Kernel>(std::forward<Args>(args)...)));
+}
+
+}  // namespace devcheck::sim

@@ -1,0 +1,1 @@
+"""Findings: the record, how a culprit is explained, and the reports."""

@@ -1,0 +1,90 @@
+"""Findings as text for a terminal."""
+
+import collections
+import os
+import unicodedata
+from typing import TextIO
+
+from .record import SEVERITIES, Culprit, Finding, Place, Report
+
+_COLOURS = {"error": "1;31", "warning": "1;33", "note": "1;36", "hint": "1;32", "source": "2"}
+_MAX_SOURCE = 160
+_BIDI_CONTROLS = frozenset("\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
+
+
+def printable(text: str) -> str:
+    """`text` with every character that could steer a terminal written as an escape."""
+    return "".join(
+        ascii(character)[1:-1]
+        if unicodedata.category(character) in ("Cc", "Cs", "Zl", "Zp")
+        or character in _BIDI_CONTROLS
+        else character
+        for character in text
+    )
+
+
+def wants_colour(stream: TextIO) -> bool:
+    return stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
+
+def _paint(text: str, role: str, colour: bool) -> str:
+    return f"\x1b[{_COLOURS[role]}m{text}\x1b[0m" if colour else text
+
+
+def _quote(place: Place | None, colour: bool) -> list[str]:
+    if place is None or not place.source:
+        return []
+    source = place.source[:_MAX_SOURCE] + "..." * (len(place.source) > _MAX_SOURCE)
+    return ["    " + _paint(printable(source), "source", colour)]
+
+
+def _describe_culprit(culprit: Culprit, location: Place | None, colour: bool) -> list[str]:
+    subject = f"`{culprit.argument}`" if culprit.argument else "the tensor"
+    name = culprit.name if culprit.name != culprit.argument else None
+    made = f"made at {culprit.born}" if culprit.born else "made outside user code"
+    facts = ", ".join(fact for fact in (name, culprit.description, made) if fact)
+    lines = [printable(f"  {subject} is {facts}")]
+    if culprit.born != location:
+        lines += _quote(culprit.born, colour)
+    if culprit.root:
+        lines.append(
+            printable(f"  it inherited {culprit.device} from a tensor made at {culprit.root}")
+        )
+        lines += _quote(culprit.root, colour)
+    return lines
+
+
+def render_finding(finding: Finding, colour: bool = False) -> str:
+    place = f" {finding.location}:" if finding.location else ""
+    details = [f"{finding.count} times"] * (finding.count > 1)
+    if finding.ranks:
+        details.append(f"rank{'s' * (len(finding.ranks) > 1)} {', '.join(map(str, finding.ranks))}")
+    suffix = f" ({'; '.join(details)})" if details else ""
+    label = _paint(printable(f"{finding.severity}[{finding.kind}]"), finding.severity, colour)
+    lines = [label + printable(f"{place} {finding.message}{suffix}")]
+    lines += _quote(finding.location, colour)
+    if finding.culprit:
+        lines += _describe_culprit(finding.culprit, finding.location, colour)
+    if finding.hint:
+        lines.append(f"  {_paint('hint:', 'hint', colour)} {printable(finding.hint)}")
+    return "\n".join(lines)
+
+
+def summarize(report: Report) -> str:
+    counts = collections.Counter(finding.severity for finding in report.findings)
+    parts = [
+        f"{counts[name]} {name}{'s' * (counts[name] > 1)}" for name in SEVERITIES if counts[name]
+    ]
+    ending = "; the run stopped early, so there may be more" if report.stopped_early else ""
+    return f"devcheck: {', '.join(parts) or 'no findings'}{ending}"
+
+
+def render_report(report: Report, colour: bool = False) -> str:
+    blocks = [render_finding(finding, colour) for finding in report.findings]
+    return "\n\n".join([*blocks, summarize(report)])
+
+
+def announcement(devices: int) -> str:
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    limit = "" if visible is None else printable(f", limited by CUDA_VISIBLE_DEVICES={visible!r}")
+    return f"devcheck: CUDA is simulated on {devices} device{'s' * (devices != 1)}{limit}"

@@ -1,0 +1,1 @@
+"""The simulator: unmodified CUDA programs on a machine with no GPU."""

@@ -1,0 +1,14 @@
+"""The Python side of ``torch.cuda``, for a torch that has no driver or no CUDA at all."""
+
+from . import bindings, compiler, legacy_types, libraries, parallel, storage, streams
+
+
+def install(torch_has_cuda: bool) -> None:
+    bindings.install()
+    streams.install()
+    storage.install()
+    parallel.install()
+    libraries.install()
+    compiler.install()
+    if not torch_has_cuda:
+        legacy_types.install()

@@ -1,0 +1,98 @@
+"""``torch.cuda.Stream`` and ``Event``, on the device-generic classes that the simulator serves."""
+
+import sys
+from typing import Any, Self
+
+import torch
+
+from ..patching import assign
+from .bindings import unavailable
+
+_priorities: dict[int, int] = {}  # by stream id; only those that are not 0
+
+
+class Stream(torch.Stream):
+    def __new__(cls, device: Any = None, priority: int = 0, **fields: int) -> Self:
+        torch.cuda._lazy_init()
+        if "stream_id" in fields:
+            return super().__new__(cls, **fields)  # type: ignore[call-arg]
+        index = torch.cuda._utils._get_device_index(device, optional=True)
+        if "stream_ptr" in fields:
+            fields = {"stream_id": fields["stream_ptr"], "device_index": index, "device_type": 1}
+            return super().__new__(cls, **fields)  # type: ignore[call-arg]
+        stream = super().__new__(cls, torch.device("cuda", index))  # type: ignore[call-arg]
+        if priority < 0:
+            _priorities[stream.stream_id] = max(priority, cls.priority_range()[1])
+        return stream
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        pass
+
+    @staticmethod
+    def priority_range() -> tuple[int, int]:
+        return 0, -3
+
+    @property
+    def priority(self) -> int:
+        return _priorities.get(self.stream_id, 0)
+
+    @property
+    def cuda_stream(self) -> int:
+        return self.stream_id
+
+    def record_event(self, event: torch.Event | None = None) -> torch.Event:
+        event = Event() if event is None else event
+        event.record(self)
+        return event
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self.cuda_stream
+
+    def __repr__(self) -> str:
+        return f"<torch.cuda.Stream device={self.device} cuda_stream={self.cuda_stream:#x}>"
+
+
+class ExternalStream(Stream):
+    def __new__(cls, stream_ptr: int, device: Any = None) -> Self:
+        return super().__new__(cls, device, stream_ptr=stream_ptr)
+
+
+class Event(torch.Event):
+    def __new__(
+        cls,
+        enable_timing: bool = False,
+        blocking: bool = False,
+        interprocess: bool = False,
+        external: bool = False,
+    ) -> Self:
+        return super().__new__(cls, "cuda", enable_timing=enable_timing)
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        pass
+
+    def record(self, stream: torch.Stream | None = None) -> None:
+        super().record(torch.cuda.current_stream() if stream is None else stream)
+
+    def wait(self, stream: torch.Stream | None = None) -> None:
+        super().wait(torch.cuda.current_stream() if stream is None else stream)
+
+    @property
+    def cuda_event(self) -> int:
+        return self.event_id
+
+    ipc_handle = from_ipc_handle = unavailable("sharing an Event between processes")  # type: ignore[assignment]
+
+    def __repr__(self) -> str:
+        return (
+            f"<torch.cuda.Event {f'{self.cuda_event:#x}' if self.cuda_event else 'uninitialized'}>"
+        )
+
+
+def install() -> None:
+    for ours in (Stream, ExternalStream, Event):
+        theirs = getattr(torch.cuda, ours.__name__)
+        ours.__module__ = theirs.__module__
+        # For code that imported the class before the simulator started.
+        assign(theirs, __new__=lambda cls, *args, ours=ours, **kwargs: ours(*args, **kwargs))
+        for module in (torch.cuda, sys.modules[theirs.__module__]):
+            setattr(module, ours.__name__, ours)

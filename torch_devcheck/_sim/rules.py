@@ -1,0 +1,116 @@
+"""Each ATen op's rule: derived from native_functions.yaml, then amended by rules.tsv."""
+
+import bisect
+import csv
+import dataclasses
+import fnmatch
+import json
+import re
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+from .native_functions import Function
+
+_FOLDER = Path(__file__).parent
+_CPU_KEYS = {
+    "CUDA": "CPU",
+    "SparseCUDA": "SparseCPU",
+    "SparseCsrCUDA": "SparseCsrCPU",
+    "NestedTensorCUDA": "NestedTensorCPU",
+    "QuantizedCUDA": "QuantizedCPU",
+}
+_COMPOSITE_KEYS = {
+    "CompositeExplicitAutograd",
+    "CompositeExplicitAutogradNonFunctional",
+    "CompositeImplicitAutograd",
+}
+
+
+@dataclasses.dataclass(slots=True)
+class Rule:
+    actions: dict[str, str]  # by dispatch key
+    roles: dict[str, str]  # by argument; "*" for the other inputs
+    waits: dict[str, str]  # by argument; "" for the op as a whole
+    generated: bool  # whether the check, and so its wording, is the generated wrapper's
+    wording: str = ""
+
+
+def read_table() -> list[dict[str, str]]:
+    lines = (_FOLDER / "rules.tsv").read_text(encoding="utf-8").splitlines()
+    rows = (line for line in lines if not line.startswith("#"))
+    return list(csv.DictReader(rows, delimiter="\t", quoting=csv.QUOTE_NONE))
+
+
+def read_dtype_gaps() -> dict[str, dict[str, list[str]]]:
+    """The dtypes that only one side has, by base name; tools/generate_dtype_gaps.py writes them."""
+    return dict(json.loads((_FOLDER / "dtype_gaps.json").read_text(encoding="utf-8")))
+
+
+def matching(patterns: str, names: list[str]) -> Iterator[str]:
+    """Those of the sorted `names` that match one of the space-separated patterns."""
+    for pattern in patterns.split():
+        prefix = re.split(r"[*\[]", pattern)[0]
+        first, last = bisect.bisect_left(names, prefix), bisect.bisect_left(names, prefix + "~")
+        if prefix == pattern:
+            yield from {pattern}.intersection(names[first:last])
+        else:
+            yield from fnmatch.filter(names[first:last], pattern)
+
+
+def _derive_actions(function: Function) -> dict[str, str]:
+    actions = {}
+    has_composite = not function.keys.isdisjoint(_COMPOSITE_KEYS) or bool(function.delegate)
+    for key, cpu_key in _CPU_KEYS.items():
+        if key in function.keys:
+            can_run = key != "QuantizedCUDA" and (cpu_key in function.keys or has_composite)
+            actions[key] = "bridge" if can_run else "not-simulated"
+        elif cpu_key in function.keys and not has_composite:
+            actions[key] = "cpu-only"
+    return actions
+
+
+def derive(functions: dict[str, Function], emulated: Collection[str]) -> dict[str, Rule]:
+    """The rules of every op that the simulator takes over."""
+    pointwise = {each.base_name for each in functions.values() if "pointwise" in each.tags}
+
+    def derive_one(function: Function) -> Rule:
+        # TensorIterator's binary ops opt in to one 0-dim CPU operand.
+        takes_scalar = (
+            not function.checks_devices
+            and function.tensor_inputs == 2
+            and function.base_name in pointwise
+        )
+        reads_back = "data_dependent_output" in function.tags or "dynamic_output" in function.tags
+        return Rule(
+            _derive_actions(function),
+            roles={"*": "scalar"} if takes_scalar else {},
+            waits={"": "always"} if reads_back else {},
+            generated=function.checks_devices,
+        )
+
+    rules = {name: derive_one(function) for name, function in functions.items() if function.keys}
+    names = sorted(rules)
+    for row in read_table():
+        for name in matching(row["ops"], names):
+            _amend(rules[name], row)
+    for name in rules.keys() & emulated:
+        rules[name].actions["CUDA"] = "emulate"
+    return {name: rule for name, rule in rules.items() if rule.actions}
+
+
+def _amend(rule: Rule, row: dict[str, str]) -> None:
+    action = row["action"]
+    if action == "bridge":
+        rule.actions["CUDA"] = action
+        rule.generated = False
+    elif action == "decompose":
+        rule.actions = dict.fromkeys(["CUDA", "AutogradCUDA"], action)
+    elif action:
+        rule.actions = {k: action if v == "bridge" else v for k, v in rule.actions.items()}
+    if row["roles"]:
+        rule.roles = dict(word.split("=") for word in row["roles"].split())
+    if row["waits"]:
+        rule.waits = {
+            word.rpartition("=")[0]: word.rpartition("=")[2] for word in row["waits"].split()
+        }
+    rule.wording = row["wording"] or rule.wording

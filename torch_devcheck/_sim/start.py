@@ -1,0 +1,91 @@
+"""Starting the simulator in this process."""
+
+import contextlib
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+
+import torch
+
+from .. import _syncs
+from .._findings.session import Session
+from .._findings.settings import Settings
+from .._findings.text import announcement
+from . import autograd, cuda, dispatch, endings, origins, reporting
+from .native import native
+
+NEWEST_TESTED_TORCH = (2, 16)
+
+_failure: RuntimeError | None = None
+
+
+def running_settings() -> Settings:
+    return reporting.ledger.session.settings
+
+
+def announce() -> None:
+    print(announcement(running_settings().devices), file=sys.stderr)
+
+
+def start(session: Session) -> None:
+    """Raises RuntimeError if CUDA is already in use or this torch cannot be driven."""
+    global _failure
+    if _failure:
+        raise _failure
+    if torch.cuda.is_initialized():
+        raise RuntimeError(
+            "Real CUDA is already initialised in this process, so it cannot be simulated. "
+            "Call torch_devcheck.simulate() before the first use of CUDA."
+        )
+    if torch.version.hip or torch.version.xpu:
+        raise RuntimeError("The simulator needs a CPU or CUDA build of torch, not ROCm or XPU.")
+    if tuple(map(int, torch.__version__.split(".")[:2])) > NEWEST_TESTED_TORCH:
+        warnings.warn(
+            f"torch_devcheck's simulator is untested on torch {torch.__version__}", stacklevel=3
+        )
+    try:
+        _install(session)
+        native.self_test()
+    except Exception as error:
+        _failure = RuntimeError(
+            f"The simulator cannot drive torch {torch.__version__}: {error}\n"
+            "Use torch 2.11 to {}.{}, and restart Python.".format(*NEWEST_TESTED_TORCH)
+        )
+        raise _failure from error
+    for device in range(len(native.visible_devices())):
+        torch._C._accelerator_resetPeakStats(device)
+        torch._C._accelerator_resetAccumulatedStats(device)
+    native.set_counting_waits(session.settings.syncs)
+    os.environ.update(session.environment())
+    torch.cuda._devcheck_simulated = True  # type: ignore[attr-defined]
+
+
+def _install(session: Session) -> None:
+    settings, torch_has_cuda = session.settings, torch.version.cuda is not None
+    reporting.begin(session)
+    is_protected = native.install(
+        settings.memory or 0, reporting.on_native_report, endings.on_host_access
+    )
+    if not is_protected:
+        print(
+            "devcheck: the system refused to reserve address space (ulimit -v?), so host code "
+            "that touches device memory will not be caught",
+            file=sys.stderr,
+        )
+    autograd.install()
+    native.set_physical_device_count(settings.devices)
+    reporting.rules = dispatch.install(torch_has_cuda, settings.keep_going)
+    cuda.install(torch_has_cuda)
+    origins.install(settings)
+    endings.install()
+    _syncs.exemptions.append(_not_counting_waits)
+
+
+@contextlib.contextmanager
+def _not_counting_waits() -> Iterator[None]:
+    was_counting = native.set_counting_waits(False)
+    try:
+        yield
+    finally:
+        native.set_counting_waits(was_counting)

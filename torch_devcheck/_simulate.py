@@ -1,0 +1,49 @@
+"""The simulator's public face. The simulator itself is imported and built only when started."""
+
+import os
+from collections.abc import Sequence
+
+import torch
+
+
+class NotSimulatedError(RuntimeError):
+    """The program needs something that the simulator lacks. It is no verdict on the program."""
+
+    __module__ = "torch_devcheck"
+
+
+def is_simulating() -> bool:
+    """Whether CUDA is simulated in this process."""
+    return getattr(torch.cuda, "_devcheck_simulated", False)
+
+
+def simulate(
+    devices: int | None = None, memory: int | str | None = None, *, user_code: Sequence[str] = ()
+) -> None:
+    """Simulate CUDA in this process and its Python children, from now on.
+
+    `devices` is 2 by default; `memory` limits each device, as in "8G"; `user_code` names installed
+    packages or folders to treat as yours. Calling it again with the same settings does nothing.
+
+    Raises ValueError for a bad setting, and RuntimeError if real CUDA is already initialised, the
+    simulator runs with other settings, or this torch cannot be driven.
+    """
+    from ._findings import settings
+    from ._findings.session import Session
+    from ._sim import start
+
+    given = {"devices": devices, "memory": memory, "user_code": user_code or None}
+    chosen = settings.load(given, prefix="")
+    if not is_simulating():
+        # Without a report at the end, carrying on would hide errors.
+        chosen = settings.Settings(**{**vars(chosen), "keep_going": False, "syncs": False})
+        start.start(Session(chosen, os.getcwd()))
+        start.announce()
+        return
+    running = start.running_settings()
+    for name, value in given.items():
+        if value is not None and getattr(chosen, name) != getattr(running, name):
+            raise RuntimeError(
+                f"CUDA is already simulated with {name}={getattr(running, name)}, which cannot "
+                "change in a running process. Restart Python."
+            )
