@@ -43,6 +43,12 @@ def _report(options: argparse.Namespace) -> int:
     return merge_reports(chosen, options.files)
 
 
+def _audit(options: argparse.Namespace) -> int:
+    from .audit import audit_samples
+
+    return audit_samples(options.samples)
+
+
 def _build(options: argparse.Namespace) -> int:
     from torch_devcheck._native import library, loader
 
@@ -85,6 +91,12 @@ def _parser() -> argparse.ArgumentParser:
         report.add_argument(f"--{name}", **OPTIONS[name])
     report.add_argument("files", nargs="+", type=Path, metavar="FILE")
     report.set_defaults(command=_report)
+
+    audit = commands.add_parser("audit", help="check that custom ops check their devices")
+    audit.add_argument(
+        "samples", metavar="MODULE:FUNCTION", help="a function that yields (op, args)"
+    )
+    audit.set_defaults(command=_audit)
 
     build = commands.add_parser("build", help="build the native libraries now, not on first use")
     build.set_defaults(command=_build)

@@ -6,12 +6,26 @@ from hypothesis import settings
 
 import torch_devcheck
 
+pytest_plugins = ["pytester"]
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
-SIMULATED = getattr(torch_devcheck, "is_simulating", bool)()
+SIMULATED = torch_devcheck.is_simulating()
 # Simulated runs do not execute the .cu kernels, and their test ids say so.
 CUDA = pytest.param("cuda", id="simulated-cuda" if SIMULATED else "cuda", marks=pytest.mark.cuda)
+
+
+def pytest_collection_modifyitems(config, items):
+    """The suite has two passes: `pytest --devcheck` runs what needs a device, `pytest` the rest."""
+
+    def belongs(item):
+        if item.get_closest_marker("simulated"):
+            return SIMULATED
+        return item.get_closest_marker("cuda") or not SIMULATED
+
+    config.hook.pytest_deselected(items=[item for item in items if not belongs(item)])
+    items[:] = filter(belongs, items)
 
 
 def pytest_runtest_setup(item):

@@ -12,6 +12,7 @@ if TYPE_CHECKING or not _devcheck_entry.loading_is_deferred():
     import torch  # noqa: F401
 
     from . import _registration, _unary, cuda  # noqa: F401
+    from ._audit import AuditCase, AuditResult, audit
     from ._close import assert_close
     from ._decompositions import decompositions
     from ._device import Device
@@ -30,11 +31,14 @@ if TYPE_CHECKING or not _devcheck_entry.loading_is_deferred():
     from ._syncs import allow_sync, forbid_sync
 
     __all__ = [
+        "AuditCase",
+        "AuditResult",
         "Comparison",
         "Device",
         "NotSimulatedError",
         "allow_sync",
         "assert_close",
+        "audit",
         "check_out",
         "checked_outputs",
         "compare",

@@ -48,8 +48,8 @@ def checked_outputs(function: Callable[P, R] | None = None, /, *, host: HostOutp
     if function is None:
         return functools.partial(checked_outputs, host=host)
     op = getattr(function, "__qualname__", repr(function))
-    host_paths = _host_paths(host)
-    positional = _positional_names(function)
+    declared = host_paths(host)
+    positional = positional_names(function)
 
     @functools.wraps(function)
     def checked(*args: P.args, **kwargs: P.kwargs) -> R:
@@ -60,22 +60,22 @@ def checked_outputs(function: Callable[P, R] | None = None, /, *, host: HostOutp
         arguments.update(kwargs)
         out = arguments.pop("out", None)
         expected = _expected_devices(arguments, out)
-        _check_outputs(op, out, "out", expected, host_paths)
+        check_outputs(op, out, "out", expected, declared)
         result = function(*args, **kwargs)
-        _check_outputs(op, result, "result", expected, host_paths)
+        check_outputs(op, result, "result", expected, declared)
         return result
 
     return checked
 
 
-def _host_paths(host: HostOutputs) -> list[Path]:
+def host_paths(host: HostOutputs) -> list[Path]:
     if isinstance(host, bool):
         return [()] if host else []
     entries = [host] if isinstance(host, int | str) else host
     return [entry if isinstance(entry, tuple) else (entry,) for entry in entries]
 
 
-def _positional_names(function: Callable[..., object]) -> list[str]:
+def positional_names(function: Callable[..., object]) -> list[str]:
     try:
         parameters = inspect.signature(function).parameters.values()
     except ValueError:  # built-in functions such as torch.add have no signature
@@ -94,15 +94,15 @@ def _expected_devices(arguments: dict[str, Any], out: object) -> list[tuple[torc
     return reasons or [(torch.get_default_device(), "the default device")]
 
 
-def _check_outputs(
+def check_outputs(
     op: str,
     outputs: object,
     name: str,
     expected: list[tuple[torch.device, str]],
-    host_paths: list[Path],
+    declared: list[Path],
 ) -> None:
     for output in find_tensors(outputs, name):
-        on_host = any(_is_under(output, path, outputs) for path in host_paths)
+        on_host = any(_is_under(output, path, outputs) for path in declared)
         allowed = [(torch.device("cpu"), "as it is declared host-side")] if on_host else expected
         if not any(_checks.matches(output.tensor.device, device) for device, _ in allowed):
             device, reason = allowed[0]

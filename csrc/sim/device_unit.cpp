@@ -7,4 +7,3 @@
 #include "sim/device/pinned.cpp"
 #include "sim/device/runtime.cpp"
 #include "sim/device/syncs.cpp"
-#include "sim/device/timer.cpp"

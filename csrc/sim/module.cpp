@@ -14,7 +14,7 @@
 #include "sim/device/pinned.h"
 #include "sim/device/runtime.h"
 #include "sim/device/syncs.h"
-#include "sim/device/timer.h"
+#include "sim/distributed.h"
 #include "sim/origins/origins.h"
 #include "sim/report.h"
 
@@ -82,7 +82,6 @@ void bind_start_up(py::module_& m) {
     install_pinned_memory();
     install_host_origins();
     install_attention_choice();
-    install_ddp_timer();
     return install_memory(memory_limit);
   });
   m.def("catch_host_access", [] { catch_host_access(report_host_access); });
@@ -107,7 +106,7 @@ void bind_start_up(py::module_& m) {
   m.def("offer_retries", offer_retries);
   m.def("watch_custom_ops", watch_custom_ops);
   m.def("intercept_new_ops", intercept_new_ops);
-  m.def("set_audited_op", set_audited_op);
+  m.def("set_auditing", set_auditing);
   m.def("self_test", self_test);
 }
 
@@ -116,6 +115,10 @@ void bind_device(py::module_& m) {
   m.def("start_driver", [] {
     start_driver();
     torch::utils::register_fork_handler_for_device_init(c10::kCUDA);
+  });
+  m.def("forgive_fork", [] {
+    forgive_fork();
+    torch::utils::set_device_in_bad_fork(c10::kCUDA, false);
   });
   m.def("in_bad_fork", in_bad_fork);
   m.def("current_device", [] { return int{current_device()}; });
@@ -146,7 +149,6 @@ void bind_device(py::module_& m) {
   m.def("set_sync_debug_mode", [](int mode) { sync_settings.debug_mode = mode; });
   m.def("set_counting_waits", [](bool on) { return sync_settings.counting.exchange(on); });
   m.def("take_wait_counts", [] { return counts_to_python(take_wait_counts()); });
-  m.def("count_placements", count_placements);
   m.def("placement_counts", [] { return counts_to_python(placement_counts()); });
 }
 
@@ -193,4 +195,5 @@ PYBIND11_MODULE(devcheck_sim, m) {
   devcheck::sim::bind_start_up(m);
   devcheck::sim::bind_device(m);
   devcheck::sim::bind_origins(m);
+  devcheck::sim::bind_distributed(m);
 }

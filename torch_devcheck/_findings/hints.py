@@ -41,6 +41,12 @@ class Evidence:
         return source.calls_at(self.root or self.born)
 
 
+def is_bare_factory(call: ast.Call) -> bool:
+    """Whether `call` makes a tensor without saying on which device."""
+    keywords = {keyword.arg for keyword in call.keywords}
+    return bool(_FACTORIES.fullmatch(ast.unparse(call.func))) and not keywords & {"device", None}
+
+
 def _left_behind_by_a_move(evidence: Evidence) -> str | None:
     statement = source.statement_at(evidence.copied)
     call = statement.value if isinstance(statement, ast.Expr) else None
@@ -144,7 +150,7 @@ def _maker(evidence: Evidence) -> str | None:
                 f"{function}() makes a CPU tensor whatever the default device; "
                 "use torch.as_tensor(..., device=...)"
             )
-        if _FACTORIES.fullmatch(function) and not keywords & {"device", None}:
+        if is_bare_factory(call):
             return (
                 f"{function}() has no device=, so it made a CPU tensor; "
                 "pass the other tensors' device"

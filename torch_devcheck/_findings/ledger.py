@@ -45,7 +45,8 @@ class Ledger:
         with self._lock:
             self._findings.setdefault(key, finding)
             self._counts[key] += count
-            if is_new or time.monotonic() - self._saved_at > _SECONDS_BETWEEN_SAVES:
+            is_urgent = finding is not None and finding.kind != "host-sync"
+            if is_urgent or time.monotonic() - self._saved_at > _SECONDS_BETWEEN_SAVES:
                 self.save()
 
     def _tag(self, finding: Finding) -> Finding | None:

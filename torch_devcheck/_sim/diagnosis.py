@@ -32,6 +32,7 @@ class Symptom:
     suspect: Callable[[torch.Tensor], bool] | None = None
     variable: str = ""  # what PyTorch's code calls it
     hint: str | None = None
+    wanted: str = "cpu"  # where a suspect belongs
 
 
 def _is_moved_copy(tensor: torch.Tensor) -> bool:
@@ -64,6 +65,12 @@ _SYMPTOMS = [
         suspect=lambda tensor: True,
         variable="t",
         hint="DataParallel needs the module on device_ids[0]; move it, or reorder device_ids",
+    ),
+    Symptom(
+        r"No backend type associated with device type (?P<on>cpu)",
+        suspect=lambda tensor: True,
+        wanted="cuda",
+        hint='an NCCL group takes CUDA tensors only; move this one, or use "cpu:gloo,cuda:nccl"',
     ),
     Symptom(
         r"can't optimize a non-leaf Tensor",
@@ -178,7 +185,7 @@ def _find_culprit(
             ]
             if suspects:
                 chosen = min(suspects, key=lambda each: each.name != symptom.variable)
-                return chosen, torch.device(groups.get("to") or "cpu")
+                return chosen, torch.device(groups.get("to") or symptom.wanted)
             continue
         placed = [each for each in operands if each.tensor.is_cuda or each.tensor.dim() > 0]
         for candidates in (placed, operands):

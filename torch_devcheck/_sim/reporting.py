@@ -110,7 +110,7 @@ def _wrong_generator(op: str, given: str) -> None:
         "wrong-generator",
         f"{short_name(op)} got a {given} generator for a {needed} tensor",
         op,
-        f'make the generator with torch.Generator("{needed}"), or draw on {given} and move the result',
+        f'use torch.Generator("{needed}"), or draw on {given} and move the result',
     )
     if not keeps_going():
         words = f"Expected a '{needed}' device type for generator but found '{given}'"

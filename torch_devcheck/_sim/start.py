@@ -12,7 +12,7 @@ from .. import _syncs
 from .._findings.session import Session
 from .._findings.settings import Settings
 from .._findings.text import announcement
-from . import autograd, cuda, dispatch, endings, origins, reporting
+from . import autograd, cuda, dispatch, distributed, endings, origins, reporting
 from .native import native
 
 NEWEST_TESTED_TORCH = (2, 16)
@@ -77,6 +77,7 @@ def _install(session: Session) -> None:
     native.set_physical_device_count(settings.devices)
     reporting.rules = dispatch.install(torch_has_cuda, settings.keep_going)
     cuda.install(torch_has_cuda)
+    distributed.install()
     origins.install(settings)
     endings.install()
     _syncs.exemptions.append(_not_counting_waits)

@@ -13,10 +13,10 @@ using c10::DispatchKey;
 
 struct CustomOps {
   std::vector<std::string> waiting;
-  std::string audited;
 };
 std::atomic<bool> any_waiting{false};
 bool cuda_build = false;
+bool auditing = false;
 
 // A registration says which file made it, and nothing else tells C++ from Python.
 bool is_native(const c10::OperatorHandle& op, DispatchKey key) {
@@ -54,13 +54,12 @@ void route(const c10::OperatorHandle& op, c10::DispatchKeySet keys, c10::Stack* 
       c10::toFunctionalityKey(key), c10::BackendComponent::CPUBit);
   const std::string name = c10::toString(op.operator_name());
 
-  if (name == "devcheck::compare") {
+  if (name == "devcheck::compare" && !auditing) {
     return stand_in(op, cpu_key, stack);
   }
   if (op.hasKernelForDispatchKey(key)) {
     // The rest of our own CUDA kernels are host code, and must see the true device.
-    if (!is_native(op, key) || name.starts_with("devcheck::") ||
-        name == Locked<CustomOps>()->audited) {
+    if (!is_native(op, key) || name.starts_with("devcheck::") || auditing) {
       return op.redispatchBoxed(keys, stack);
     }
     if (!op.hasComputedKernelForDispatchKey(cpu_key)) {
@@ -118,8 +117,8 @@ void intercept_new_ops() {
   }
 }
 
-void set_audited_op(const std::string& name) {
-  Locked<CustomOps>()->audited = name;
+void set_auditing(bool enabled) {
+  auditing = enabled;
 }
 
 }  // namespace devcheck::sim

@@ -18,8 +18,8 @@ void take_over(
 void watch_custom_ops(bool torch_has_cuda);
 // The dispatcher forbids registering from its listener, so new ops wait for this call.
 void intercept_new_ops();
-// For audits: lets this op reach its real CUDA kernel. "" for none.
-void set_audited_op(const std::string& name);
+// For audits: lets custom ops reach their real CUDA kernels.
+void set_auditing(bool enabled);
 
 // For --keep-going: lets a refused call to one of these ops be retried above autograd.
 void offer_retries(const std::vector<std::string>& names);

@@ -119,7 +119,12 @@ at::Tensor HostViews::to_host(const at::Tensor& tensor, bool is_written) {
     return tensor;
   }
   at::Tensor view = tensor;
-  if (tensor.is_cuda() && has_parts(tensor)) {
+  // A tensor passed twice gets one view: kernels tell an in-place call by its identity.
+  const auto known = std::ranges::find_if(
+      first_views_, [&](const Viewed& viewed) { return viewed.original.is_same(tensor); });
+  if (known != first_views_.end()) {
+    view = known->view;
+  } else if (tensor.is_cuda() && has_parts(tensor)) {
     view = rebuild(tensor, c10::kCPU, [this](const at::Tensor& part) { return to_host(part); });
   } else if (tensor.is_cuda()) {
     TORCH_CHECK(
@@ -127,6 +132,9 @@ at::Tensor HostViews::to_host(const at::Tensor& tensor, bool is_written) {
             tensor._is_zerotensor(),
         "CUDA error: an illegal memory access was encountered\nThe tensor's storage was freed.");
     view = dense_like(tensor, host_storage(tensor.storage()));
+  }
+  if (first_views_.size() < kRemembered) {
+    first_views_.push_back({tensor, view});
   }
   if (is_written) {
     written_.push_back({tensor, view});
@@ -145,7 +153,7 @@ void HostViews::to_host(c10::IValue& argument, bool is_written) {
 }
 
 void HostViews::write_back() {
-  for (const Written& written : written_) {
+  for (const Viewed& written : written_) {
     const at::Tensor &original = written.original, &view = written.view;
     if (original.is_same(view) || original.is_nested()) {
       continue;
@@ -190,7 +198,7 @@ at::Tensor HostViews::dense_to_device(at::Tensor tensor, c10::Device device) {
 }
 
 at::Tensor HostViews::to_device(at::Tensor tensor, c10::Device device) {
-  for (const Written& written : written_) {
+  for (const Viewed& written : written_) {
     if (written.view.is_same(tensor)) {
       return written.original;
     }

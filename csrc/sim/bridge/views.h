@@ -22,7 +22,7 @@ class HostViews {
   at::Tensor to_device(at::Tensor tensor, c10::Device device);
 
  private:
-  struct Written {
+  struct Viewed {
     at::Tensor original;
     at::Tensor view;
   };
@@ -35,7 +35,11 @@ class HostViews {
   c10::Storage device_storage(const c10::Storage& storage, c10::Device device);
   at::Tensor dense_to_device(at::Tensor tensor, c10::Device device);
 
-  c10::SmallVector<Written, 2> written_;
+  // Bounded, so that a list of thousands of tensors is not searched for each of them.
+  static constexpr size_t kRemembered = 12;
+
+  c10::SmallVector<Viewed, 2> written_;
+  c10::SmallVector<Viewed, 4> first_views_;
   c10::SmallVector<Twins, 6> storages_;
 };
 

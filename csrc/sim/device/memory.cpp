@@ -40,7 +40,6 @@ struct Usage {
 struct Memory {
   AddressSpace addresses;
   std::array<Usage, kMaxDevices> usage;
-  bool counting_placements = false;
   PlacementCounts placements;
 };
 
@@ -81,7 +80,8 @@ void account_for(Block& block) {
   usage.blocks.increase(1);
   usage.allocated.increase(block.rounded());
   usage.requested.increase(block.bytes);
-  if (memory->counting_placements && block.origin.root == 0) {
+  // One byte is what a barrier allocates, on the current device, merely to be dispatched.
+  if (block.origin.root == 0 && block.bytes > 1) {
     ++memory->placements[{block.origin.born, block.device}];
   }
 }
@@ -249,10 +249,6 @@ std::optional<Allocation> allocation_at(const void* address) {
     return Allocation{block->device, block->bytes, block->origin};
   }
   return std::nullopt;
-}
-
-void count_placements() {
-  Locked<Memory>()->counting_placements = true;
 }
 
 PlacementCounts placement_counts() {

@@ -40,7 +40,6 @@ std::optional<Allocation> allocation_at(const void* address);
 
 // How often each line put data on each device, leaving out results that inherited their device.
 using PlacementCounts = std::map<std::pair<Site, int>, int64_t>;
-void count_placements();
 PlacementCounts placement_counts();
 
 }  // namespace devcheck::sim

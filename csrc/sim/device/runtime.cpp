@@ -170,6 +170,10 @@ bool in_bad_fork() {
   return forked_after_start;
 }
 
+void forgive_fork() {
+  forked_after_start = false;
+}
+
 c10::DeviceIndex current_device() {
   return current;
 }

@@ -19,6 +19,8 @@ c10::DeviceIndex device_count();
 // What initialising CUDA does: fixes the visible devices and makes CUDA unusable after a fork.
 void start_driver();
 bool in_bad_fork();
+// For the audit's own children: simulated devices do survive a fork.
+void forgive_fork();
 
 c10::DeviceIndex current_device();
 void set_device(c10::DeviceIndex device);

@@ -1,0 +1,44 @@
+"""`devcheck audit module:function`."""
+
+import os
+import pkgutil
+import sys
+from collections.abc import Mapping
+
+from torch_devcheck._findings.settings import SettingError
+
+from . import load_package
+
+
+def audit_samples(target: str) -> int:
+    """Audit each sample that the function yields; 0 if all are ok."""
+    package = load_package()
+    from torch_devcheck._audit.plan import has_real_gpu
+
+    if not has_real_gpu():
+        package.simulate()  # the samples may be made on "cuda"
+    sys.path.insert(0, os.getcwd())
+    try:
+        function = pkgutil.resolve_name(target)
+    except (ValueError, ImportError, AttributeError) as error:
+        raise SettingError(f"cannot load {target} as module:function: {error}") from error
+    if not callable(function):
+        raise SettingError(f"{target} is not a function; write module:function")
+
+    results = []
+    for number, sample in enumerate(function() or (), 1):
+        try:
+            results.append(
+                package.audit(**sample) if isinstance(sample, Mapping) else package.audit(*sample)
+            )
+        except (TypeError, ValueError) as error:
+            raise SettingError(
+                f"sample {number} of {target}: {error} (a sample is (op, args), (op, args, kwargs) "
+                "or a dict of audit()'s arguments)"
+            ) from error
+        print(results[-1], end="\n\n", flush=True)
+    if not results:
+        raise SettingError(f"{target} yielded no samples")
+    passed = sum(result.ok for result in results)
+    print(f"{passed} of {len(results)} samples ok")
+    return int(passed < len(results))

@@ -1,0 +1,187 @@
+"""Which calls an audit makes, and what their outcomes mean."""
+
+import dataclasses
+import importlib
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch.utils._pytree import keystr, tree_flatten_with_path
+
+from .._outputs import HostOutputs, host_paths, positional_names
+from .._simulate import is_simulating
+from . import trial
+from .result import AuditCase, AuditResult
+from .trial import Outcome
+
+_ABOUT_DEVICES = re.compile(r"device|cuda|cpu|gpu", re.IGNORECASE)
+_FROM_THE_RUNTIME = re.compile(
+    r"CUDA error|driver|cudaError|CUBLAS|CUDA-capable|CUDA GPUs|INTERNAL ASSERT"
+)
+
+
+def has_real_gpu() -> bool:
+    return not is_simulating() and torch.cuda.device_count() > 0
+
+
+def _start_method() -> str:
+    # A fork carries closures and JIT-built modules along, but real CUDA does not survive it.
+    return "spawn" if has_real_gpu() else "fork"
+
+
+def _is_device_error(outcome: Outcome) -> bool:
+    return outcome.kind == "no-kernel" or (
+        outcome.kind == "raised"
+        and bool(_ABOUT_DEVICES.search(outcome.detail))
+        and not _FROM_THE_RUNTIME.search(outcome.detail)
+    )
+
+
+def _judge_placed(label: str, home: str, outcome: Outcome) -> AuditCase:
+    verdicts = {
+        "returned": "accepted",
+        "misplaced-output": "wrong-output-device",
+        "crashed": "crashed",
+    }
+    is_error = outcome.kind in ("raised", "no-kernel")
+    reason = "the correctly placed call raises: " * is_error + outcome.detail
+    return AuditCase(label, home, verdicts.get(outcome.kind, "not-checked"), reason)
+
+
+def _judge_moved(argument: str, device: str, outcome: Outcome, control: Outcome) -> AuditCase:
+    if outcome.kind in ("returned", "misplaced-output"):
+        return AuditCase(argument, device, "accepted", "the call returned")
+    if outcome.kind == "crashed":
+        return AuditCase(argument, device, "crashed", outcome.detail)
+    if outcome.kind == "unknown":
+        return AuditCase(argument, device, "not-checked", outcome.detail)
+    if outcome == control:
+        return AuditCase(
+            argument, device, "not-checked", "it fails as the correctly placed call does"
+        )
+    if not _is_device_error(outcome):
+        return AuditCase(argument, device, "not-checked", f"not a device check: {outcome.detail}")
+    return AuditCase(argument, device, "rejected", outcome.detail)
+
+
+def _as_operator(op: Any, kwargs: Mapping[str, Any]) -> torch._ops.OpOverload | None:
+    if isinstance(op, torch._ops.OpOverloadPacket):
+        overloads = op.overloads()
+        chosen = "out" if "out" in kwargs and "out" in overloads else overloads[0]
+        if len(set(overloads) - {"out"}) > 1:
+            raise ValueError(f"{op} has several overloads; name one of {', '.join(overloads)}")
+        return getattr(op, chosen)
+    op = getattr(op, "_opoverload", op)  # what torch.library.custom_op returns
+    return op if isinstance(op, torch._ops.OpOverload) else None
+
+
+def _has_fake(op: torch._ops.OpOverload) -> bool:
+    definition = torch._library.custom_ops._maybe_get_opdef(op)
+    if definition is not None:
+        return definition._abstract_fn is not None
+    return op.has_kernel_for_dispatch_key(torch._C.DispatchKey.Meta)
+
+
+def audit(
+    op: Callable[..., Any],
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any] | None = None,
+    *,
+    host_args: Iterable[str | int] = (),
+    host_outputs: HostOutputs = (),
+) -> AuditResult:
+    """Call `op` with each tensor argument on a wrong device in turn, and check its outputs' device.
+
+    The sample's tensors may be anywhere; they are copied. `host_args` names or numbers the
+    arguments that belong on the CPU, and `host_outputs` the outputs, as ``checked_outputs`` does.
+    Uses the GPU if there is one and the simulator if not, in child processes only.
+    """
+    if not callable(op) or not isinstance(args, tuple | list):
+        raise TypeError(
+            "audit(op, args) takes an operator or function, and a tuple of its arguments"
+        )
+    kwargs = dict(kwargs or {})
+    operator = _as_operator(op, kwargs)
+    parameters = (
+        [each.name for each in operator._schema.arguments] if operator else positional_names(op)
+    )
+    names = [parameters[i] if i < len(parameters) else f"args[{i}]" for i in range(len(args))]
+    declared = [host_args] if isinstance(host_args, str | int) else list(host_args)
+    on_host = {
+        names[each] if isinstance(each, int) and each < len(names) else each for each in declared
+    }
+    if unknown := on_host - {*names, *kwargs}:
+        raise ValueError(f"host_args has {unknown}, but the arguments are {[*names, *kwargs]}")
+
+    paths, structure = tree_flatten_with_path((tuple(args), kwargs))
+    movable: dict[int, str] = {}
+    staying: dict[int, str] = {}
+    for position, (path, leaf) in enumerate(paths):
+        if isinstance(leaf, torch.Tensor):
+            key: Any = path[1]
+            name = key.key if hasattr(key, "key") else names[key.idx]
+            if name in on_host:
+                staying[position] = "cpu"
+            else:
+                movable[position] = name + keystr(path[2:])
+    if not movable:
+        raise ValueError("the sample has no tensor argument that could be on a GPU")
+
+    simulated = not has_real_gpu()
+    title = str(operator) if operator else getattr(op, "__qualname__", repr(op))
+    if simulated:
+        importlib.import_module("torch_devcheck._sim.native")  # built here, not in every child
+        if operator and operator.namespace == "aten":
+            reason = "the simulator stands in for ATen's CUDA kernels"
+            return AuditResult(
+                title, simulated, (AuditCase("(all)", "cuda", "not-checked", reason),)
+            )
+    leaves = [
+        leaf.detach().cpu().requires_grad_(leaf.requires_grad)
+        if isinstance(leaf, torch.Tensor)
+        else leaf
+        for _, leaf in paths
+    ]
+    reference = operator and trial.OpReference(str(operator), tuple(torch.ops.loaded_libraries))
+    sample = trial.Trial(reference or op, leaves, structure, staying, "", host_paths(host_outputs))
+    gpus = torch.cuda.device_count() if is_simulating() or not simulated else 2
+    auditor = _Auditor(sample, movable, simulated, gpus)
+    return AuditResult(
+        title, simulated, tuple(auditor.cases(bool(operator and _has_fake(operator))))
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class _Auditor:
+    sample: trial.Trial
+    movable: dict[int, str]  # the name of each tensor, by its position among the leaves
+    simulated: bool
+    gpus: int
+
+    def _try(
+        self, home: str, moved: dict[int, str] | None = None, is_fake: bool = False
+    ) -> Outcome:
+        devices = {**self.sample.devices, **dict.fromkeys(self.movable, home), **(moved or {})}
+        attempt = dataclasses.replace(self.sample, devices=devices, home=home, is_fake=is_fake)
+        return trial.run(attempt, self.simulated, _start_method())
+
+    def cases(self, has_fake: bool) -> Iterable[AuditCase]:
+        # Not the current device, so that an output made without naming its device shows.
+        home, wrong = ("cuda:1", ["cpu", "cuda:0"]) if self.gpus > 1 else ("cuda:0", ["cpu"])
+        control = self._try(home)
+        if control.kind == "crashed" or _is_device_error(control):
+            on_cpu = self._try("cpu")
+            if on_cpu.kind == "returned":  # an op for the CPU alone, so the GPU is the wrong place
+                if control.kind == "crashed":
+                    yield _judge_placed("(all)", home, control)
+                home, wrong, control = "cpu", ["cuda:0"], on_cpu
+        yield _judge_placed("(all)", home, control)
+        if has_fake:
+            yield _judge_placed("(fake)", home, self._try(home, is_fake=True))
+        # A lone tensor cannot disagree with anything.
+        for position, name in self.movable.items() if len(self.movable) > 1 else ():
+            for device in wrong:
+                yield _judge_moved(name, device, self._try(home, {position: device}), control)
+        if self.gpus < 2 and home != "cpu":
+            yield AuditCase("(all)", "cuda:1", "not-checked", "there is no second GPU")

@@ -1,0 +1,16 @@
+"""NCCL, on torch.distributed itself with gloo carrying the data."""
+
+import torch
+
+from ..native import native
+
+
+def install() -> None:
+    if not torch.distributed.is_available():
+        return
+    from . import backend, collectives, ownership
+
+    native.install_ddp_timer()
+    backend.install()
+    collectives.install()
+    ownership.install()
