@@ -1,8 +1,11 @@
 """Helpers for tests that start processes."""
 
+import json
 import os
 import subprocess
 import sys
+import tempfile
+import textwrap
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -34,3 +37,29 @@ def succeeded(done):
     """The output of a process that must have exited with 0."""
     assert done.returncode == 0, f"exit {done.returncode}\n{done.stdout}\n{done.stderr}"
     return done.stdout
+
+
+PROGRAMS = ROOT / "test" / "programs"
+BANNER = "devcheck: CUDA is simulated on 2 devices\n"
+
+
+def torchrun(ranks, *options):
+    """The arguments that start a job on this machine, over loopback."""
+    rendezvous = options or ("--standalone", "--local-addr", "127.0.0.1")
+    return ["-m", "torch.distributed.run", "--nproc-per-node", ranks, *rendezvous]
+
+
+def devcheck_run(*arguments, **options):
+    """The finished process, with its JSON report's `findings`."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "report.json")
+        options["env"] = {"GLOO_SOCKET_IFNAME": "lo", **options.get("env", {})}
+        done = run(DEVCHECK, "run", "--json", path, *arguments, **options)
+        done.report = json.loads(path.read_text())
+    done.findings = done.report["findings"]
+    return done
+
+
+def run_source(folder, source, *options, name="program.py", **more):
+    (folder / name).write_text(textwrap.dedent(source).lstrip(), encoding="utf-8")
+    return devcheck_run(*options, name, cwd=folder, **more)

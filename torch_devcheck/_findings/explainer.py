@@ -10,7 +10,7 @@ from types import FrameType
 import torch
 
 from .._holdings import Holding, held_tensors
-from . import hints
+from . import hints, source
 from .record import Culprit, Place
 from .source import Site
 
@@ -122,8 +122,8 @@ class Explainer:
         def variables(frame: FrameType) -> list[Holding]:
             return [
                 Holding(type(value).__name__ if name == "self" else name, value)
-                for name, value in list(frame.f_locals.items())
-                if isinstance(name, str) and not name.startswith("_")
+                for name, value in source.variables(frame).items()
+                if not name.startswith("_")
             ]
 
         models = (torch.nn.Module, torch.optim.Optimizer)

@@ -4,6 +4,7 @@ import ast
 import functools
 import inspect
 import linecache
+import sys
 from collections.abc import Iterator
 from types import FrameType
 
@@ -53,12 +54,26 @@ def calls_at(site: Site | None) -> list[tuple[str, ast.Call]]:
     ]
 
 
+def variables(frame: FrameType) -> dict[str, object]:
+    """A copy of the frame's variables that leaves none of them pinned."""
+    snapshot = frame.f_locals
+    copied = {name: value for name, value in snapshot.items() if isinstance(name, str)}
+    # Before Python 3.13 the frame keeps the snapshot, and with it what the program then deletes.
+    # The three references are the frame's, ours and the call's; a fourth is the user's locals().
+    is_function = frame.f_code.co_flags & inspect.CO_OPTIMIZED
+    if is_function and type(snapshot) is dict and sys.getrefcount(snapshot) <= 3:
+        code = frame.f_code
+        for name in code.co_varnames + code.co_cellvars + code.co_freevars:
+            snapshot.pop(name, None)
+    return copied
+
+
 def evaluate(node: ast.AST, frame: FrameType) -> object:
     """The value of a name, attribute or subscript in `frame`, or MISSING."""
     if isinstance(node, ast.Constant):
         return node.value
     if isinstance(node, ast.Name):
-        return frame.f_locals.get(node.id, frame.f_globals.get(node.id, MISSING))
+        return variables(frame).get(node.id, frame.f_globals.get(node.id, MISSING))
     if isinstance(node, ast.Attribute):
         owner = evaluate(node.value, frame)
         if isinstance(owner, torch.nn.Module):

@@ -203,7 +203,9 @@ def _operands_in(frame: FrameType, line: int) -> list[Operand]:
         if isinstance(node, ast.Name | ast.Attribute | ast.Subscript)
     }
     if not native.is_user_file(file):
-        named.update((k, v) for k, v in frame.f_locals.items() if isinstance(v, torch.Tensor))
+        named.update(
+            (k, v) for k, v in source.variables(frame).items() if isinstance(v, torch.Tensor)
+        )
     return [
         Operand("" if found.name == "self" else found.name, found.tensor)
         for name, value in named.items()

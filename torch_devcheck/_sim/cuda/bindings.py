@@ -120,7 +120,7 @@ def _functions() -> dict[str, Callable[..., Any]]:
         "_cuda_getDevice": native.current_device,
         "_cuda_setDevice": _set_device,
         "_cuda_exchangeDevice": _exchange_device,
-        "_cuda_maybeExchangeDevice": _exchange_device,
+        "_cuda_maybeExchangeDevice": lambda index: _exchange_device(index),  # dynamo needs two
         "_cuda_hasPrimaryContext": lambda device: torch.cuda.is_initialized(),
         "_cuda_canDeviceAccessPeer": lambda device, peer: device != peer,
         "_cuda_getArchFlags": lambda: "sm_80",
@@ -172,24 +172,24 @@ def _set_sync_debug_mode(mode: int) -> None:
     native.set_sync_debug_mode(mode)
 
 
-def _declared_functions() -> list[str]:
-    stubs = Path(torch.__path__[0], "_C", "__init__.pyi")
-    declared = (
-        re.findall(r"\ndef (_(?:cuda|nccl)_\w+)", stubs.read_text("utf-8"))
-        if stubs.exists()
-        else []
-    )
-    present = [
-        name for name, value in vars(_C).items() if isinstance(value, types.BuiltinFunctionType)
+def _unsupported() -> dict[str, Any]:
+    """A refusal for every name of this layer; the type stubs list them in CPU wheels too."""
+    path = Path(torch.__path__[0], "_C", "__init__.pyi")
+    stubs = path.read_text("utf-8") if path.exists() else ""
+    functions = re.findall(r"\ndef (_(?:cuda|nccl)_\w+)", stubs) + [
+        name
+        for name, value in vars(_C).items()
+        if name.startswith(("_cuda_", "_nccl_")) and isinstance(value, types.BuiltinFunctionType)
     ]
-    return declared + [name for name in present if name.startswith(("_cuda_", "_nccl_"))]
+    classes = [name for name in re.findall(r"\nclass (_cuda_\w+)", stubs) if not hasattr(_C, name)]
+    return {
+        **{name: unavailable(f"torch._C.{name}") for name in functions},
+        **{name: type(name, (), {"__new__": unavailable(f"torch._C.{name}")}) for name in classes},
+    }
 
 
 def install() -> None:
-    replacements: dict[str, Callable[..., Any]] = {
-        name: unavailable(f"torch._C.{name}") for name in _declared_functions()
-    }
-    replacements.update(_functions())
+    replacements = {**_unsupported(), **_functions()}
     assign(_C, _has_cuda=True, **replacements)
     for name, module in list(sys.modules.items()):
         if name.startswith("torch.cuda."):  # they import these by name
@@ -200,7 +200,7 @@ def install() -> None:
     assign(
         torch.cuda,
         _exchange_device=_exchange_device,
-        _maybe_exchange_device=_exchange_device,
+        _maybe_exchange_device=_C._cuda_maybeExchangeDevice,
         _is_in_bad_fork=native.in_bad_fork,
         _device_count_nvml=lambda: len(native.visible_devices()),
         _cached_device_count=None,

@@ -1,6 +1,7 @@
 """``torch.cuda.Stream`` and ``Event``, on the device-generic classes that the simulator serves."""
 
 import sys
+import time
 from typing import Any, Self
 
 import torch
@@ -40,6 +41,9 @@ class Stream(torch.Stream):
     def cuda_stream(self) -> int:
         return self.stream_id
 
+    def wait_event(self, event: torch.Event) -> None:
+        event.wait(self)
+
     def record_event(self, event: torch.Event | None = None) -> torch.Event:
         event = Event() if event is None else event
         event.record(self)
@@ -58,6 +62,9 @@ class ExternalStream(Stream):
 
 
 class Event(torch.Event):
+    _is_timed: bool
+    _recorded_at: float | None = None
+
     def __new__(
         cls,
         enable_timing: bool = False,
@@ -65,13 +72,23 @@ class Event(torch.Event):
         interprocess: bool = False,
         external: bool = False,
     ) -> Self:
-        return super().__new__(cls, "cuda", enable_timing=enable_timing)
+        event = super().__new__(cls, "cuda", enable_timing=enable_timing)
+        event._is_timed = enable_timing
+        return event
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         pass
 
     def record(self, stream: torch.Stream | None = None) -> None:
         super().record(torch.cuda.current_stream() if stream is None else stream)
+        self._recorded_at = time.perf_counter()
+
+    def elapsed_time(self, end_event: Any) -> float:  # torch.Event's refuses subclasses
+        if not (self._is_timed and end_event._is_timed):
+            raise ValueError("Both events must be created with argument 'enable_timing=True'.")
+        if self._recorded_at is None or end_event._recorded_at is None:
+            raise ValueError("Both events must be recorded before calculating elapsed time.")
+        return float(end_event._recorded_at - self._recorded_at) * 1000
 
     def wait(self, stream: torch.Stream | None = None) -> None:
         super().wait(torch.cuda.current_stream() if stream is None else stream)

@@ -1,0 +1,78 @@
+import concurrent.futures
+import json
+import os
+import socket
+import textwrap
+
+import pytest
+from support import DEVCHECK, PROGRAMS, devcheck_run, run, succeeded, torchrun
+
+
+def assert_clean(done, ranks):
+    assert succeeded(done).count("ok") == ranks and done.findings == []
+
+
+@pytest.mark.parametrize(
+    ("how", "ranks"), [("nccl", 2), ("default", 2), ("cpu:gloo,cuda:nccl", 2), ("bound", 4)]
+)
+def test_collectives(how, ranks):
+    assert_clean(
+        devcheck_run("--devices", ranks, *torchrun(ranks), PROGRAMS / "collectives.py", how), ranks
+    )
+
+
+@pytest.mark.parametrize("ranks", [2, 4])
+def test_parallel_training_reaches_the_cpus_loss(ranks, tmp_path):
+    program = PROGRAMS / "parallel_training.py"
+    assert_clean(devcheck_run("--devices", ranks, *torchrun(ranks), program, tmp_path), ranks)
+
+
+JOB = """
+    import os, time, torch, torch.distributed as dist
+    dist.init_process_group("nccl")
+    torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+    x = torch.ones(2, device="cuda") + torch.ones(2)
+    dist.all_reduce(x)
+"""
+
+
+def test_a_killed_rank_loses_no_findings_and_leaves_no_orphans(tmp_path):
+    ending = """
+    os.write(1, b"%d " % os.getpid())
+    dist.barrier()
+    os.kill(os.getpid(), 9) if dist.get_rank() == 1 else time.sleep(300)
+    """
+    (tmp_path / "job.py").write_text(textwrap.dedent(JOB + ending))
+    done = devcheck_run(
+        "--keep-going", "--exit-zero", *torchrun(2), "job.py", cwd=tmp_path, timeout=200
+    )
+    assert done.returncode != 0 and done.report["stopped_early"]
+    assert [(each["ranks"], each["count"]) for each in done.findings] == [([0, 1], 2)]
+    pids = [word for word in done.stdout.split() if word.isdecimal() and int(word) > 2]
+    assert len(pids) == 2 and not any(os.path.exists(f"/proc/{pid}") for pid in pids)
+
+
+def test_two_nodes_give_one_merged_report(tmp_path):
+    (tmp_path / "job.py").write_text(textwrap.dedent(JOB) + "dist.destroy_process_group()")
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+
+    def node(number):
+        options = [
+            "--nnodes",
+            2,
+            "--node-rank",
+            number,
+            "--master-addr",
+            "127.0.0.1",
+            "--master-port",
+            port,
+        ]
+        done = devcheck_run("--keep-going", *torchrun(2, *options), "job.py", cwd=tmp_path)
+        (tmp_path / f"{number}.json").write_text(json.dumps(done.report))
+        return done.returncode, "stopped_early" in done.report
+
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        assert list(pool.map(node, [0, 1])) == [(1, False)] * 2
+    merged = run(DEVCHECK, "report", "0.json", "1.json", cwd=tmp_path)
+    assert "(4 times; ranks 0, 1, 2, 3)" in merged.stdout and "devcheck: 1 error\n" in merged.stdout

@@ -1,0 +1,9 @@
+"""CUDA graphs are beyond the simulator."""
+
+import sys
+
+import torch
+
+FIXED = sys.argv[1:] == ["fixed"]
+
+stream = torch.cuda.Stream() if FIXED else torch.cuda.CUDAGraph()

@@ -1,0 +1,161 @@
+"""torch.cuda and torch.accelerator."""
+
+import concurrent.futures
+import gc
+import importlib.util
+
+import pytest
+import torch
+
+from torch_devcheck import NotSimulatedError
+
+pytestmark = pytest.mark.cuda(devices=2)
+
+
+def test_the_current_device_is_per_thread():
+    with torch.cuda.device(1), concurrent.futures.ThreadPoolExecutor(1) as pool:
+        assert torch.ones(1).cuda().get_device() == torch.accelerator.current_device_index() == 1
+        assert pool.submit(lambda: torch.ones(1).cuda().get_device()).result() == 0
+    assert torch.accelerator.current_accelerator().type == "cuda"
+
+
+@pytest.mark.simulated
+def test_a_device_that_does_not_exist():
+    for use in (lambda: torch.cuda.set_device(2), lambda: torch.ones(1).to("cuda:2")):
+        with pytest.raises(torch.AcceleratorError, match="invalid device ordinal"):
+            use()
+
+
+def test_streams_and_events():
+    stream, start, end = torch.cuda.Stream(1, priority=-1), *(torch.cuda.Event(True) for _ in "ab")
+    with torch.cuda.stream(stream):
+        assert torch.cuda.current_stream() == stream != torch.cuda.default_stream()
+        assert (torch.cuda.current_device(), stream.priority) == (1, -1)
+        start.record()
+        x = torch.ones(3, device="cuda", requires_grad=True)
+        x.record_stream(stream)
+        loss = (x * 2).sum()
+        end.record()
+    torch.cuda.current_stream(1).wait_stream(stream)
+    loss.backward()
+    end.synchronize()
+    torch.cuda.synchronize()
+    assert start.elapsed_time(end) >= 0 and end.query() and stream.query()
+    assert torch.cuda.current_stream(1) == torch.cuda.default_stream(1)
+    assert isinstance(stream.record_event(), torch.cuda.Event) and stream in {stream}
+
+
+def test_generators():
+    def draw(device, **options):
+        return torch.rand(4, device=device, **options).tolist()
+
+    torch.manual_seed(3)
+    host_state, state = torch.get_rng_state(), torch.cuda.get_rng_state(1)
+    first, second = draw("cuda:1"), draw("cuda:1")
+    assert first != second and draw("cuda:0") == first
+    assert torch.equal(torch.get_rng_state(), host_state)
+    assert state.view(torch.int64).tolist() == [3, 0] and torch.cuda.initial_seed() == 3
+    torch.cuda.set_rng_state(state, 1)
+    with torch.random.fork_rng([1]):
+        assert draw("cuda:1") == first
+    assert [draw("cuda:1"), draw("cuda:1")] == [first, second]
+    assert draw("cuda:1", generator=torch.Generator("cuda").manual_seed(3)) == first
+
+
+def test_later_draws_are_well_distributed():
+    torch.manual_seed(0)
+    draws = torch.stack([torch.rand((), device="cuda") for _ in range(4000)])
+    assert (
+        abs(draws.mean() - 0.5) < 0.02
+        and abs(torch.stack([draws[1:], draws[:-1]]).corrcoef()[0, 1]) < 0.06
+    )
+
+
+def test_memory_statistics():
+    gc.collect()
+    torch.cuda.init()
+    torch.cuda.reset_peak_memory_stats(1)
+    before = torch.cuda.memory_allocated(1)
+    x = torch.empty(1000, device="cuda:1")
+    assert torch.cuda.memory_allocated(1) == torch.accelerator.memory_allocated(1) == before + 4096
+    del x
+    torch.cuda.empty_cache()
+    assert (torch.cuda.memory_allocated(1), torch.cuda.max_memory_allocated(1)) == (
+        before,
+        before + 4096,
+    )
+    free, total = torch.cuda.mem_get_info(1)
+    assert 0 < free <= total == torch.cuda.get_device_properties(1).total_memory
+    assert "Allocated memory" in torch.cuda.memory_summary(1)
+    with pytest.raises(torch.OutOfMemoryError, match="CUDA out of memory"):
+        torch.empty(2**42, device="cuda")
+
+
+def test_pinned_memory():
+    assert torch.ones(4).pin_memory()[2:].is_pinned() and not torch.ones(4).is_pinned()
+    assert torch.empty(4, pin_memory=True).is_pinned()
+    assert torch.ones(4, device="cuda").to("cpu", non_blocking=True).is_pinned()
+
+
+def test_what_libraries_ask():
+    assert torch.cuda.is_bf16_supported() and torch.cuda.get_device_capability() >= (8, 0)
+    assert torch.backends.cuda.is_built() and float(torch.version.cuda) >= 12
+    assert torch.backends.cudnn.is_available() and torch.backends.cudnn.version() > 90000
+    with torch.backends.cudnn.flags(enabled=True, benchmark=True), torch.cuda.nvtx.range("step"):
+        assert torch.backends.cudnn.benchmark
+    with torch.profiler.profile() as profile:
+        torch.ones(2, device="cuda").sin()
+    assert "aten::sin" in profile.key_averages().table()
+
+
+@pytest.mark.simulated
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("use", "feature"),
+    [
+        (lambda: torch.cuda.CUDAGraph(), "CUDA graph"),
+        (
+            lambda: torch.cuda.make_graphed_callables(torch.sin, (torch.ones(1, device="cuda"),)),
+            "CUDA graph",
+        ),
+        (lambda: torch.quantize_per_tensor(torch.ones(1).cuda(), 0.1, 0, torch.qint8), "quantized"),
+        (
+            lambda: torch.cudnn_grid_sampler(*[torch.ones(1, 1, 2, 2, device="cuda")] * 2),
+            "cudnn_grid",
+        ),
+        (lambda: torch.cuda.memory_snapshot(), "memorySnapshot"),
+        (lambda: torch.cuda.temperature(), "sensor"),
+    ],
+)
+def test_what_is_not_simulated_says_so(use, feature):
+    with pytest.raises(NotSimulatedError, match=f"{feature}.* is not simulated: this is a limit"):
+        use()
+
+
+@pytest.mark.simulated
+@pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="CPU wheels come without Triton")
+def test_triton_is_not_simulated():
+    import triton
+
+    @triton.jit
+    def kernel(pointer):
+        pass
+
+    with pytest.raises(NotSimulatedError, match="Triton"):
+        kernel[(1,)](torch.ones(1, device="cuda"))
+
+
+def test_threads_train_side_by_side():
+    def train(number):
+        device = number % torch.cuda.device_count()
+        weight = torch.zeros(8, device=device, requires_grad=True)
+        for step in range(200):
+            (weight * torch.rand(8, device=device).fill_(number)).sum().backward()
+            torch.multinomial(torch.ones(4), 1)
+            if step % 100 == 0:
+                torch.manual_seed(step)
+                gc.collect(0)
+        return weight.grad.tolist()
+
+    with concurrent.futures.ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(train, range(8))) == [[200.0 * n] * 8 for n in range(8)]
