@@ -5,8 +5,11 @@ import torch
 from hypothesis import settings
 
 import torch_devcheck
+from torch_devcheck._native import cache
 
 pytest_plugins = ["pytester"]
+# pytester changes HOME, and its runs would each build the libraries again.
+os.environ.setdefault("TORCH_EXTENSIONS_DIR", str(cache.roots()[0].parent))
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -20,7 +20,16 @@ def verdicts(result):
 def test_the_original_bug_is_reported_and_its_twin_passes(extension):
     result = dc.audit(torch.ops.sample.unchecked, PAIR)
     assert not result.ok
-    assert_expected_inline(str(result), """""")
+    assert_expected_inline(
+        str(result),
+        """\
+sample.unchecked.default on simulated CUDA: not ok
+   argument  on      verdict   reason
+!  (all)     cuda:1  crashed   host code touched the memory of a tensor on cuda:1
+   (all)     cpu     accepted
+!  x         cuda:0  crashed   host code touched the memory of a tensor on cuda:0
+!  out       cuda:0  crashed   host code touched the memory of a tensor on cuda:0""",
+    )
     twin = dc.audit(torch.ops.sample.checked, PAIR)
     assert twin.ok and verdicts(twin)["out", "cuda:0"] == "rejected"
     assert not dc.is_simulating()

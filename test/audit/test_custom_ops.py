@@ -68,7 +68,17 @@ def test_a_missing_cuda_kernel_raises_where_the_build_can_tell(extension, tmp_pa
 
 def test_unverified_and_its_silent_twin(extension, tmp_path):
     done = run_source(tmp_path, CALL.format(extension, "cpu", "both"))
-    assert_expected_inline(done.stderr, """""")
+    assert_expected_inline(
+        done.stderr,
+        """\
+devcheck: CUDA is simulated on 2 devices
+
+note[unverified] program.py:5: sample::both ran on its CPU kernel; its arguments are on several devices, which only its CUDA kernel could judge
+    torch.ops.sample.both(x, out)
+
+devcheck: 1 note
+""",
+    )
     assert run_source(tmp_path, CALL.format(extension, "cuda", "both")).stderr == BANNER
 
 

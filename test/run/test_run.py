@@ -15,7 +15,8 @@ def test_the_program_sees_what_python_shows_it(tmp_path, how):
     (tmp_path / "sub").mkdir()
     (tmp_path / "sitecustomize.py").write_text("import builtins; builtins.customized = True")
     (tmp_path / "sub" / "show.py").write_text(
-        "import sys; print(sys.argv, __name__, sys.path, input(), customized, 'torch' in sys.modules)\n"
+        "import sys; print(sys.argv, __name__, sys.path, input(), customized)\n"
+        "print('torch' in sys.modules)\n"
         "sys.exit(5)"
     )
     arguments = [*how, "--devices", "9", "-m", "--", "--help"]

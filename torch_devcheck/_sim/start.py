@@ -47,6 +47,7 @@ def start(session: Session) -> None:
     try:
         _install(session)
         native.self_test()
+        origins.install(session.settings)  # afterwards, or the test would be blamed on the user
     except Exception as error:
         _failure = RuntimeError(
             f"The simulator cannot drive torch {torch.__version__}: {error}\n"
@@ -78,7 +79,6 @@ def _install(session: Session) -> None:
     reporting.rules = dispatch.install(torch_has_cuda, settings.keep_going)
     cuda.install(torch_has_cuda)
     distributed.install()
-    origins.install(settings)
     endings.install()
     _syncs.exemptions.append(_not_counting_waits)
 
