@@ -176,14 +176,11 @@ def test_stray_device():
     assert_expected_inline(
         report("stray_device", status=0),
         """\
-warning[stray-device] stray_device.py:6: data was put on cuda:1, which is rank 1's GPU (rank 0)
-    import torch
-
 warning[stray-device] stray_device.py:20: data was put on cuda:0, which is rank 0's GPU (rank 1)
     weights = torch.load(saved[0])
   hint: torch.load() restores each tensor to the device it was saved from; pass map_location=
 
-devcheck: 2 warnings""",
+devcheck: 1 warning""",
     )
 
 

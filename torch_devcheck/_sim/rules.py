@@ -100,7 +100,7 @@ def derive(functions: dict[str, Function], emulated: Collection[str]) -> dict[st
 
 def _amend(rule: Rule, row: dict[str, str]) -> None:
     action = row["action"]
-    if action == "bridge":
+    if action in ("bridge", "foreach"):
         rule.actions["CUDA"] = action
         rule.generated = False
     elif action == "decompose":

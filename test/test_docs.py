@@ -1,0 +1,28 @@
+"""The docs' examples run, and their links lead somewhere."""
+
+import re
+
+import pytest
+from support import ROOT, python, succeeded
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def examples(page):
+    return "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.S))
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda p: p.stem)
+def test_examples_run(page, tmp_path):
+    (tmp_path / "test_page.py").write_text(source := examples(page))
+    runner = ["-m", "pytest", "--devcheck"] if "def test_" in source else []
+    assert "skipped" not in succeeded(python(*runner, "test_page.py", cwd=tmp_path))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links(page):
+    for path, anchor in re.findall(r"\]\(([^)#:]+)(?:#([^)]+))?\)", page.read_text()):
+        target = page.parent / path
+        assert target.exists(), path
+        if anchor:
+            assert re.search(f"^#+ {anchor.replace('-', ' ')}$", target.read_text(), re.I | re.M), anchor

@@ -1,0 +1,120 @@
+"""Long runs of the simulator: memory must stay flat, threads must not hang, exits must be right.
+
+    python tools/soak.py [memory] [threads] [exits]
+"""
+
+import concurrent.futures
+import gc
+import os
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+from pathlib import Path
+
+RUN = [sys.executable, "-m", "torch_devcheck", "run"]
+ALLOWED_GROWTH_MIB = 2
+
+
+def _resident_mib() -> float:
+    gc.collect()
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 2**20
+
+
+def _memory_inside() -> None:
+    import numpy as np
+    import torch
+
+    x, host = torch.ones(4, device="cuda"), np.ones(4, dtype=np.float32)
+    model = torch.nn.Sequential(torch.nn.Linear(4, 8), torch.nn.Dropout(), torch.nn.Linear(8, 1)).cuda()
+    optimizer = torch.optim.Adam(model.parameters())
+
+    def ten_ops() -> None:
+        y = torch.from_numpy(host).cuda()
+        ((x + y).mul_(2)[1:].sin().sum().cpu() * 2).item()
+
+    def step() -> None:
+        optimizer.zero_grad()
+        model(x).sum().backward()
+        optimizer.step()
+
+    for title, work, count in [("10 million ops", ten_ops, 10**6), ("10 thousand steps", step, 10**4)]:
+        for _ in range(count // 20):
+            work()
+        before = _resident_mib()
+        for _ in range(count):
+            work()
+        growth = _resident_mib() - before
+        print(f"{title}: resident memory grew by {growth:.2f} MiB", flush=True)
+        assert growth < ALLOWED_GROWTH_MIB
+
+
+def _threads_inside() -> None:
+    import torch
+
+    stop, steps, interrupts = threading.Event(), [0] * 8, 0
+
+    def train(number: int) -> None:
+        torch.cuda.set_device(number % 4)
+        while not stop.is_set():
+            weight = torch.full((16, 16), float(number), device="cuda", requires_grad=True)
+            cycle: list[object] = [weight @ torch.ones(16, device="cuda")]
+            cycle.append(cycle)  # left to the garbage collector, on whichever thread
+            cycle[0].sum().backward()
+            assert weight.grad.eq(1).all() and cycle[0].eq(16 * number).all()
+            torch.manual_seed(number) if steps[number] % 50 == 0 else torch.multinomial(weight.grad[0], 1)
+            steps[number] += 1
+
+    with concurrent.futures.ThreadPoolExecutor(8) as pool:
+        running = [pool.submit(train, number) for number in range(8)]
+        while interrupts < 100:
+            try:
+                threading.Timer(0.1, os.kill, [os.getpid(), signal.SIGINT]).start()
+                while True:
+                    torch.ones(4, device="cuda", requires_grad=True).sum().backward()
+                    gc.collect(1)
+            except KeyboardInterrupt:
+                interrupts += 1
+        stop.set()
+        for each in running:
+            each.result(timeout=60)
+    print(f"8 threads on 4 devices: {sum(steps)} correct steps through {interrupts} interrupts")
+    assert min(steps) > 0
+
+
+def _inside(name: str) -> bool:
+    command = [*RUN, "--devices", "4", __file__, "--inside", name]
+    return subprocess.run(command, timeout=900).returncode == 0
+
+
+def exits() -> bool:
+    def is_right(number: int) -> bool:
+        program = (
+            "import sys, torch; x = torch.ones(2, device='cuda:1', requires_grad=True); "
+            f"(x * x).sum().backward(); sys.exit({number % 3 * 5})"
+        )
+        done = subprocess.run([*RUN, "-c", program], capture_output=True, timeout=120)
+        return done.returncode == number % 3 * 5 and done.stderr.count(b"\n") == 1
+
+    with concurrent.futures.ThreadPoolExecutor(2) as pool:
+        right = sum(pool.map(is_right, range(200)))
+    print(f"{right} of 200 short runs exited with the right status and printed nothing else")
+    return right == 200
+
+
+def main() -> int:
+    if sys.argv[1:2] == ["--inside"]:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        {"memory": _memory_inside, "threads": _threads_inside}[sys.argv[2]]()
+        return 0
+    checks: dict[str, Callable[[], bool]] = {
+        "memory": lambda: _inside("memory"),
+        "threads": lambda: _inside("threads"),
+        "exits": exits,
+    }
+    return int(not all([checks[name]() for name in sys.argv[1:] or checks]))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
