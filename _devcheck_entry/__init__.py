@@ -6,6 +6,7 @@ package, which imports only the standard library until it is asked to work.
 PYTEST_DONT_REWRITE: a session has imported it before pytest starts.
 """
 
+import gc
 import importlib
 import sys
 from types import ModuleType
@@ -46,6 +47,9 @@ def join_session() -> None:
     """Start the simulator for the session that the environment describes, if it is not running."""
     if loading_is_deferred():  # a `devcheck` command within a session needs no devices
         return
+    # Our allocations would set off a full collection, which takes longer than all of start-up.
+    was_collecting = gc.isenabled()
+    gc.disable()
     try:
         from torch_devcheck._findings.session import Session
         from torch_devcheck._sim import start
@@ -57,3 +61,6 @@ def join_session() -> None:
     except (ImportError, RuntimeError) as error:
         # Not an ordinary exception: a program that caught it would go on unchecked.
         raise SystemExit(f"devcheck: {error}") from error
+    finally:
+        if was_collecting:
+            gc.enable()
