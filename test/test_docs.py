@@ -25,4 +25,6 @@ def test_links(page):
         target = page.parent / path
         assert target.exists(), path
         if anchor:
-            assert re.search(f"^#+ {anchor.replace('-', ' ')}$", target.read_text(), re.I | re.M), anchor
+            assert re.search(f"^#+ {anchor.replace('-', ' ')}$", target.read_text(), re.I | re.M), (
+                anchor
+            )

@@ -54,7 +54,9 @@ def resnet18(device: str) -> Work:
     import torch
     import torchvision
 
-    return training_step(torchvision.models.resnet18().to(device), torch.randn(8, 3, 112, 112).to(device))
+    return training_step(
+        torchvision.models.resnet18().to(device), torch.randn(8, 3, 112, 112).to(device)
+    )
 
 
 def generate(device: str) -> Work:
@@ -162,7 +164,9 @@ def race(workload: str) -> Iterator[str]:
 def start_up() -> str:
     def seconds(*launcher: str) -> float:
         started = time.perf_counter()
-        subprocess.run([sys.executable, *launcher, "-c", "import torch"], check=True, capture_output=True)
+        subprocess.run(
+            [sys.executable, *launcher, "-c", "import torch"], check=True, capture_output=True
+        )
         return time.perf_counter() - started
 
     extra = [seconds("-m", "torch_devcheck", "run") - seconds() for _ in range(11)]

@@ -62,7 +62,10 @@ def main() -> int:
         pairs = zip(actual, references[str(on_cpu)], strict=True)
         gap = max(abs(ours - theirs) / max(abs(theirs), 1e-6) for ours, theirs in pairs)
         verdict = "ok" if gap <= tolerance else "FAILED"
-        print(f"{name}: {verdict}, greatest relative difference {gap:.1e} (allowed {tolerance})", flush=True)
+        print(
+            f"{name}: {verdict}, greatest relative difference {gap:.1e} (allowed {tolerance})",
+            flush=True,
+        )
         failed |= verdict != "ok"
     return int(failed)
 

@@ -23,7 +23,10 @@ def outcomes(folder: str, arguments: list[str]) -> dict[str, tuple[str, str]]:
     for case in cases:
         end = next((each for each in case if each.tag in ("failure", "error", "skipped")), None)
         message = "" if end is None else (end.get("message") or "").partition("\n")[0][:160]
-        found[f"{case.get('classname')}.{case.get('name')}"] = ("passed" if end is None else end.tag, message)
+        found[f"{case.get('classname')}.{case.get('name')}"] = (
+            "passed" if end is None else end.tag,
+            message,
+        )
     return found
 
 
@@ -37,7 +40,9 @@ def main() -> int:
         if ("cuda" in name.lower() or before.get(name, ("skipped",))[0] == "skipped")
         and (outcome[0] != "skipped" or "not simulated" in outcome[1])
     ]
-    broken = [n for n in after if n not in gated and before.get(n, ("",))[0] == "passed" != after[n][0]]
+    broken = [
+        n for n in after if n not in gated and before.get(n, ("",))[0] == "passed" != after[n][0]
+    ]
     failing = [name for name in gated if after[name][0] != "passed"]
     for name in failing + broken:
         print(name, *after[name])

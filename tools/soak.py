@@ -1,6 +1,6 @@
 """Long runs of the simulator: memory must stay flat, threads must not hang, exits must be right.
 
-    python tools/soak.py [memory] [threads] [exits]
+python tools/soak.py [memory] [threads] [exits]
 """
 
 import concurrent.futures
@@ -27,7 +27,9 @@ def _memory_inside() -> None:
     import torch
 
     x, host = torch.ones(4, device="cuda"), np.ones(4, dtype=np.float32)
-    model = torch.nn.Sequential(torch.nn.Linear(4, 8), torch.nn.Dropout(), torch.nn.Linear(8, 1)).cuda()
+    model = torch.nn.Sequential(
+        torch.nn.Linear(4, 8), torch.nn.Dropout(), torch.nn.Linear(8, 1)
+    ).cuda()
     optimizer = torch.optim.Adam(model.parameters())
 
     def ten_ops() -> None:
@@ -39,7 +41,10 @@ def _memory_inside() -> None:
         model(x).sum().backward()
         optimizer.step()
 
-    for title, work, count in [("10 million ops", ten_ops, 10**6), ("10 thousand steps", step, 10**4)]:
+    for title, work, count in [
+        ("10 million ops", ten_ops, 10**6),
+        ("10 thousand steps", step, 10**4),
+    ]:
         for _ in range(count // 20):
             work()
         before = _resident_mib()
@@ -63,7 +68,9 @@ def _threads_inside() -> None:
             cycle.append(cycle)  # left to the garbage collector, on whichever thread
             cycle[0].sum().backward()
             assert weight.grad.eq(1).all() and cycle[0].eq(16 * number).all()
-            torch.manual_seed(number) if steps[number] % 50 == 0 else torch.multinomial(weight.grad[0], 1)
+            torch.manual_seed(number) if steps[number] % 50 == 0 else torch.multinomial(
+                weight.grad[0], 1
+            )
             steps[number] += 1
 
     with concurrent.futures.ThreadPoolExecutor(8) as pool:

@@ -169,9 +169,12 @@ compare::Result compare_cpu(
   validate(actual, expected, rtol, atol);
   Summary summary = Summary::none();
   DEVCHECK_DISPATCH_COMPARE(actual.scalar_type(), [&] {
-    // Unlike CUDA's, the CPU's `add` rounds a Python number to the tensor's dtype first.
+    // Unlike CUDA's, the CPU's `add` and complex `mul` round a Python number to the dtype first.
     Tolerance<scalar_t> tolerance(rtol, atol, equal_nan);
     tolerance.atol = rounded<scalar_t>(tolerance.atol);
+    if constexpr (kIsComplex<scalar_t>) {
+      tolerance.rtol = rounded<scalar_t>(tolerance.rtol);
+    }
     const Comparison<scalar_t> comparison{
         plan_walk(actual, expected), operand<scalar_t>(actual), operand<scalar_t>(expected),
         tolerance};

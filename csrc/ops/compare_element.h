@@ -90,7 +90,7 @@ DEVCHECK_INLINE Verdict<T> judge(T actual, T expected, const Tolerance<T>& toler
            (tolerance.equal_nan & ((ar != ar) | (ai != ai)) & ((er != er) | (ei != ei)));
     difference = rounded<T>(std::hypot(rounded<T>(ar - er), rounded<T>(ai - ei)));
     magnitude = rounded<T>(std::hypot(er, ei));
-    const Real rtol = rounded<T>(tolerance.rtol);
+    const Real rtol = tolerance.rtol;
     scaled = rounded<T>(std::hypot(rounded<T>(rtol * er), rounded<T>(rtol * ei)));
   } else {
     const Real a = actual, e = expected;

@@ -1,5 +1,6 @@
 """What the simulator does with ops that are registered after it has started."""
 
+import concurrent.futures
 import importlib.util
 
 import pytest
@@ -24,6 +25,8 @@ def test_native_kernels(extension):
     x, out = torch.ones(3, device="cuda:1"), torch.empty(3, device="cuda:1")
     torch.ops.sample.both(x, out)
     assert out.tolist() == [2, 2, 2]
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda _: [torch.ops.sample.both(x, out) for _ in range(5000)], range(4)))
     with pytest.raises(NotSimulatedError, match="sample::cuda_only"):
         torch.ops.sample.cuda_only(x, out)
 

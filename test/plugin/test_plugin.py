@@ -95,7 +95,9 @@ def test_the_fixture_and_default_cpu(pytester):
     )
     result = pytester.runpytest_subprocess("--devcheck")
     result.assert_outcomes(passed=7, failed=2)
-    assert_expected_inline(summary(result), """\
+    assert_expected_inline(
+        summary(result),
+        """\
 test_generic.py::test_compares[cuda:0], test_generic.py::test_compares[cuda:1]
 error[device-mismatch] test_generic.py:9: The values for attribute 'device' do not match: cuda:0 != cpu (2 times)
     torch.testing.assert_close(torch.ones(2, device=devcheck_device), expected)
@@ -112,7 +114,8 @@ warning[default-cpu] test_generic.py:12: this test takes devcheck_device, but ma
     assert torch.zeros(2).sum() == 0
   hint: pass device=devcheck_device
 
-devcheck: 1 error, 2 warnings""")
+devcheck: 1 error, 2 warnings""",
+    )
 
 
 def test_markers(pytester):
@@ -165,11 +168,14 @@ def test_state_leak(pytester):
     )
     result = pytester.runpytest_subprocess("--devcheck")
     result.assert_outcomes(passed=4)
-    assert_expected_inline(summary(result), """\
+    assert_expected_inline(
+        summary(result),
+        """\
 test_state.py::test_leaks
 warning[state-leak] test_state.py:3: test_leaks left the current CUDA device at 1 and the default device at cuda and the sync debug mode at 2; it has been restored
 
-devcheck: 1 warning""")
+devcheck: 1 warning""",
+    )
 
 
 def test_a_host_access_ends_the_run_with_its_report(pytester):

@@ -67,9 +67,11 @@ def test_bad_settings_name_their_file(tmp_path, table, message):
 def test_devices_memory_and_cuda_visible_devices(tmp_path):
     source = """
         import os, torch
+        from torch_devcheck._findings.text import announcement
         for visible in ["", "3,1,9,0", "1,1", "63,5,7"]:
             os.environ["CUDA_VISIBLE_DEVICES"] = visible
-            print(torch.cuda.device_count())
+            print(count := torch.cuda.device_count())
+            assert f"on {count} devices" in announcement(64)
         kept = [torch.empty(2**19, dtype=torch.uint8, device=d) for d in (0, 0, 2)]
         try:
             kept[0] + 1

@@ -21,11 +21,18 @@ ENTRIES = {entry.full_name: entry for entry in op_db}
 DEVICE = torch.device("cuda", torch.cuda.device_count() - 1)
 
 
+def expand(key):
+    """ "a:0,1:cpu" is short for "a:0:cpu" and "a:1:cpu"."""
+    return map(":".join, itertools.product(*(part.split(",") for part in key.split(":"))))
+
+
 def read_list(name):
     """A data file's first column, mapped to its reason."""
     with open(DATA / name, encoding="utf-8") as file:
         rows = csv.reader((line for line in file if line[0] != "#"), delimiter="\t")
-        return {key: reason for keys, reason in rows for key in keys.split()}
+        return {
+            key: reason for keys, reason in rows for word in keys.split() for key in expand(word)
+        }
 
 
 def samples(entry, dtype, limit, **options):
@@ -118,14 +125,15 @@ def compare_sample(mode, entry, sample):
     expected, cpu_error = outcome(mode, entry, sample, "cpu")
     actual, error = outcome(mode, entry, sample, DEVICE)
     if cpu_error is not None:
-        assert error is not None or mode is forward, f"only the CPU raises {first_line(cpu_error)}"
-        # Where only CUDA has the dtype, there is no value to compare with.
-        is_cuda_only = (
-            sample.input.dtype not in entry.supported_dtypes("cpu")
-            if isinstance(sample.input, torch.Tensor)
-            else False
-        )
-        assert error is None or mode is not forward or not is_cuda_only, first_line(error)
+        # Where only CUDA has the dtype, the call must work but has no value to be compared with.
+        dtype = getattr(sample.input, "dtype", torch.float32)
+        if (
+            dtype in entry.supported_dtypes("cuda") - entry.supported_dtypes("cpu")
+            and mode is forward
+        ):
+            assert error is None, first_line(error)
+        elif dtype in entry.supported_dtypes("cpu"):
+            assert error is not None, f"only the CPU raises {first_line(cpu_error)}"
         return
     assert error is None, first_line(error)
     uninitialised = "empty" in entry.name or entry.name.startswith("resize")

@@ -58,7 +58,9 @@ def test_placement(code, verdict):
 
 
 @rows("syncs.tsv")
-def test_waits(code, verdict):
+def test_waits(code, verdict, monkeypatch):
+    # The default, which importing dynamo turns off.
+    monkeypatch.setattr(torch.distributions.Distribution, "_validate_args", True)
     call, waited = prepare(code), "none"
     try:
         with torch_devcheck.forbid_sync():

@@ -97,6 +97,12 @@ def test_pinned_memory():
     assert torch.ones(4, device="cuda").to("cpu", non_blocking=True).is_pinned()
 
 
+def test_the_profiler_does_not_look_for_a_driver(capfd):
+    with torch.autograd.profiler.profile(use_device="cuda") as profile:
+        torch.ones(2, device="cuda").sin()
+    assert "aten::sin" in profile.table() and "CUDA event" not in capfd.readouterr().err
+
+
 def test_what_libraries_ask():
     assert torch.cuda.is_bf16_supported() and torch.cuda.get_device_capability() >= (8, 0)
     assert torch.backends.cuda.is_built() and float(torch.version.cuda) >= 12

@@ -53,7 +53,7 @@ def test_memory_formats_and_version_counters():
 
 
 def test_lazy_clones_and_dlpack():
-    x = torch.arange(4.0, device="cuda:1")
+    x = torch.arange(4.0, device="cuda")
     lazy, shared = torch._lazy_clone(x), torch.from_dlpack(x[1:])
     lazy.add_(1)
     shared.zero_()
@@ -184,3 +184,47 @@ def test_random_programs_equal_the_cpu_in_values_and_aliasing(program):
         ]
 
     assert run("cuda:1", "cuda:0") == run("cpu", "cpu")
+
+
+@pytest.mark.simulated
+def test_a_freed_storage_raises_unless_no_data_is_touched():
+    x = torch.ones(4, device="cuda")
+    x.untyped_storage().resize_(0)
+    for use in (x.sum, x.neg_):
+        with pytest.raises(RuntimeError, match="illegal memory access"):
+            use()
+    assert x.set_(torch.zeros(2, device="cuda")).tolist() == [0, 0]
+
+
+def test_memory_from_dlpack_can_be_repointed_and_spares_lazy_clones():
+    x = torch.zeros(2, device="cuda")
+    lazy, foreign = torch._lazy_clone(x), torch.from_dlpack(x)
+    foreign.add_(1)
+    assert foreign.set_(torch.arange(3.0, device="cuda")).tolist() == [0, 1, 2]
+    assert (x.tolist(), lazy.tolist()) == ([1, 1], [0, 0])
+
+
+def test_a_failed_resize_leaves_the_tensor_usable():
+    x = torch.ones(4, device="cuda")
+    torch.cuda.set_per_process_memory_fraction(1e-4)
+    try:
+        with pytest.raises(torch.OutOfMemoryError):
+            x.resize_(2**24)
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    assert x.add_(1).tolist() == [2] * 4 and x.untyped_storage().nbytes() == 16
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_sparse_tensors_inside_func_transforms():
+    matrix = torch.eye(3).to_sparse()
+    assert torch.func.grad(lambda x: torch.sparse.mm(matrix, x).sum())(torch.ones(3, 1)).sum() == 3
+
+
+def test_composites_that_call_a_devices_kernel_directly():
+    x = torch.tensor([1.0, 2.0], device="cuda")
+    assert torch.ldexp(x, x.int()).tolist() == [2, 8]
+    assert torch.mode(x[:1], 0, out=(x.new_empty(0), x.long()[:0])).values == 1
+    torch.testing.assert_close(torch.kaiser_window(4, device="cuda").cpu(), torch.kaiser_window(4))
+    wide = x.half().softmax(0, torch.float32)
+    assert torch._softmax_backward_data(wide, wide, 0, torch.half).dtype == torch.half

@@ -88,7 +88,7 @@ void run_on_host(
     c10::Stack* stack) {
   const size_t base = stack->size() - rule.parameters.size();
   c10::IValue* arguments = arguments_of(rule, stack);
-  HostViews views;
+  HostViews views(rule.touches_data);
   {
     Lineage& current = lineage;
     const auto restore = c10::make_scope_exit(

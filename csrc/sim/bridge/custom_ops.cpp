@@ -18,12 +18,15 @@ std::atomic<bool> any_waiting{false};
 bool cuda_build = false;
 bool auditing = false;
 
-// A registration says which file made it, and nothing else tells C++ from Python.
+// A registration says which file made it, and nothing else tells C++ from Python. Read from the
+// dump ("CUDA: registered at file:line :: ..."), because getComputedKernelForDispatchKey changes
+// the kernel without a lock.
 bool is_native(const c10::OperatorHandle& op, DispatchKey key) {
-  const std::string place = op.getComputedKernelForDispatchKey(key).debug();
-  const size_t dot = place.rfind('.');
-  const std::string_view suffix =
-      std::string_view(place).substr(std::min(dot, place.size()), place.rfind(':') - dot);
+  const std::string state = op.dumpState();
+  const size_t start = state.find(c10::str("\n", key, ": "));
+  const std::string place = state.substr(start, state.find(" :: ", start) - start);
+  const size_t dot = std::min(place.rfind('.'), place.size());
+  const std::string suffix = place.substr(dot, place.rfind(':') - dot);
   constexpr std::array kNative{".cpp", ".cc", ".cxx", ".c", ".C", ".cu", ".cuh", ".h", ".hpp"};
   return std::find(kNative.begin(), kNative.end(), suffix) != kNative.end();
 }
@@ -59,7 +62,7 @@ void route(const c10::OperatorHandle& op, c10::DispatchKeySet keys, c10::Stack* 
   }
   if (op.hasKernelForDispatchKey(key)) {
     // The rest of our own CUDA kernels are host code, and must see the true device.
-    if (!is_native(op, key) || name.starts_with("devcheck::") || auditing) {
+    if (name.starts_with("devcheck::") || auditing || !is_native(op, key)) {
       return op.redispatchBoxed(keys, stack);
     }
     if (!op.hasComputedKernelForDispatchKey(cpu_key)) {

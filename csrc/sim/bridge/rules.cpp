@@ -67,6 +67,7 @@ Operands find_operands(c10::ArrayRef<c10::IValue> arguments) {
 Rule::Rule(const c10::FunctionSchema& schema, const RuleSpec& spec)
     : name(c10::toString(schema.operator_name())),
       wait(parse<OpWait>(kOpWaitNames, look_up(spec.waits, "", "never"))),
+      touches_data(!name.starts_with("aten::set_") && !name.starts_with("aten::resize_")),
       cpu_only_dtypes(spec.cpu_only_dtypes),
       cuda_only_dtypes(spec.cuda_only_dtypes) {
   const std::string default_role = look_up(spec.roles, "*", "same");

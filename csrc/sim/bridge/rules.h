@@ -61,6 +61,7 @@ class Rule {
   std::string name;
   std::vector<Parameter> parameters;
   OpWait wait = OpWait::kByArgument;
+  bool touches_data;
   DtypeMask cpu_only_dtypes;
   DtypeMask cuda_only_dtypes;
   // Positions of arguments; -1 if the op has none.

@@ -128,7 +128,7 @@ at::Tensor HostViews::to_host(const at::Tensor& tensor, bool is_written) {
     view = rebuild(tensor, c10::kCPU, [this](const at::Tensor& part) { return to_host(part); });
   } else if (tensor.is_cuda()) {
     TORCH_CHECK(
-        is_written || tensor.numel() == 0 || tensor.storage().nbytes() > 0 ||
+        !touches_data_ || tensor.numel() == 0 || tensor.storage().nbytes() > 0 ||
             tensor._is_zerotensor(),
         "CUDA error: an illegal memory access was encountered\nThe tensor's storage was freed.");
     view = dense_like(tensor, host_storage(tensor.storage()));
@@ -137,7 +137,8 @@ at::Tensor HostViews::to_host(const at::Tensor& tensor, bool is_written) {
     first_views_.push_back({tensor, view});
   }
   if (is_written) {
-    written_.push_back({tensor, view});
+    written_.push_back(
+        {tensor, view, view.unsafeGetTensorImpl()->unsafe_storage().unsafeGetStorageImpl()});
   }
   return view;
 }
@@ -166,9 +167,7 @@ void HostViews::write_back() {
         return converted;
       });
     } else {
-      const bool was_repointed = device_origin(original.storage().data_ptr()) != nullptr &&
-                                 !twin_of(original.storage()).is_alias_of(view.storage());
-      if (was_repointed) {
+      if (view.storage().unsafeGetStorageImpl() != written.storage) {
         original.unsafeGetTensorImpl()->set_storage_keep_dtype(
             device_storage(view.storage(), device));
       }

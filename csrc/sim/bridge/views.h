@@ -10,6 +10,9 @@ namespace devcheck::sim {
 // The views of one call. Tensors that alias on the device alias on the host, and the reverse.
 class HostViews {
  public:
+  // Only an op that touches no data may be given a tensor whose storage was freed.
+  explicit HostViews(bool touches_data = true) : touches_data_(touches_data) {}
+
   // Replaces the CUDA tensors and storages in an argument, list members too.
   void to_host(c10::IValue& argument, bool is_written);
   at::Tensor to_host(const at::Tensor& tensor, bool is_written = false);
@@ -25,6 +28,7 @@ class HostViews {
   struct Viewed {
     at::Tensor original;
     at::Tensor view;
+    const c10::StorageImpl* storage = nullptr;  // the view's, before the kernel ran
   };
   struct Twins {
     c10::Storage device;
@@ -38,6 +42,7 @@ class HostViews {
   // Bounded, so that a list of thousands of tensors is not searched for each of them.
   static constexpr size_t kRemembered = 12;
 
+  const bool touches_data_;
   c10::SmallVector<Viewed, 2> written_;
   c10::SmallVector<Viewed, 4> first_views_;
   c10::SmallVector<Twins, 6> storages_;

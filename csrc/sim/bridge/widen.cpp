@@ -103,12 +103,16 @@ void call_widening(
     const c10::OperatorHandle& op, const Rule& rule, c10::DispatchKeySet keys, c10::Stack* stack) {
   const size_t count = rule.parameters.size(), base = stack->size() - count;
   c10::IValue* arguments = stack->data() + base;
-  // CUDA's softmax converts as it goes; the CPU's refuses to. Autograd narrows the gradient.
+  // CUDA's softmax converts as it goes; the CPU's refuses to.
   if (rule.half_to_float_argument >= 0 && arguments[rule.half_to_float_argument].toBool()) {
     arguments[0] = arguments[0].toTensor().to(at::kFloat);
     arguments[rule.half_to_float_argument] = false;
-  } else if (rule.input_dtype_argument >= 0) {
+  } else if (rule.input_dtype_argument >= 0 && !rule.parameters.back().is_written) {
+    const at::ScalarType wanted = arguments[rule.input_dtype_argument].toScalarType();
     arguments[rule.input_dtype_argument] = arguments[0].toTensor().scalar_type();
+    op.redispatchBoxed(keys, stack);
+    stack->back() = stack->back().toTensor().to(wanted);
+    return;
   }
 
   const auto narrow = rule.cuda_only_dtypes != 0

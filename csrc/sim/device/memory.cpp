@@ -105,14 +105,19 @@ Block* block_of(const c10::DataPtr& pointer) {
 
 // For pointers that reach us without their context, as through DLPack or from_blob.
 void* host_address(const void* address) {
-  const Locked<Memory> memory;
-  if (!memory->addresses.contains(address)) {
+  if (!is_device_address(address)) {
     return const_cast<void*>(address);
   }
-  const auto* block = static_cast<const Block*>(memory->addresses.owner_of(address));
-  TORCH_CHECK(block != nullptr, "CUDA error: an illegal memory access was encountered");
-  const auto offset = static_cast<const char*>(address) - static_cast<const char*>(block->address);
-  return const_cast<char*>(static_cast<const char*>(block->twin.data())) + offset;
+  c10::Storage twin;
+  ptrdiff_t offset = 0;
+  {
+    const Locked<Memory> memory;
+    const auto* block = static_cast<const Block*>(memory->addresses.owner_of(address));
+    TORCH_CHECK(block != nullptr, "CUDA error: an illegal memory access was encountered");
+    twin = block->twin;
+    offset = static_cast<const char*>(address) - static_cast<const char*>(block->address);
+  }
+  return static_cast<char*>(twin.mutable_data()) + offset;  // which ends any copy-on-write
 }
 
 c10::Storage new_twin(size_t bytes, c10::DeviceIndex device) {
@@ -217,7 +222,12 @@ void follow_twin(const c10::Storage& storage) {
   const Block* block = block_of(storage.data_ptr());
   if (block != nullptr && block->twin.nbytes() != block->bytes) {
     const size_t bytes = block->twin.nbytes();
-    storage.set_data_ptr_noswap(device_pointer(block->twin, block->device, block->origin));
+    try {
+      storage.set_data_ptr_noswap(device_pointer(block->twin, block->device, block->origin));
+    } catch (const c10::OutOfMemoryError&) {
+      block->twin.set_nbytes(block->bytes);  // or every later write would ask again
+      throw;
+    }
     storage.set_nbytes(bytes);
   }
 }

@@ -94,12 +94,13 @@ bool is_compressed(const at::TensorBase& tensor) {
 
 const c10::Storage& data_of(const at::TensorBase& tensor) {
   c10::TensorImpl* impl = tensor.unsafeGetTensorImpl();
-  if (!impl->is_python_dispatch()) {
-    if (tensor.is_sparse()) {
-      return static_cast<at::SparseTensorImpl*>(impl)->values().storage();
+  // The keys are not enough: functorch's wrappers and subclasses copy those of what they wrap.
+  if (tensor.is_sparse() || is_compressed(tensor)) {
+    if (const auto* coordinates = dynamic_cast<const at::SparseTensorImpl*>(impl)) {
+      return coordinates->values().storage();
     }
-    if (is_compressed(tensor)) {
-      return static_cast<at::SparseCsrTensorImpl*>(impl)->values().storage();
+    if (const auto* compressed = dynamic_cast<const at::SparseCsrTensorImpl*>(impl)) {
+      return compressed->values().storage();
     }
   }
   return impl->unsafe_storage();

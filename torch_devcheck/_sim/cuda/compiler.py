@@ -1,6 +1,7 @@
 """Everything that would generate GPU code: torch.compile, Triton and TorchScript's fuser."""
 
 import functools
+import os
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -38,6 +39,7 @@ def install() -> None:
     torch._C._jit_override_can_fuse_on_gpu(False)
     # Libraries that ask then take their portable path.
     assign(torch.utils._triton, has_triton=lambda *args, **kwargs: False)
+    os.environ.setdefault("USE_HUB_KERNELS", "0")  # transformers would download CUDA binaries
     triton = unavailable("a Triton kernel")
     when_imported("triton.runtime.jit", lambda module: assign(module.JITFunction, run=triton))
     when_imported("triton.runtime.autotuner", lambda module: assign(module.Autotuner, run=triton))

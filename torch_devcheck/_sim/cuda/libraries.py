@@ -2,6 +2,7 @@
 
 import enum
 import itertools
+import logging
 import threading
 import types
 from typing import Any
@@ -76,12 +77,14 @@ def install() -> None:
         _can_use_cudnn_attention=lambda params, debug: False,
     )
 
-    # CUPTI would look for the driver. The CPU's events are still recorded.
-    for name in ("_prepare_profiler", "_enable_profiler"):
+    # CUPTI, and the CUDA events that stand in for it, would look for the driver.
+    @wrap(torch.autograd.profiler.profile, "__init__")
+    def record_cpu_only(original: Any, profile: Any, *args: Any, **kwargs: Any) -> None:
+        original(profile, *args, **kwargs)
+        profile.profiler_kind = torch.autograd.ProfilerState.KINETO
+        profile.kineto_activities = {torch.profiler.ProfilerActivity.CPU}
 
-        @wrap(torch.autograd.profiler, name)
-        def without_cupti(
-            original: Any, config: Any, activities: Any, *args: Any, **kwargs: Any
-        ) -> Any:
-            kinds = torch.profiler.ProfilerActivity
-            return original(config, set(activities) - {kinds.CUDA} or {kinds.CPU}, *args, **kwargs)
+    # Our claim of a CUDA version makes a CPU wheel miss Triton aloud.
+    logging.getLogger("torch.utils.flop_counter").addFilter(
+        lambda record: "triton not found" not in str(record.msg)
+    )

@@ -145,7 +145,9 @@ def _layer(op: torch._ops.OpOverload, x: Tensor, *args: Any) -> Any:
         x, state, weights = tree_map_only(Tensor, lambda t: t.to(half), (x, state, weights))
 
     _, layers, dropout, training, *_ = options
-    if (dropout and training and layers > 1) or _is_observed([x, *states, *weights]):
+    draws = dropout and training and layers > 1  # which the CPU's layer takes from its generator
+    is_projected = states[0].size(-1) != states[-1].size(-1)  # which it warns about
+    if draws or is_projected or _is_observed([x, *states, *weights]):
         composite = torch._C.DispatchKey.CompositeImplicitAutograd
         return op._op_dk(composite, x, *lengths, state, weights, *options)
 
