@@ -158,7 +158,7 @@ def race(workload: str) -> Iterator[str]:
         child.join()
     for contender in pipes if "cpu" in pipes else ():
         ratio, memory = Ratio.of(times[contender], times["cpu"]), peaks[contender] / peaks["cpu"]
-        yield f"{contender:<22}{duration(times[contender]):>11}  {ratio!s:<28}peak memory {memory:.2f}x"
+        yield f"{contender:<22}{duration(times[contender]):>11}  {ratio!s:<28}peak {memory:.2f}x"
 
 
 def start_up() -> str:

@@ -17,7 +17,7 @@ WORKLOADS = Path(__file__).with_name("model_workloads.py")
 ACCELERATE = ["-m", "accelerate.commands.launch", "--multi_gpu", "--num_processes", "2"]
 LOOPBACK = ["--main_process_ip", "127.0.0.1"]
 
-# name: (workload and its arguments, on the CPU and simulated; devices; launcher; relative tolerance)
+# name: (workload on the CPU, workload simulated, devices, launcher, relative tolerance)
 CHECKS: dict[str, tuple[list[str], list[str], int, list[str], float]] = {
     "generate": (["generate"], ["generate"], 2, [], 0),
     "trainer": (["trainer"], ["trainer"], 1, [], 0),

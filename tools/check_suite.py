@@ -46,6 +46,8 @@ def main() -> int:
     failing = [name for name in gated if after[name][0] != "passed"]
     for name in failing + broken:
         print(name, *after[name])
+    for name in (name for name in after if "cuda" in name.lower() and name not in gated):
+        print(name, "is still", *after[name])
     print(f"{len(gated) - len(failing)} of {len(gated)} CUDA tests pass")
     print(f"{len(broken)} of {len(after) - len(gated)} other tests passed before and no longer do")
     return int(bool(broken) or not gated or len(failing) > 0.02 * len(gated))

@@ -34,4 +34,5 @@ jobs:
           python-version: "3.12"
       - run: pip install --editable '.[test]'
       - run: pytest -n auto
+      - run: pytest -n auto --devcheck
       - run: python tools/benchmark_ops.py --device cuda

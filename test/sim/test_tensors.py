@@ -76,7 +76,7 @@ def test_save_and_load(zipped):
     saved = {"x": x, "view": x[2:], "sparse": x.to_sparse()}
     torch.save(saved, file, _use_new_zipfile_serialization=zipped)
     for location, device in [(None, "cuda:1"), ("cpu", "cpu"), ({"cuda:1": "cuda:0"}, "cuda:0")]:
-        loaded = torch.load(io.BytesIO(file.getvalue()), map_location=location)
+        loaded = torch.load(io.BytesIO(file.getvalue()), location, weights_only=zipped)
         assert {str(tensor.device) for tensor in loaded.values()} == {device}
         assert loaded["sparse"].to_dense().tolist() == x.tolist()
         loaded["view"].zero_()
@@ -112,6 +112,8 @@ def test_legacy_types():
     )
     assert torch.ones(1).type(torch.cuda.LongTensor).type() == "torch.cuda.LongTensor"
     assert not isinstance(torch.ones(1), torch.cuda.FloatTensor)
+    sparse = torch.cuda.sparse.FloatTensor(torch.cuda.LongTensor([[0, 2]]), x, torch.Size([3]))
+    assert sparse.is_cuda and sparse.to_dense().tolist() == [1, 0, 2]
     torch.set_default_tensor_type(torch.cuda.DoubleTensor)
     made = torch.zeros(1)
     torch.set_default_tensor_type(torch.FloatTensor)

@@ -9,30 +9,33 @@ from ..patching import wrap
 
 class _LegacyType(type):
     dtype: torch.dtype
+    layout: torch.layout
+
+    @property
+    def full_name(cls) -> str:
+        return f"{cls.__module__}.{cls.__name__}"
 
     def __call__(cls, *args: Any, **kwargs: Any) -> torch.Tensor:
-        return torch.empty(0, dtype=cls.dtype, device="cuda").new(*args, **kwargs)
+        return torch.empty(0, dtype=cls.dtype, layout=cls.layout, device="cuda").new(*args, **kwargs)
 
     def __instancecheck__(cls, value: object) -> bool:
-        return isinstance(value, torch.Tensor) and value.type() == f"torch.cuda.{cls.__name__}"
-
-    def __repr__(cls) -> str:
-        return f"<class 'torch.cuda.{cls.__name__}'>"
+        return isinstance(value, torch.Tensor) and value.type() == cls.full_name
 
 
 def install() -> None:
     ours: dict[object, _LegacyType] = {}
-    for name, theirs in list(vars(torch.cuda).items()):
-        if name.endswith("Tensor") and theirs in torch._tensor_classes:
-            members = {"dtype": theirs.dtype, "layout": torch.strided, "__module__": "torch.cuda"}
-            made = _LegacyType(name, (), {**members, "is_cuda": True, "is_sparse": False})
-            ours.update(dict.fromkeys([theirs, made, f"torch.cuda.{name}"], made))
-            setattr(torch.cuda, name, made)
+    for module in (torch.cuda, torch.cuda.sparse):
+        for name, theirs in list(vars(module).items()):
+            if name.endswith("Tensor") and theirs in torch._tensor_classes:
+                facts = {key: getattr(theirs, key) for key in ("dtype", "layout", "is_cuda", "is_sparse")}
+                made = _LegacyType(name, (), {**facts, "__module__": module.__name__})
+                ours.update(dict.fromkeys([theirs, made, made.full_name], made))
+                setattr(module, name, made)
 
     @wrap(torch.Tensor, "type")
     def convert(original: Any, tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
         def named(kind: object) -> object:
-            return f"torch.cuda.{kind.__name__}" if isinstance(kind, _LegacyType) else kind
+            return kind.full_name if isinstance(kind, _LegacyType) else kind
 
         return original(tensor, *map(named, args), **{k: named(v) for k, v in kwargs.items()})
 
