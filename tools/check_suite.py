@@ -6,11 +6,14 @@ The package must be installed. Exits 1 if a test that passed before no longer do
 98% of those that only the simulator runs pass.
 """
 
+import re
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 from xml.etree import ElementTree
+
+NAMES_CUDA = re.compile("cuda|gpu", re.IGNORECASE)
 
 
 def outcomes(folder: str, arguments: list[str]) -> dict[str, tuple[str, str]]:
@@ -37,7 +40,7 @@ def main() -> int:
     gated = [
         name
         for name, outcome in after.items()
-        if ("cuda" in name.lower() or before.get(name, ("skipped",))[0] == "skipped")
+        if (NAMES_CUDA.search(name) or before.get(name, ("skipped",))[0] == "skipped")
         and (outcome[0] != "skipped" or "not simulated" in outcome[1])
     ]
     broken = [
@@ -46,7 +49,7 @@ def main() -> int:
     failing = [name for name in gated if after[name][0] != "passed"]
     for name in failing + broken:
         print(name, *after[name])
-    for name in (name for name in after if "cuda" in name.lower() and name not in gated):
+    for name in (name for name in after if NAMES_CUDA.search(name) and name not in gated):
         print(name, "is still", *after[name])
     print(f"{len(gated) - len(failing)} of {len(gated)} CUDA tests pass")
     print(f"{len(broken)} of {len(after) - len(gated)} other tests passed before and no longer do")

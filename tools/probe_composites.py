@@ -25,7 +25,7 @@ from torch_devcheck._sim.native import native
 
 ESCAPED = re.compile(r"DispatchStub|driver|ATen_cuda|compiled with(out)? CUDA")
 # These read their arguments from the host, so they crash on a real GPU too.
-HOST_ONLY = re.compile(r"fbgemm_|_reshape_from_tensor|_saturate_weight|choose_qparams|range\.out_")
+HOST_ONLY = re.compile(r"fbgemm_|_sobol|_reshape_from_tensor|_saturate_w|choose_qparams|range.out_")
 SHAPES = [(3,), (3, 3), (1, 3, 3), (1, 1, 3, 3)]
 
 

@@ -17,6 +17,8 @@ class Found:
 
 def children(container: object) -> list[tuple[str, object, object]]:
     """Each member of a container as (the text that selects it, its key, the member)."""
+    if container is None or isinstance(container, int | float | str | torch.dtype | torch.device):
+        return []  # early, because torch 2.11's dynamo cannot trace is_dataclass on these
     if isinstance(container, tuple) and hasattr(container, "_fields"):
         return [(f".{field}", field, getattr(container, field)) for field in container._fields]
     if isinstance(container, list | tuple):

@@ -43,6 +43,15 @@ def test_a_launch_error_is_no_rejection(extension):
     assert verdicts(result)["x", "cpu"] == "rejected" and not result
 
 
+def test_an_unfamiliar_launch_error_does_not_make_an_op_cpu_only():
+    def launch(x, y):
+        if x.is_cuda:
+            raise RuntimeError("set_device failed at /src/cpu/guard.h")
+
+    result = dc.audit(launch, PAIR)
+    assert verdicts(result)["(all)", "cuda:1"] == "not-checked" and not result.ok
+
+
 def test_our_own_ops_pass():
     x = torch.ones(3)
     assert dc.audit(ops.ceil, (x,), {"out": x}).ok

@@ -113,6 +113,7 @@ def test_decompositions_remove_every_op(device, strict):
     torch.testing.assert_close(lowered.module()(x, y), reference(x, y))
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this torch has no torch.jit.trace")
 def test_tracing_stays_dynamic_and_guarded(device):
     traced = torch.jit.trace(Model(device), inputs(device))
     x, y = inputs(device, rows=9)

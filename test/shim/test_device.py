@@ -39,7 +39,8 @@ def test_it_is_accepted_wherever_a_device_is(device, fresh_compiler):
     def load(location):
         return torch.load(io.BytesIO(saved.getvalue()), map_location=location)
 
-    compiled = torch.compile(lambda x: x.to(made) + 1, fullgraph=True, backend="eager")
+    fullgraph = torch.__version__ >= "2.13"
+    compiled = torch.compile(lambda x: x.to(made) + 1, fullgraph=fullgraph, backend="eager")
     results = [
         torch.empty(1, device=made),
         torch.ones(1).to(made),

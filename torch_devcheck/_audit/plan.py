@@ -15,9 +15,8 @@ from . import trial
 from .result import AuditCase, AuditResult
 from .trial import Outcome
 
-_ABOUT_DEVICES = re.compile(r"device|cuda|cpu|gpu", re.IGNORECASE)
 _FROM_THE_RUNTIME = re.compile(
-    r"CUDA error|driver|cudaError|CUBLAS|CUDA-capable|CUDA GPUs|INTERNAL ASSERT"
+    r"CUDA error|API call failed|driver|cudaError|CUBLAS|CUDA-capable|CUDA GPUs|INTERNAL ASSERT"
 )
 
 
@@ -30,11 +29,12 @@ def _start_method() -> str:
     return "spawn" if has_real_gpu() else "fork"
 
 
-def _is_device_error(outcome: Outcome) -> bool:
+def _is_device_error(outcome: Outcome, naming: str = "device|cuda|cpu|gpu") -> bool:
+    words = re.sub(r"\S*/\S*", "", outcome.detail)  # a path such as ops/cuda/nms.cu says nothing
     return outcome.kind == "no-kernel" or (
         outcome.kind == "raised"
-        and bool(_ABOUT_DEVICES.search(outcome.detail))
-        and not _FROM_THE_RUNTIME.search(outcome.detail)
+        and bool(re.search(naming, words, re.IGNORECASE))
+        and not _FROM_THE_RUNTIME.search(words)
     )
 
 
@@ -170,7 +170,7 @@ class _Auditor:
         # Not the current device, so that an output made without naming its device shows.
         home, wrong = ("cuda:1", ["cpu", "cuda:0"]) if self.gpus > 1 else ("cuda:0", ["cpu"])
         control = self._try(home)
-        if control.kind == "crashed" or _is_device_error(control):
+        if control.kind == "crashed" or _is_device_error(control, naming="cpu"):
             on_cpu = self._try("cpu")
             if on_cpu.kind == "returned":  # an op for the CPU alone, so the GPU is the wrong place
                 if control.kind == "crashed":

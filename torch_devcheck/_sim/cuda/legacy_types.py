@@ -16,7 +16,9 @@ class _LegacyType(type):
         return f"{cls.__module__}.{cls.__name__}"
 
     def __call__(cls, *args: Any, **kwargs: Any) -> torch.Tensor:
-        return torch.empty(0, dtype=cls.dtype, layout=cls.layout, device="cuda").new(*args, **kwargs)
+        return torch.empty(0, dtype=cls.dtype, layout=cls.layout, device="cuda").new(
+            *args, **kwargs
+        )
 
     def __instancecheck__(cls, value: object) -> bool:
         return isinstance(value, torch.Tensor) and value.type() == cls.full_name
@@ -27,7 +29,9 @@ def install() -> None:
     for module in (torch.cuda, torch.cuda.sparse):
         for name, theirs in list(vars(module).items()):
             if name.endswith("Tensor") and theirs in torch._tensor_classes:
-                facts = {key: getattr(theirs, key) for key in ("dtype", "layout", "is_cuda", "is_sparse")}
+                facts = {
+                    key: getattr(theirs, key) for key in ("dtype", "layout", "is_cuda", "is_sparse")
+                }
                 made = _LegacyType(name, (), {**facts, "__module__": module.__name__})
                 ours.update(dict.fromkeys([theirs, made, made.full_name], made))
                 setattr(module, name, made)
