@@ -3,8 +3,8 @@
     devcheck run tools/probe_composites.py
 
 Such an op calls a device's kernel directly or reads its memory, and needs a `bridge` row in
-rules.tsv. Every op without a rule is called with made-up arguments, in a child process. Run it on both
-wheels: a CPU wheel names a missing kernel, and only a CUDA wheel takes the paths that need one.
+rules.tsv. Every op without a rule is called with made-up arguments, in a child process.
+Run it on both wheels: a CPU wheel names a missing kernel, and a CUDA wheel takes other paths.
 """
 
 import contextlib
