@@ -147,3 +147,9 @@ def test_a_misplaced_seed_gradient():
 def test_other_errors_get_no_finding():
     x = torch.ones(2, device="cuda")
     assert finding_of(lambda: x + torch.ones(3, device="cuda")) is None
+
+
+def test_uninitialised_parameters_do_not_disturb_the_search():
+    model = nn.ModuleList([nn.LazyLinear(2), nn.RNN(2, 2)])
+    finding = finding_of(lambda: model[1](torch.ones(1, 2, device="cuda"), None))
+    assert finding.culprit.name == "model.1.weight_ih_l0"

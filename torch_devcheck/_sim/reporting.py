@@ -87,7 +87,8 @@ def misplaced_call(op: str, operands: Sequence[Operand], pytorchs_words: str) ->
     operand, wanted = explainer.choose(operands)
 
     def explain() -> Finding:
-        culprit, hint = explainer.blame(operand, wanted, live_frames())
+        with torch._C.DisableTorchFunction():  # the search meets every tensor that the user holds
+            culprit, hint = explainer.blame(operand, wanted, live_frames())
         problem = "but needs it on cpu" if wanted.type == "cpu" else f"the rest on {wanted}"
         message = f"{short_name(op)} got `{operand.name}` on {culprit.device}, {problem}"
         if operand.role == "scalar" and operand.tensor.shape == (1,) and operand.tensor.is_cpu:
@@ -137,8 +138,7 @@ def on_native_report(
     operands, name = [Operand(*each) for each in described], short_name(op)
     if kind == "device-mismatch":
         rule = rules.get(op.removeprefix("aten::"))
-        with torch._C.DisableTorchFunction():
-            return misplaced_call(op, operands, wording.for_mismatch(op, rule, operands))
+        return misplaced_call(op, operands, wording.for_mismatch(op, rule, operands))
     if kind == "wrong-generator":
         _wrong_generator(op, detail)
     elif kind == "unverified":
