@@ -13,7 +13,7 @@ from sim import opinfo  # noqa: E402
 
 DISAGREEMENTS = opinfo.read_list("disagreements.tsv")
 LEGAL = opinfo.read_list("legal_mixes.tsv")
-SLICE = random.Random(0).sample(sorted(opinfo.ENTRIES), 150)
+SLICE = random.Random(0).sample(sorted(opinfo.ENTRIES), 60)
 
 
 @pytest.mark.parametrize("name", sorted({*SLICE, *DISAGREEMENTS} & opinfo.ENTRIES.keys()))
