@@ -1,5 +1,6 @@
 """Device checks for PyTorch. Importing the package registers ``torch.ops.devcheck``."""
 
+import importlib
 from typing import TYPE_CHECKING
 
 import _devcheck_entry
@@ -12,7 +13,6 @@ if TYPE_CHECKING or not _devcheck_entry.loading_is_deferred():
     import torch  # noqa: F401
 
     from . import _registration, _unary, cuda  # noqa: F401
-    from ._audit import AuditCase, AuditResult, audit
     from ._close import assert_close
     from ._decompositions import decompositions
     from ._device import Device
@@ -59,5 +59,14 @@ if TYPE_CHECKING or not _devcheck_entry.loading_is_deferred():
     __all__ += _unary.FUNCTIONS
 
 if TYPE_CHECKING:
+    from ._audit import AuditCase, AuditResult, audit
 
     def __getattr__(name: str) -> _unary.UnaryFunction: ...
+
+else:
+
+    def __getattr__(name: str) -> object:
+        # On demand: the audit is a third of the import time, and a model never needs it.
+        if name in ("AuditCase", "AuditResult", "audit"):
+            return getattr(importlib.import_module("._audit", __name__), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

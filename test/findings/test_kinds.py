@@ -105,14 +105,17 @@ devcheck: 1 error""",
 
 
 def test_moved_leaf():
-    assert_expected_inline(report("moved_leaf"), """\
+    assert_expected_inline(
+        report("moved_leaf"),
+        """\
 error[moved-leaf] moved_leaf.py:10: can't optimize a non-leaf Tensor
     torch.optim.SGD([gain.requires_grad_()], lr=0.1)
   `param` is gain, float32[2], made at moved_leaf.py:9
     gain = torch.zeros(2, requires_grad=not FIXED).cuda()
   hint: .to() made a copy that is not a leaf; create it with both device= and requires_grad=True
 
-devcheck: 1 error""")
+devcheck: 1 error""",
+    )
 
 
 def test_cuda_after_fork():
