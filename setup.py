@@ -12,9 +12,9 @@ from setuptools import find_packages, setup
 ROOT = Path(__file__).resolve().parent
 sys.path.insert(0, str(ROOT))
 
-import _devcheck_entry  # noqa: E402
+from _devcheck_entry.deferral import defer_loading  # noqa: E402
 
-_devcheck_entry.defer_loading()
+defer_loading()
 
 from torch_devcheck._native import library, toolchain  # noqa: E402
 

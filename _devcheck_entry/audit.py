@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from torch_devcheck._findings.settings import SettingError
 
-from . import load_package
+from .deferral import load_package
 
 
 def audit_samples(target: str) -> int:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from . import defer_loading
+from .deferral import defer_loading
 from .options import OPTIONS
 
 

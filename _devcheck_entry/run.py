@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from torch_devcheck._findings import files, json_format, text
+from torch_devcheck._findings import banner, files, json_format, text
 from torch_devcheck._findings.record import Report, merge
 from torch_devcheck._findings.session import Session
 from torch_devcheck._findings.settings import SettingError, Settings
@@ -36,7 +36,7 @@ def run(settings: Settings, program: Sequence[str]) -> int:
         if any(os.path.samefile(path, script) for path in reports):
             raise SettingError(f"the report would overwrite {script}")
     settings.check_report_paths()
-    print(text.announcement(settings.devices), file=sys.stderr, flush=True)
+    print(banner.announcement(settings.devices), file=sys.stderr, flush=True)
 
     with tempfile.TemporaryDirectory(prefix="devcheck-", ignore_cleanup_errors=True) as spool:
         session = Session(settings, os.getcwd(), spool)

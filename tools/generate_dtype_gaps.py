@@ -20,7 +20,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
 import torch_devcheck
-from torch_devcheck._sim import reporting, rules
+from torch_devcheck._sim import refusals, rules
 from torch_devcheck._sim.native_functions import base_name
 
 TARGET = Path(rules.__file__).with_name("dtype_gaps.json")
@@ -48,7 +48,7 @@ class Recorder(TorchDispatchMode):
         kwargs = kwargs or {}
         name = op.name().removeprefix("aten::")
         tensors = [each for each in tree_leaves((args, kwargs)) if isinstance(each, torch.Tensor)]
-        if name not in reporting.rules or not any(tensor.is_cuda for tensor in tensors):
+        if name not in refusals.rules or not any(tensor.is_cuda for tensor in tensors):
             if op.has_kernel_for_dispatch_key(COMPOSITE) and not op.is_view:
                 with self:
                     return op._op_dk(COMPOSITE, *args, **kwargs)

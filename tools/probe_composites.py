@@ -20,7 +20,7 @@ import torch
 
 from torch_devcheck._findings.session import Session
 from torch_devcheck._findings.settings import Settings
-from torch_devcheck._sim import endings, native_functions, reporting
+from torch_devcheck._sim import endings, native_functions, refusals, reporting
 from torch_devcheck._sim.native import native
 
 ESCAPED = re.compile(r"DispatchStub|driver|ATen_cuda|compiled with(out)? CUDA")
@@ -58,7 +58,7 @@ def main() -> int:
     torch.set_num_threads(1)
     torch.cuda.init()
     found = []
-    for name in native_functions.read().keys() - reporting.rules.keys():
+    for name in native_functions.read().keys() - refusals.rules.keys():
         base, _, overload = name.partition(".")
         if (child := os.fork()) == 0:
             native.forgive_fork()

@@ -3,12 +3,12 @@
 import importlib
 from typing import TYPE_CHECKING
 
-import _devcheck_entry
+from _devcheck_entry import deferral as _deferral
 
-__version__ = "0.1.0"
+from ._version import __version__ as __version__
 
 # `devcheck --help` and `devcheck doctor` must work where nothing can be built.
-if TYPE_CHECKING or not _devcheck_entry.loading_is_deferred():
+if TYPE_CHECKING or not _deferral.loading_is_deferred():
     # First, because in a session it starts the simulator, which imports our other modules.
     import torch  # noqa: F401
 
@@ -27,7 +27,8 @@ if TYPE_CHECKING or not _devcheck_entry.loading_is_deferred():
         shape_as_tensor,
     )
     from ._outputs import check_out, checked_outputs
-    from ._simulate import NotSimulatedError, is_simulating, simulate
+    from ._simulate import simulate
+    from ._simulated import NotSimulatedError, is_simulating
     from ._syncs import allow_sync, forbid_sync
 
     __all__ = [

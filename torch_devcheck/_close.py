@@ -7,6 +7,7 @@ import torch
 from torch.testing import _comparison
 
 from ._ops import Comparison, compare
+from ._versions import unwrap_dtensors
 
 _Identifier = str | Callable[[str], str] | None
 
@@ -112,8 +113,7 @@ def assert_close(
     The one difference in verdicts: integers are subtracted exactly, not in float32.
     """
     __tracebackhide__ = True
-    if unwrap := getattr(_comparison, "_unwrap_dtensor_for_comparison", None):
-        actual, expected = unwrap(actual, expected)
+    actual, expected = unwrap_dtensors(actual, expected)
     failures = _comparison.not_close_error_metas(
         actual,
         expected,

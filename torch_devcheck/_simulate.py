@@ -1,20 +1,9 @@
-"""The simulator's public face. The simulator itself is imported and built only when started."""
+"""``simulate()``. The simulator itself is imported and built only when started."""
 
 import os
 from collections.abc import Sequence
 
-import torch
-
-
-class NotSimulatedError(RuntimeError):
-    """The program needs something that the simulator lacks. It is no verdict on the program."""
-
-    __module__ = "torch_devcheck"
-
-
-def is_simulating() -> bool:
-    """Whether CUDA is simulated in this process."""
-    return getattr(torch.cuda, "_devcheck_simulated", False)
+from ._simulated import is_simulating
 
 
 def simulate(

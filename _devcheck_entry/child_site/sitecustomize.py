@@ -13,7 +13,7 @@ def _join_session(torch: object) -> None:
     if not os.environ.get("DEVCHECK_SESSION"):
         return
     try:
-        from _devcheck_entry import join_session
+        from _devcheck_entry.joining import join_session
     except ImportError:
         print(
             f"devcheck: not installed for {sys.executable}; CUDA is not simulated there",

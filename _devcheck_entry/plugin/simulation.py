@@ -12,9 +12,9 @@ from typing import Any
 import pytest
 
 from torch_devcheck import is_simulating
-from torch_devcheck._findings import files, settings, text
+from torch_devcheck._findings import banner, files, settings, text
 from torch_devcheck._findings.session import Session
-from torch_devcheck._sim import diagnosis, endings, reporting, start
+from torch_devcheck._sim import diagnosis, endings, refusals, reporting, start
 from torch_devcheck._sim.patching import wrap
 
 from ..options import OPTIONS
@@ -49,7 +49,7 @@ class Simulation:
 
             @wrap(kind, "__enter__")
             def enter(original: Any, *args: Any) -> Any:
-                blocks.append(reporting.expecting_errors())
+                blocks.append(refusals.expecting_errors())
                 blocks[-1].__enter__()
                 return original(*args)
 
@@ -60,7 +60,7 @@ class Simulation:
                 return original(*args)
 
     def pytest_report_header(self) -> str:
-        return text.announcement(self.settings.devices)
+        return banner.announcement(self.settings.devices)
 
     @pytest.fixture(autouse=True)
     def _devcheck_state(self, request: pytest.FixtureRequest) -> Iterator[None]:

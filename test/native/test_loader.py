@@ -12,8 +12,8 @@ from support import environment, python, succeeded
 
 LOAD = """
 import ctypes, pathlib, sys
-import _devcheck_entry
-_devcheck_entry.defer_loading()
+from _devcheck_entry.deferral import defer_loading
+defer_loading()
 import torch
 from torch_devcheck._native import library, loader
 tiny = library.Library("tiny", "tiny", ("src",), (), root=pathlib.Path(sys.argv[1]))

@@ -67,7 +67,7 @@ def test_bad_settings_name_their_file(tmp_path, table, message):
 def test_devices_memory_and_cuda_visible_devices(tmp_path):
     source = """
         import os, torch
-        from torch_devcheck._findings.text import announcement
+        from torch_devcheck._findings.banner import announcement
         for visible in ["", "3,1,9,0", "1,1", "63,5,7"]:
             os.environ["CUDA_VISIBLE_DEVICES"] = visible
             print(count := torch.cuda.device_count())

@@ -1,8 +1,7 @@
-"""Which calls an audit makes, and what their outcomes mean."""
+"""Which calls an audit makes."""
 
 import dataclasses
 import importlib
-import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -10,14 +9,11 @@ import torch
 from torch.utils._pytree import keystr, tree_flatten_with_path
 
 from .._outputs import HostOutputs, host_paths, positional_names
-from .._simulate import is_simulating
+from .._simulated import is_simulating
 from . import trial
 from .result import AuditCase, AuditResult
 from .trial import Outcome
-
-_FROM_THE_RUNTIME = re.compile(
-    r"CUDA error|API call failed|driver|cudaError|CUBLAS|CUDA-capable|CUDA GPUs|INTERNAL ASSERT"
-)
+from .verdicts import is_device_error, judge_moved, judge_placed
 
 
 def has_real_gpu() -> bool:
@@ -27,42 +23,6 @@ def has_real_gpu() -> bool:
 def _start_method() -> str:
     # A fork carries closures and JIT-built modules along, but real CUDA does not survive it.
     return "spawn" if has_real_gpu() else "fork"
-
-
-def _is_device_error(outcome: Outcome, naming: str = "device|cuda|cpu|gpu") -> bool:
-    words = re.sub(r"\S*/\S*", "", outcome.detail)  # a path such as ops/cuda/nms.cu says nothing
-    return outcome.kind == "no-kernel" or (
-        outcome.kind == "raised"
-        and bool(re.search(naming, words, re.IGNORECASE))
-        and not _FROM_THE_RUNTIME.search(words)
-    )
-
-
-def _judge_placed(label: str, home: str, outcome: Outcome) -> AuditCase:
-    verdicts = {
-        "returned": "accepted",
-        "misplaced-output": "wrong-output-device",
-        "crashed": "crashed",
-    }
-    is_error = outcome.kind in ("raised", "no-kernel")
-    reason = "the correctly placed call raises: " * is_error + outcome.detail
-    return AuditCase(label, home, verdicts.get(outcome.kind, "not-checked"), reason)
-
-
-def _judge_moved(argument: str, device: str, outcome: Outcome, control: Outcome) -> AuditCase:
-    if outcome.kind in ("returned", "misplaced-output"):
-        return AuditCase(argument, device, "accepted", "the call returned")
-    if outcome.kind == "crashed":
-        return AuditCase(argument, device, "crashed", outcome.detail)
-    if outcome.kind == "unknown":
-        return AuditCase(argument, device, "not-checked", outcome.detail)
-    if outcome == control:
-        return AuditCase(
-            argument, device, "not-checked", "it fails as the correctly placed call does"
-        )
-    if not _is_device_error(outcome):
-        return AuditCase(argument, device, "not-checked", f"not a device check: {outcome.detail}")
-    return AuditCase(argument, device, "rejected", outcome.detail)
 
 
 def _as_operator(op: Any, kwargs: Mapping[str, Any]) -> torch._ops.OpOverload | None:
@@ -81,6 +41,36 @@ def _has_fake(op: torch._ops.OpOverload) -> bool:
     if definition is not None:
         return definition._abstract_fn is not None
     return op.has_kernel_for_dispatch_key(torch._C.DispatchKey.Meta)
+
+
+def _host_names(
+    host_args: Iterable[str | int], names: list[str], kwargs: Mapping[str, Any]
+) -> set[str | int]:
+    declared = [host_args] if isinstance(host_args, str | int) else list(host_args)
+    on_host = {
+        names[each] if isinstance(each, int) and each < len(names) else each for each in declared
+    }
+    if unknown := on_host - {*names, *kwargs}:
+        raise ValueError(f"host_args has {unknown}, but the arguments are {[*names, *kwargs]}")
+    return on_host
+
+
+def _sort_tensors(
+    paths: Sequence[tuple[Any, Any]], names: list[str], on_host: set[str | int]
+) -> tuple[dict[int, str], dict[int, str]]:
+    """By position among the leaves: the names of the tensors to move, the devices of the rest."""
+    movable: dict[int, str] = {}
+    staying: dict[int, str] = {}
+    for position, (path, leaf) in enumerate(paths):
+        if isinstance(leaf, torch.Tensor):
+            name = path[1].key if hasattr(path[1], "key") else names[path[1].idx]
+            if name in on_host:
+                staying[position] = "cpu"
+            else:
+                movable[position] = name + keystr(path[2:])
+    if not movable:
+        raise ValueError("the sample has no tensor argument that could be on a GPU")
+    return movable, staying
 
 
 def audit(
@@ -106,27 +96,9 @@ def audit(
     parameters = (
         [each.name for each in operator._schema.arguments] if operator else positional_names(op)
     )
-    names = [parameters[i] if i < len(parameters) else f"args[{i}]" for i in range(len(args))]
-    declared = [host_args] if isinstance(host_args, str | int) else list(host_args)
-    on_host = {
-        names[each] if isinstance(each, int) and each < len(names) else each for each in declared
-    }
-    if unknown := on_host - {*names, *kwargs}:
-        raise ValueError(f"host_args has {unknown}, but the arguments are {[*names, *kwargs]}")
-
     paths, structure = tree_flatten_with_path((tuple(args), kwargs))
-    movable: dict[int, str] = {}
-    staying: dict[int, str] = {}
-    for position, (path, leaf) in enumerate(paths):
-        if isinstance(leaf, torch.Tensor):
-            key: Any = path[1]
-            name = key.key if hasattr(key, "key") else names[key.idx]
-            if name in on_host:
-                staying[position] = "cpu"
-            else:
-                movable[position] = name + keystr(path[2:])
-    if not movable:
-        raise ValueError("the sample has no tensor argument that could be on a GPU")
+    names = [parameters[i] if i < len(parameters) else f"args[{i}]" for i in range(len(args))]
+    movable, staying = _sort_tensors(paths, names, _host_names(host_args, names, kwargs))
 
     simulated = not has_real_gpu()
     title = str(operator) if operator else getattr(op, "__qualname__", repr(op))
@@ -170,18 +142,18 @@ class _Auditor:
         # Not the current device, so that an output made without naming its device shows.
         home, wrong = ("cuda:1", ["cpu", "cuda:0"]) if self.gpus > 1 else ("cuda:0", ["cpu"])
         control = self._try(home)
-        if control.kind == "crashed" or _is_device_error(control, naming="cpu"):
+        if control.kind == "crashed" or is_device_error(control, naming="cpu"):
             on_cpu = self._try("cpu")
             if on_cpu.kind == "returned":  # an op for the CPU alone, so the GPU is the wrong place
                 if control.kind == "crashed":
-                    yield _judge_placed("(all)", home, control)
+                    yield judge_placed("(all)", home, control)
                 home, wrong, control = "cpu", ["cuda:0"], on_cpu
-        yield _judge_placed("(all)", home, control)
+        yield judge_placed("(all)", home, control)
         if has_fake:
-            yield _judge_placed("(fake)", home, self._try(home, is_fake=True))
+            yield judge_placed("(fake)", home, self._try(home, is_fake=True))
         # A lone tensor cannot disagree with anything.
         for position, name in self.movable.items() if len(self.movable) > 1 else ():
             for device in wrong:
-                yield _judge_moved(name, device, self._try(home, {position: device}), control)
+                yield judge_moved(name, device, self._try(home, {position: device}), control)
         if self.gpus < 2 and home != "cpu":
             yield AuditCase("(all)", "cuda:1", "not-checked", "there is no second GPU")

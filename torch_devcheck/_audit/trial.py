@@ -18,7 +18,7 @@ from .._containers import Path
 from .._findings.session import Session
 from .._findings.settings import Settings
 from .._outputs import check_outputs
-from .._simulate import is_simulating
+from .._simulated import is_simulating
 
 SECONDS_PER_TRIAL = 120
 
@@ -33,9 +33,8 @@ class OpReference:
     def resolve(self) -> Any:
         namespace, _, path = self.name.partition(".")
         if not hasattr(getattr(torch.ops, namespace), path.partition(".")[0]):
-            with contextlib.suppress(
-                ImportError
-            ):  # most packages name their namespace after themselves
+            # Most packages name their namespace after themselves.
+            with contextlib.suppress(ImportError):
                 importlib.import_module(namespace)
             for library in set(self.libraries) - torch.ops.loaded_libraries:
                 torch.ops.load_library(library)

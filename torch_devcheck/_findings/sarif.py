@@ -6,7 +6,7 @@ import urllib.parse
 from pathlib import Path
 from typing import Any
 
-from .. import __version__
+from .._version import __version__
 from .record import KINDS, Finding, Place, Report
 from .text import printable
 

@@ -2,7 +2,6 @@
 
 import collections
 import os
-import re
 import unicodedata
 from typing import TextIO
 
@@ -83,26 +82,3 @@ def summarize(report: Report) -> str:
 def render_report(report: Report, colour: bool = False) -> str:
     blocks = [render_finding(finding, colour) for finding in report.findings]
     return "\n\n".join([*blocks, summarize(report)])
-
-
-def _count_visible(devices: int) -> int:
-    """As csrc/sim/device/runtime.cpp counts them; the command must know before torch is loaded."""
-    setting = os.environ.get("CUDA_VISIBLE_DEVICES")
-    if setting is None:
-        return devices
-    visible: list[int] = []
-    for entry in map(str.strip, setting.split(",")):
-        digits = re.match(r"[0-9]+", entry)
-        index = int(digits[0]) if digits else len(visible)
-        if index >= devices or not (digits or entry.startswith(("GPU-", "MIG-"))):
-            break
-        if index in visible:
-            return 0
-        visible.append(index)
-    return len(visible)
-
-
-def announcement(devices: int) -> str:
-    count = _count_visible(devices)
-    hidden = f" (CUDA_VISIBLE_DEVICES hides the other {devices - count})" * (count < devices)
-    return f"devcheck: CUDA is simulated on {count} device{'s' * (count != 1)}{hidden}"

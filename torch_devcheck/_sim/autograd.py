@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from .. import _versions
 from .._findings import hints
 from .._findings.explainer import describe_tensor
 from .._findings.record import Finding
@@ -58,10 +59,9 @@ def install() -> None:
     variable: Any = torch.autograd.Variable
     variable._execution_engine = _SingleThreadedEngine(variable._execution_engine)
 
-    node = torch.autograd.function.BackwardCFunction
-    for name in {"apply", "apply_boxed"} & vars(node).keys():
+    for name in _versions.backward_methods():
 
-        @wrap(node, name)
+        @wrap(torch.autograd.function.BackwardCFunction, name)
         def apply(original: Any, *args: Any) -> Any:
             __tracebackhide__ = True
             gradients = original(*args)

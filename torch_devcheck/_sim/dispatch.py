@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from .. import _versions
 from . import native_functions, rules
 from .kernels import EMULATIONS, recurrent
 from .native import native
@@ -23,10 +24,7 @@ def install(torch_has_cuda: bool, keep_going: bool) -> dict[str, rules.Rule]:
         recurrent.register_layers(_registrations)
 
     gaps = {
-        side: {
-            name: [getattr(torch, each) for each in dtypes if hasattr(torch, each)]
-            for name, dtypes in table.items()
-        }
+        side: {name: _versions.known_dtypes(dtypes) for name, dtypes in table.items()}
         for side, table in rules.read_dtype_gaps().items()
     }
     for name, rule in derived.items():

@@ -8,14 +8,12 @@ from collections.abc import Iterator
 
 import torch
 
-from .. import _syncs
+from .. import _syncs, _versions
+from .._findings.banner import announcement
 from .._findings.session import Session
 from .._findings.settings import Settings
-from .._findings.text import announcement
-from . import autograd, cuda, dispatch, distributed, endings, origins, reporting
+from . import autograd, cuda, dispatch, distributed, endings, origins, refusals, reporting
 from .native import native
-
-NEWEST_TESTED_TORCH = (2, 16)
 
 _failure: RuntimeError | None = None
 
@@ -40,7 +38,7 @@ def start(session: Session) -> None:
         )
     if torch.version.hip or torch.version.xpu:
         raise RuntimeError("The simulator needs a CPU or CUDA build of torch, not ROCm or XPU.")
-    if tuple(map(int, torch.__version__.split(".")[:2])) > NEWEST_TESTED_TORCH:
+    if _versions.is_newer_than_tested():
         warnings.warn(
             f"torch_devcheck's simulator is untested on torch {torch.__version__}", stacklevel=3
         )
@@ -49,9 +47,10 @@ def start(session: Session) -> None:
         native.self_test()
         origins.install(session.settings)  # afterwards, or the test would be blamed on the user
     except Exception as error:
+        tested = "{}.{} to {}.{}".format(*_versions.OLDEST_TESTED, *_versions.NEWEST_TESTED)
         _failure = RuntimeError(
             f"The simulator cannot drive torch {torch.__version__}: {error}\n"
-            "Use torch 2.11 to {}.{}, and restart Python.".format(*NEWEST_TESTED_TORCH)
+            f"Use torch {tested}, and restart Python."
         )
         raise _failure from error
     for device in range(len(native.visible_devices())):
@@ -66,7 +65,7 @@ def _install(session: Session) -> None:
     settings, torch_has_cuda = session.settings, torch.version.cuda is not None
     reporting.begin(session)
     is_protected = native.install(
-        settings.memory or 0, reporting.on_native_report, endings.on_host_access
+        settings.memory or 0, refusals.on_native_report, endings.on_host_access
     )
     if not is_protected:
         print(
@@ -76,7 +75,7 @@ def _install(session: Session) -> None:
         )
     autograd.install()
     native.set_physical_device_count(settings.devices)
-    reporting.rules = dispatch.install(torch_has_cuda, settings.keep_going)
+    refusals.rules = dispatch.install(torch_has_cuda, settings.keep_going)
     cuda.install(torch_has_cuda)
     distributed.install()
     endings.install()

@@ -9,28 +9,17 @@ import types
 import uuid
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 
+from ... import _versions
 from ..native import native
 from ..patching import assign
-from ..reporting import not_simulated
+from .stand_ins import nothing, unavailable
 
 CUDA_VERSION = "13.0"  # what a CPU wheel claims
 _C: Any = torch._C
-
-
-def unavailable(feature: str) -> Callable[..., NoReturn]:
-    def refuse(*args: Any, **kwargs: Any) -> NoReturn:
-        __tracebackhide__ = True
-        raise not_simulated(feature)
-
-    return refuse
-
-
-def nothing(*args: Any, **kwargs: Any) -> None:
-    """For calls that have no effect where work is done at once and nothing is cached."""
 
 
 def _device_count() -> int:
@@ -213,8 +202,7 @@ def install() -> None:
         setattr(torch.cuda, monitor, unavailable(f"torch.cuda.{monitor}(), a hardware sensor,"))
     assign(torch.cuda, device_memory_used=torch.cuda.memory_reserved)
     graphs = unavailable("CUDA graph capture")
-    assign(torch.cuda.CUDAGraph, __new__=graphs)
+    for graph in _versions.graph_classes():
+        assign(graph, __new__=graphs)
     assign(torch.cuda.graphs, _graph_pool_handle=graphs)
     assign(torch.cuda.MemPool, __new__=unavailable("torch.cuda.MemPool"))
-    if hasattr(torch.accelerator, "Graph"):
-        assign(torch.accelerator.Graph, __new__=graphs)

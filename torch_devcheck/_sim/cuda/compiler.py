@@ -11,7 +11,7 @@ import torch.utils._triton
 
 from ..._import_hook import when_imported
 from ..patching import assign, wrap
-from .bindings import unavailable
+from .stand_ins import unavailable
 
 
 @functools.cache

@@ -11,7 +11,7 @@ import torch
 
 from ..native import native
 from ..patching import assign, wrap
-from .bindings import nothing
+from .stand_ins import nothing
 
 _CUDNN_VERSION = (9, 10, 2)
 _NCCL_VERSION = (2, 28, 9)

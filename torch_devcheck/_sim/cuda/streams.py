@@ -7,7 +7,7 @@ from typing import Any, Self
 import torch
 
 from ..patching import assign
-from .bindings import unavailable
+from .stand_ins import unavailable
 
 _priorities: dict[int, int] = {}  # by stream id; only those that are not 0
 

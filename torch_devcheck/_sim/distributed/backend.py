@@ -9,6 +9,7 @@ import torch
 import torch.distributed as dist
 from torch.distributed import distributed_c10d
 
+from ... import _versions
 from .. import reporting
 from ..patching import assign, wrap
 from .ownership import Communicator
@@ -110,7 +111,7 @@ def install() -> None:
     _rebind("ProcessGroupNCCL", ProcessGroupNCCL)
     c10d._NCCL_AVAILABLE = True
     c10d.default_pg_nccl_timeout = c10d.default_pg_nccl_timeout or datetime.timedelta(minutes=10)
-    if hasattr(dist.Backend, "_ensure_backend_registered"):  # torch 2.14 made NCCL a plugin
+    if _versions.nccl_is_a_plugin():
         c10d.Backend._plugins["NCCL"] = c10d.Backend._BackendPlugin(_from_plugin_options, True)
 
     holder = types.SimpleNamespace(split_group=c10d.split_group)

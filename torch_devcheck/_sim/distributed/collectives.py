@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
 from ..._findings.explainer import Operand
-from .. import reporting
+from .. import refusals, reporting
 from ..native import native
 from . import transfers
 from .backend import ProcessGroupNCCL, backend_of
@@ -44,9 +44,7 @@ class Call:
         device = next(tensor.device for _, tensor in tensors if tensor.is_cuda)
         operands = [Operand(name, t, misplaced=t.device != device) for name, t in tensors]
         if any(operand.misplaced for operand in operands):
-            reporting.misplaced_call(
-                self.op, operands, "Tensors must be CUDA and dense, on one GPU"
-            )
+            refusals.misplaced_call(self.op, operands, "Tensors must be CUDA and dense, on one GPU")
         if any(tensor.layout != torch.strided for _, tensor in tensors):
             if self.is_nccl:
                 raise ValueError("Tensors must be CUDA and dense")

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
-from . import attention, batch_norm, misc, recurrent
+from . import attention, batch_norm, cells, misc
 
 EMULATIONS: dict[str, Callable[..., Any]] = {
     **attention.KERNELS,
     **batch_norm.KERNELS,
     **misc.KERNELS,
-    **recurrent.KERNELS,
+    **cells.KERNELS,
 }

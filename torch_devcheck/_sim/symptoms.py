@@ -1,0 +1,94 @@
+"""The device errors that PyTorch raises itself, outside any kernel."""
+
+import dataclasses
+from collections.abc import Callable
+
+import torch
+
+
+@dataclasses.dataclass(frozen=True)
+class Symptom:
+    """A PyTorch message, and how to find the tensor that it is about.
+
+    The pattern's group `on` is the culprit's device and `to` the right one. Without a `suspect`,
+    the culprit is chosen from tensors on several devices.
+    """
+
+    pattern: str
+    kind: str = "device-mismatch"
+    suspect: Callable[[torch.Tensor], bool] | None = None
+    variable: str = ""  # what PyTorch's code calls it
+    hint: str | None = None
+    wanted: str = "cpu"  # where a suspect belongs
+
+
+def _is_moved_copy(tensor: torch.Tensor) -> bool:
+    return tensor.grad_fn is not None and tensor.grad_fn.name().startswith("ToCopy")
+
+
+def _on_gpu(tensor: torch.Tensor) -> bool:
+    return tensor.is_cuda
+
+
+SYMPTOMS = [
+    Symptom(
+        r"can't convert (?P<on>cuda:\d+) device type tensor to numpy",
+        suspect=_on_gpu,
+        hint="NumPy reads host memory only; use .cpu() first, or .item() for a single number",
+    ),
+    Symptom(
+        r"'lengths' argument should be a 1D CPU int64 tensor, but got \d+D cuda",
+        suspect=_on_gpu,
+        variable="lengths",
+    ),
+    Symptom(
+        r"tensor_indices_or_sections to be on cpu|batch_sizes should always be on CPU",
+        suspect=_on_gpu,
+    ),
+    Symptom(r"RNG state must be a torch.ByteTensor", suspect=_on_gpu, variable="new_state"),
+    Symptom(
+        r"module must have its parameters and buffers on device (?P<to>\S+) "
+        r".* on device: (?P<on>\S+)",
+        suspect=lambda tensor: True,
+        variable="t",
+        hint="DataParallel needs the module on device_ids[0]; move it, or reorder device_ids",
+    ),
+    Symptom(
+        r"No backend type associated with device type (?P<on>cpu)",
+        suspect=lambda tensor: True,
+        wanted="cuda",
+        hint='an NCCL group takes CUDA tensors only; move this one, or use "cpu:gloo,cuda:nccl"',
+    ),
+    Symptom(
+        r"can't optimize a non-leaf Tensor",
+        "moved-leaf",
+        _is_moved_copy,
+        "param",
+        ".to() made a copy that is not a leaf; create it with both device= and requires_grad=True",
+    ),
+    Symptom(
+        r"attempting to assign a gradient (with device type|located on device)",
+        hint="a gradient must be on its tensor's device; assign grad.to(tensor.device)",
+    ),
+    Symptom(
+        r"legacy constructor expects device type",
+        hint="torch.FloatTensor and its like fix the device; use torch.tensor(..., device=...)",
+    ),
+    Symptom(
+        r"deserialize object on CUDA device|invalid device ordinal|Invalid device id",
+        "invalid-device",
+        hint="choose an index below torch.cuda.device_count(), or simulate more with --devices",
+    ),
+    Symptom(
+        r"Cannot re-initialize CUDA in forked subprocess|CUDA error: initialization error",
+        "cuda-after-fork",
+        hint="keep the workers on the CPU, or start them with the 'spawn' method",
+    ),
+    Symptom(
+        r"^devcheck::|^check_out:|: expected `.*` on \S+.* but it is on"
+        r"|attribute 'device' do not match"
+    ),
+    Symptom(
+        r"(?i)same device|different devices?\b|Expected tensor.* to have (cpu|cuda) DeviceType"
+    ),
+]
