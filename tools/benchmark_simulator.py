@@ -1,126 +1,96 @@
 """Time the simulator, with its checks and origin tracking on, beside plain CPU and its peers.
 
 The simulator changes its whole process, so each contender lives in a process of its own, and they
-take turns. Needs transformers and, for resnet18, torchvision; a workload whose package is
-missing is skipped. Arguments: workload names (default: all).
+take turns. `generate` needs transformers and `resnet18` torchvision.
 """
 
+import argparse
 import contextlib
+import dataclasses
 import functools
+import io
 import multiprocessing
+import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
 
-from timing import Ratio, duration, seconds_per_call
-
-Work = Callable[[], object]
-
-
-def add(device: str) -> Work:
-    import torch
-
-    x = torch.ones(1, device=device)
-    return lambda: x + x
+import benchmark_workloads as workloads
+import torch
+from timing import Ratio, duration, interleave, seconds_per_call
 
 
-def training_step(model: Any, x: Any) -> Work:
-    import torch
+@dataclasses.dataclass(frozen=True)
+class Contender:
+    backend: str
+    prepare: Callable[[str], workloads.Work]
+    detail: str = ""
 
-    optimizer = torch.optim.SGD(model.parameters(), lr=1e-3)
-
-    def step() -> None:
-        optimizer.zero_grad()
-        model(x).square().mean().backward()
-        optimizer.step()
-
-    return step
+    def __str__(self) -> str:
+        return f"{self.backend} {self.detail}".strip()
 
 
-def transformer(device: str, dropout: float = 0.0) -> Work:
-    import torch
-
-    layer = torch.nn.TransformerEncoderLayer(64, 4, 256, dropout, batch_first=True, device=device)
-    model = torch.nn.TransformerEncoder(layer, 2)
-    return training_step(model, torch.ones(8, 32, 64, device=device).cumsum(2).sin())
-
-
-def resnet18(device: str) -> Work:
-    import torch
-    import torchvision
-
-    return training_step(
-        torchvision.models.resnet18().to(device), torch.randn(8, 3, 112, 112).to(device)
-    )
+@dataclasses.dataclass(frozen=True)
+class Race:
+    contenders: list[Contender]  # the first is the baseline
+    calls: int  # in a round
+    rounds: int
 
 
-def generate(device: str) -> Work:
-    import torch
-    import transformers
-
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    model = transformers.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2").to(device)
-    # The CPU's weights are a mapped file, which loads lazily and unaligned; a copy is fairer.
-    if device == "cpu":
-        model._apply(torch.clone)
-    prompt = torch.arange(100, 108).view(1, -1).to(device)
-    return lambda: model.generate(prompt, max_new_tokens=16, min_new_tokens=16, do_sample=False)
+PEERS = ("lazy", "meta", "FakeTensorMode")
 
 
-def crowded(live: int) -> Callable[[str], Work]:
-    def prepare(device: str) -> Work:
-        import torch
-
-        crowd, work = [torch.ones(1, device=device) for _ in range(live)], add(device)
-        return lambda: crowd and work()
-
-    return prepare
+def field(prepare: Callable[[str], workloads.Work], *others: str) -> list[Contender]:
+    return [Contender(backend, prepare) for backend in ("cpu", "simulated", *others)]
 
 
-PEERS = ["lazy", "meta", "fake"]
-# name: (how to prepare it, calls a round, rounds, other contenders)
-WORKLOADS: dict[str, tuple[Callable[[str], Work], int, int, list[str]]] = {
-    "add": (add, 2000, 101, ["cpu-while-simulating", *PEERS]),
-    "transformer": (transformer, 3, 61, PEERS),
-    "transformer-dropout": (functools.partial(transformer, dropout=0.1), 3, 61, []),
-    "resnet18": (resnet18, 1, 21, []),
-    "generate": (generate, 1, 21, []),
-    "add-among-10k": (crowded(10_000), 2000, 101, []),
-    "add-among-1m": (crowded(1_000_000), 2000, 101, []),
+def crowds(backend: str) -> list[Contender]:
+    return [
+        Contender(backend, functools.partial(workloads.add_among, live=live), f"among {live:,}")
+        for live in (10_000, 1_000_000)
+    ]
+
+
+RACES = {
+    "add": Race(field(workloads.add, "cpu, simulator on", *PEERS), 2000, 101),
+    "transformer": Race(field(workloads.transformer, *PEERS), 5, 101),
+    "transformer-dropout": Race(field(workloads.transformer_dropout), 5, 101),
+    "lstm": Race(field(workloads.lstm), 2, 41),
+    "resnet18": Race(field(workloads.resnet18, *PEERS), 1, 31),
+    "generate": Race(field(workloads.generate, *PEERS), 1, 31),
+    "live-tensors": Race(crowds("simulated") + crowds("cpu"), 20_000, 51),
 }
 
 
-def prepare(workload: str, contender: str) -> Work:
-    import torch
-
-    make = WORKLOADS[workload][0]
-    if contender in ("simulated", "cpu-while-simulating"):
+def set_up(contender: Contender) -> workloads.Work:
+    if contender.backend in ("simulated", "cpu, simulator on"):
         import torch_devcheck
 
-        with contextlib.redirect_stderr(None):
+        with contextlib.redirect_stderr(io.StringIO()):
             torch_devcheck.simulate()
-        return make("cuda" if contender == "simulated" else "cpu")
-    if contender == "fake":
+        return contender.prepare("cuda" if contender.backend == "simulated" else "cpu")
+    if contender.backend == "FakeTensorMode":
         torch._subclasses.FakeTensorMode().__enter__()
-        return make("cpu")
-    if contender == "lazy":
-        import torch._lazy.ts_backend
+        return contender.prepare("cpu")
+    if contender.backend == "lazy":
+        from torch._lazy import mark_step, ts_backend
 
-        torch._lazy.ts_backend.init()
-        work = make("lazy")
-        return lambda: (work(), torch._lazy.mark_step())
-    return make(contender)
+        ts_backend.init()
+        work = contender.prepare("lazy")
+        return lambda: (work(), mark_step())
+    return contender.prepare(contender.backend)
 
 
-def serve(workload: str, contender: str, pipe: Connection) -> None:
+def serve(contender: Contender, calls: int, pipe: Connection) -> None:
+    warnings.simplefilter("ignore")
     try:
-        work = prepare(workload, contender)
+        work = set_up(contender)
         for _ in range(3):
             work()
     except Exception as error:
@@ -128,27 +98,31 @@ def serve(workload: str, contender: str, pipe: Connection) -> None:
         return
     pipe.send(None)
     # The peers are so much slower that a twentieth of the calls times them well enough.
-    calls = max(1, WORKLOADS[workload][1] // (20 if contender in PEERS else 1))
+    calls = max(1, calls // 20) if contender.backend in PEERS else calls
     while pipe.recv():
         pipe.send(seconds_per_call(work, calls))
     peak = Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]
-    pipe.send(int(peak) / 1024)
+    pipe.send(int(peak))
 
 
-def race(workload: str) -> Iterator[str]:
+def run(race: Race) -> Iterator[str]:
     context = multiprocessing.get_context("spawn")
-    _, _, rounds, others = WORKLOADS[workload]
     pipes, children = {}, []
-    for contender in ["cpu", "simulated", *others]:
+    for contender in race.contenders:
         pipe, theirs = context.Pipe()
-        children.append(context.Process(target=serve, args=(workload, contender, theirs)))
+        children.append(context.Process(target=serve, args=(contender, race.calls, theirs)))
         children[-1].start()
-        if failure := pipe.recv():
-            yield f"{contender}: does not run ({failure})"
+        theirs.close()  # so that a crash ends the wait
+        try:
+            failure = pipe.recv()
+        except EOFError:
+            failure = "its process died"
+        if failure:
+            yield f"{contender!s:<28}does not run ({failure})"
         else:
             pipes[contender] = pipe
-    times: dict[str, list[float]] = {contender: [] for contender in pipes}
-    for number in range(rounds):
+    times: dict[Contender, list[float]] = {contender: [] for contender in pipes}
+    for number in range(race.rounds):
         for contender in list(pipes)[:: 1 if number % 2 else -1]:
             time.sleep(0.03)  # for the last contender's OpenMP threads to stop spinning
             pipes[contender].send(True)
@@ -156,28 +130,57 @@ def race(workload: str) -> Iterator[str]:
     peaks = {contender: pipe.send(False) or pipe.recv() for contender, pipe in pipes.items()}
     for child in children:
         child.join()
-    for contender in pipes if "cpu" in pipes else ():
-        ratio, memory = Ratio.of(times[contender], times["cpu"]), peaks[contender] / peaks["cpu"]
-        yield f"{contender:<22}{duration(times[contender]):>11}  {ratio!s:<28}peak {memory:.2f}x"
+    baseline = race.contenders[0]
+    for contender in pipes if baseline in pipes else ():
+        ratio = Ratio.of(times[contender], times[baseline])
+        memory = peaks[contender] / peaks[baseline]
+        yield f"{contender!s:<28}{duration(times[contender]):>11}  {ratio!s:<28}peak {memory:.2f}x"
 
 
-def start_up() -> str:
-    def seconds(*launcher: str) -> float:
-        started = time.perf_counter()
-        subprocess.run(
-            [sys.executable, *launcher, "-c", "import torch"], check=True, capture_output=True
-        )
-        return time.perf_counter() - started
+def python(*arguments: str, **variables: str) -> None:
+    # An installed package has its bytecode; a checkout gets it in the round of warm-up.
+    environment = {**os.environ, "PYTHONDONTWRITEBYTECODE": "", **variables}
+    subprocess.run([sys.executable, *arguments], check=True, capture_output=True, env=environment)
 
-    extra = [seconds("-m", "torch_devcheck", "run") - seconds() for _ in range(11)]
-    low, median, high = statistics.quantiles(extra, n=4)
-    return f"`devcheck run` adds {median:.2f} s ({low:.2f} to {high:.2f}) to `import torch`"
+
+def start_up() -> Iterator[str]:
+    commands = {
+        "import torch": ["-c", "import torch"],
+        "import torch_devcheck": ["-c", "import torch_devcheck"],
+        "simulate()": ["-c", "import torch_devcheck; torch_devcheck.simulate()"],
+        "devcheck run": ["-m", "torch_devcheck", "run", "-c", "import torch"],
+    }
+    times = interleave({k: functools.partial(python, *v) for k, v in commands.items()}, rounds=21)
+    baseline = times.pop("import torch")
+    yield f"{'import torch':<28}{statistics.median(baseline):.2f} s, from launch to exit"
+    for name, measured in times.items():
+        extra = [ours - theirs for ours, theirs in zip(measured, baseline, strict=True)]
+        low, median, high = statistics.quantiles(extra, n=4)
+        yield f"{name:<28}adds {median:.2f} s ({low:.2f} to {high:.2f})"
+
+
+def cold_build() -> Iterator[str]:
+    with tempfile.TemporaryDirectory() as cache:
+        empty = {"TORCH_EXTENSIONS_DIR": cache, "XDG_CACHE_HOME": cache, "CCACHE_DISABLE": "1"}
+        seconds = seconds_per_call(lambda: python("-m", "torch_devcheck", "build", **empty), 1)
+    yield f"both libraries: {seconds:.0f} s on {len(os.sched_getaffinity(0))} cores"
 
 
 def main() -> None:
-    for workload in sys.argv[1:] or [*WORKLOADS, "start-up"]:
-        print(workload)
-        for line in [start_up()] if workload == "start-up" else race(workload):
+    parts: dict[str, Callable[[], Iterator[str]]] = {
+        **{name: functools.partial(run, race) for name, race in RACES.items()},
+        "start-up": start_up,
+        "cold-build": cold_build,
+    }
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"of {', '.join(parts)} (default: all)")
+    chosen = parser.parse_args().parts or list(parts)
+    if unknown := set(chosen) - parts.keys():
+        parser.error(f"no such part: {', '.join(sorted(unknown))}")
+    print(f"torch {torch.__version__}, {torch.get_num_threads()} threads")
+    for name in chosen:
+        print(name)
+        for line in parts[name]():
             print(f"  {line}", flush=True)
 
 

@@ -41,9 +41,13 @@ def _memory_inside() -> None:
         model(x).sum().backward()
         optimizer.step()
 
+    def misplaced_and_waiting() -> None:
+        (x + torch.ones(4)).sum().item()
+
     for title, work, count in [
         ("10 million ops", ten_ops, 10**6),
         ("10 thousand steps", step, 10**4),
+        ("100 thousand errors under --keep-going", misplaced_and_waiting, 10**5),
     ]:
         for _ in range(count // 20):
             work()
@@ -68,9 +72,10 @@ def _threads_inside() -> None:
             cycle.append(cycle)  # left to the garbage collector, on whichever thread
             cycle[0].sum().backward()
             assert weight.grad.eq(1).all() and cycle[0].eq(16 * number).all()
-            torch.manual_seed(number) if steps[number] % 50 == 0 else torch.multinomial(
-                weight.grad[0], 1
-            )
+            # These two take a generator's lock and the GIL in opposite orders.
+            torch.multinomial(weight.grad[0], 1)
+            if steps[number] % 50 == 0:
+                torch.manual_seed(number)
             steps[number] += 1
 
     with concurrent.futures.ThreadPoolExecutor(8) as pool:
@@ -87,27 +92,54 @@ def _threads_inside() -> None:
         for each in running:
             each.result(timeout=60)
     print(f"8 threads on 4 devices: {sum(steps)} correct steps through {interrupts} interrupts")
+    gc.collect()
     assert min(steps) > 0
+    assert [torch.cuda.memory_allocated(device) for device in range(4)] == [0] * 4
 
 
-def _inside(name: str) -> bool:
-    command = [*RUN, "--devices", "4", __file__, "--inside", name]
-    return subprocess.run(command, timeout=900).returncode == 0
+def _inside(name: str, *options: str) -> bool:
+    command = [*RUN, "--devices", "4", *options, __file__, "--inside", name]
+    done = subprocess.run(command, timeout=1800, stderr=subprocess.PIPE, text=True)
+    if done.returncode != 0:
+        print(done.stderr, file=sys.stderr)
+    return done.returncode == 0
+
+
+BEGINNING = """
+import os, sys, threading, torch
+x = torch.ones(2, device="cuda:1", requires_grad=True)
+(x * x).sum().backward()
+"""
+# Options, the program's last line, and its exit status.
+ENDINGS = [
+    ([], "pass", 0),
+    ([], "sys.exit(5)", 5),
+    ([], "threading.Thread(target=lambda: (x * x).sum().backward()).start()", 0),
+    ([], "kept = x.cumsum(0); kept.cycle = kept", 0),
+    ([], "x + torch.ones(2)", 1),
+    (["--keep-going"], "x + torch.ones(2)", 1),
+    (["--keep-going", "--exit-zero"], "x + torch.ones(2)", 0),
+    ([], "torch.cuda.CUDAGraph()", 3),
+    ([], "import ctypes; ctypes.string_at(x.data_ptr(), 1)", 1),
+    ([], "os.kill(os.getpid(), 15)", -signal.SIGTERM),
+]
 
 
 def exits() -> bool:
-    def is_right(number: int) -> bool:
-        program = (
-            "import sys, torch; x = torch.ones(2, device='cuda:1', requires_grad=True); "
-            f"(x * x).sum().backward(); sys.exit({number % 3 * 5})"
-        )
-        done = subprocess.run([*RUN, "-c", program], capture_output=True, timeout=120)
-        return done.returncode == number % 3 * 5 and done.stderr.count(b"\n") == 1
+    def is_right(options: list[str], ending: str, status: int) -> bool:
+        command = [*RUN, *options, "-c", BEGINNING + ending]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+        is_quiet = options or status not in (0, 5) or done.stderr.count("\n") == 1
+        if done.returncode == status and is_quiet:
+            return True
+        print(f"`{ending}` exited with {done.returncode}, not {status}\n{done.stderr}", flush=True)
+        return False
 
-    with concurrent.futures.ThreadPoolExecutor(2) as pool:
-        right = sum(pool.map(is_right, range(200)))
-    print(f"{right} of 200 short runs exited with the right status and printed nothing else")
-    return right == 200
+    runs = ENDINGS * 20
+    with concurrent.futures.ThreadPoolExecutor(os.cpu_count()) as pool:
+        right = sum(pool.map(lambda each: is_right(*each), runs))
+    print(f"{right} of {len(runs)} short runs exited with the right status")
+    return right == len(runs)
 
 
 def main() -> int:
@@ -116,10 +148,12 @@ def main() -> int:
         {"memory": _memory_inside, "threads": _threads_inside}[sys.argv[2]]()
         return 0
     checks: dict[str, Callable[[], bool]] = {
-        "memory": lambda: _inside("memory"),
+        "memory": lambda: _inside("memory", "--keep-going", "--exit-zero", "--syncs"),
         "threads": lambda: _inside("threads"),
         "exits": exits,
     }
+    if not set(sys.argv[1:]) <= checks.keys():
+        sys.exit(__doc__)
     return int(not all([checks[name]() for name in sys.argv[1:] or checks]))
 
 

@@ -3,7 +3,6 @@
 PYTEST_DONT_REWRITE
 """
 
-import contextlib
 import os
 from collections.abc import Generator, Iterator
 from typing import Any
@@ -11,6 +10,7 @@ from typing import Any
 import pytest
 
 from ..options import OPTIONS
+from .capture import output_shown
 
 _MARKERS = (
     "devcheck_real_cuda: skip unless there is a real GPU",
@@ -31,13 +31,6 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         default=None,
         help="fail, rather than skip, a test that needs something that is not simulated",
     )
-
-
-@contextlib.contextmanager
-def output_shown(config: pytest.Config) -> Iterator[None]:
-    capture = config.pluginmanager.getplugin("capturemanager")
-    with capture.global_and_fixture_disabled() if capture else contextlib.nullcontext():
-        yield
 
 
 def _start(config: pytest.Config, options: Any) -> None:

@@ -18,7 +18,8 @@ from torch_devcheck._sim import diagnosis, endings, refusals, reporting, start
 from torch_devcheck._sim.patching import wrap
 
 from ..options import OPTIONS
-from . import output_shown, state
+from . import state
+from .capture import output_shown
 
 _NOT_SIMULATED = "not simulated: "
 

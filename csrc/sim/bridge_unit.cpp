@@ -1,5 +1,4 @@
-// One translation unit for two folders: parsing PyTorch's headers is most of the build time.
-#include "sim/bridge/attention.cpp"
+// One translation unit for these folders: parsing PyTorch's headers is most of the build time.
 #include "sim/bridge/bridge.cpp"
 #include "sim/bridge/custom_ops.cpp"
 #include "sim/bridge/kernels.cpp"
@@ -7,6 +6,8 @@
 #include "sim/bridge/rules.cpp"
 #include "sim/bridge/views.cpp"
 #include "sim/bridge/widen.cpp"
+#include "sim/kernels/attention.cpp"
+#include "sim/kernels/dropout.cpp"
 #include "sim/origins/lineage.cpp"
 #include "sim/origins/origins.cpp"
 #include "sim/origins/sites.cpp"

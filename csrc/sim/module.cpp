@@ -15,6 +15,7 @@
 #include "sim/device/runtime.h"
 #include "sim/device/syncs.h"
 #include "sim/distributed.h"
+#include "sim/kernels/emulations.h"
 #include "sim/origins/origins.h"
 #include "sim/report.h"
 
@@ -81,7 +82,6 @@ void bind_start_up(py::module_& m) {
     install_hooks();
     install_pinned_memory();
     install_host_origins();
-    install_attention_choice();
     return install_memory(memory_limit);
   });
   m.def("catch_host_access", [] { catch_host_access(report_host_access); });
@@ -102,6 +102,8 @@ void bind_start_up(py::module_& m) {
             name, key, action,
             {std::move(roles), std::move(waits), mask(cpu_only), mask(cuda_only)});
       });
+  m.def("register_attention", register_attention);
+  m.def("register_dropout", register_dropout);
   m.def("track_lineage", track_lineage);
   m.def("offer_retries", offer_retries);
   m.def("watch_custom_ops", watch_custom_ops);

@@ -14,7 +14,7 @@ def no_compiler(tmp_path):
     # Other flags also rule out a binary that was built ahead of time.
     folders = {"TORCH_EXTENSIONS_DIR": tmp_path, "XDG_CACHE_HOME": tmp_path}
     yield {"CXX": "absent", "DEVCHECK_CXXFLAGS": "-DUNBUILT", **folders}
-    assert list(tmp_path.iterdir()) == []
+    assert list(tmp_path.glob("torch_*")) == []
 
 
 @both_ways

@@ -90,7 +90,8 @@ def test_ctrl_c_arrives_once_and_the_report_is_written(tmp_path, to_group):
         torch.ones(2, device="cuda") + torch.ones(2)
         try:
             print("ready", flush=True)
-            time.sleep(60)
+            for _ in range(600):  # CPython misses a signal that comes just before a sleep
+                time.sleep(0.1)
         finally:
             time.sleep(0.5)
             print("cleaned up")

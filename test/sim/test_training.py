@@ -10,7 +10,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader
 
-from torch_devcheck import forbid_sync
+from torch_devcheck import NotSimulatedError, forbid_sync
 
 pytestmark = [pytest.mark.simulated, pytest.mark.filterwarnings("ignore")]
 
@@ -99,6 +99,59 @@ def test_attention(options):
 
     torch.manual_seed(0)
     assert_like_cpu(nn.Linear(8, 8), torch.randn(2, 4, 5, 8), torch.rand(5, 5) > 0.3, call=attend)
+
+
+@pytest.mark.parametrize(
+    ("name", "fused"),
+    [
+        ("transformer", "aten::_scaled_dot_product_flash_attention_for_cpu"),
+        ("conv", "aten::mkldnn_convolution"),
+        ("lstm", "aten::mkldnn_rnn_layer"),
+    ],
+)
+def test_the_cpus_fused_kernels_do_the_work(name, fused):
+    def uses_it(device):
+        model, x = MODELS[name]().to(device), torch.ones(30, 4, 8, device=device)
+        with torch.autograd.profiler.profile() as profile:
+            model(x)
+        return {event.name for event in profile.function_events} & {fused, standing_for_it}
+
+    # The bridge calls the kernel below the profiler, which sees the op that it stands in for.
+    standing_for_it = "aten::_scaled_dot_product_efficient_attention"
+    if not uses_it("cpu"):
+        pytest.skip("this CPU has no such kernel")
+    assert uses_it("cuda")
+
+
+@pytest.mark.parametrize("dtype", [torch.float, torch.double, torch.half])
+@pytest.mark.parametrize(
+    "view", [lambda x: x, lambda x: x.T, lambda x: x[3:], lambda x: x[:, ::2], lambda x: x[:0]]
+)
+@pytest.mark.parametrize("p", [0.3, 1.0])
+def test_dropout_scales_what_its_mask_keeps(dtype, view, p):
+    x = view(torch.arange(1.0, 64, device="cuda:1", dtype=dtype).view(9, 7)).requires_grad_()
+    torch.manual_seed(0)
+    result, mask = torch.native_dropout(x, p, True)
+    assert (result.device, mask.device, mask.dtype) == (x.device, x.device, torch.bool)
+    torch.manual_seed(0)
+    assert mask.tolist() == torch.empty_like(x.cpu()).bernoulli_(1 - p).bool().tolist()
+    scale = 1 / (1 - p) if p < 1 else 0
+    assert torch.equal(result, x * mask * scale)
+    for seed in (x.detach() + 1, x.new_ones(()).expand_as(x)):
+        gradient = torch.autograd.grad(result, x, seed, retain_graph=True)[0]
+        assert torch.equal(gradient, seed * mask * scale)
+
+
+def test_direct_calls_of_the_fused_kernels():
+    x = torch.randn(2, 2, 4, 8, device="cuda", requires_grad=True)
+    expected = F.scaled_dot_product_attention(x, x, x)
+    actual = torch.ops.aten._scaled_dot_product_flash_attention(x, x, x)[0]
+    gradients = [torch.autograd.grad(each.sum(), x)[0] for each in (actual, expected)]
+    assert torch.equal(actual, expected) and torch.equal(*gradients)
+    with pytest.raises(NotSimulatedError, match="dropout in a direct call"):
+        torch.ops.aten._scaled_dot_product_efficient_attention(x, x, x, None, False, 0.5)
+    result, mask = torch._fused_dropout(x, 0.5, torch.Generator("cuda"))
+    assert mask.dtype == torch.uint8 and torch.equal(result, torch._masked_scale(x, mask, 2))
 
 
 def test_flash_attention_alone_needs_half_precision():

@@ -92,7 +92,7 @@ SIM = Library(
     name="devcheck_sim",
     namespace=None,
     folders=("sim",),
-    flags=("-O2",),
+    flags=("-O2", "-fopenmp-simd"),
     uses_python=True,
     units=(
         "sim/bridge_unit.cpp",

@@ -16,7 +16,8 @@ _registrations = torch.library.Library("aten", "IMPL")
 
 def install(torch_has_cuda: bool, keep_going: bool) -> dict[str, rules.Rule]:
     functions = native_functions.read()
-    derived = rules.derive(functions, EMULATIONS)
+    emulated = {*EMULATIONS, *native.register_attention(), *native.register_dropout()}
+    derived = rules.derive(functions, emulated)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # overriding a CUDA wheel's kernels is the point
         for name in EMULATIONS.keys() & functions.keys():
@@ -28,7 +29,7 @@ def install(torch_has_cuda: bool, keep_going: bool) -> dict[str, rules.Rule]:
         for side, table in rules.read_dtype_gaps().items()
     }
     for name, rule in derived.items():
-        base = native_functions.base_name(name)
+        base = functions[name].base_name
         cpu_only, cuda_only = gaps["cpu_only"].get(base, []), gaps["cuda_only"].get(base, [])
         for key, action in rule.actions.items():
             refused = cpu_only if key == "CUDA" else []

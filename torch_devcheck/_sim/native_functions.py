@@ -12,13 +12,16 @@ import torchgen
 
 PATH = Path(torchgen.__path__[0], "packaged/ATen/native/native_functions.yaml")
 
-_FIELD = re.compile(r"^  (device_check|structured_delegate|ufunc_inner_loop|tags):([^#\n]*)", re.M)
-_DISPATCH = re.compile(r"^    ([A-Z][\w, ]+):", re.M)
+# Led by a literal, and not by ^, so that the search skips from line to line.
+_FIELD = re.compile(r"\n  (device_check|structured_delegate|ufunc_inner_loop|tags):([^#\n]*)")
+_DISPATCH = re.compile(r"\n    ([A-Z][\w, ]+):")
+_TENSOR_LIST = re.compile(r"Tensor\S*\[\]")
 
 
 @dataclasses.dataclass(slots=True)
 class Function:
     name: str  # with its overload: add.out
+    base_name: str  # which all its overloads and its in-place form share
     arguments: str
     keys: set[str]
     checks_devices: bool  # whether the generated wrapper demands one device
@@ -27,15 +30,10 @@ class Function:
     makes_new_tensors: bool  # out of other tensors, and not as views or in place
 
     @property
-    def base_name(self) -> str:
-        """The name that all its overloads and its in-place form share."""
-        return base_name(self.name)
-
-    @property
     def tensor_inputs(self) -> int:
         """Positional tensor arguments; a list counts as two."""
         positional = self.arguments.partition("*")[0]
-        return positional.count("Tensor") + len(re.findall(r"Tensor\S*\[\]", positional))
+        return positional.count("Tensor") + len(_TENSOR_LIST.findall(positional))
 
 
 def base_name(name: str) -> str:
@@ -48,15 +46,15 @@ def base_name(name: str) -> str:
 def read() -> dict[str, Function]:
     functions = {}
     for entry in PATH.read_text(encoding="utf-8").split("\n- func: ")[1:]:
-        signature, _, body = entry.partition("\n")
-        call, _, results = signature.rpartition(" -> ")
+        call, _, results = entry.partition("\n")[0].rpartition(" -> ")
         name, _, arguments = call.partition("(")
-        fields = dict(_FIELD.findall(body))
-        keys = set(", ".join(_DISPATCH.findall(body)).replace(",", " ").split())
+        fields = dict(_FIELD.findall(entry))
+        keys = set(", ".join(_DISPATCH.findall(entry)).replace(",", " ").split())
         if "ufunc_inner_loop" in fields:
             keys |= {"CPU", "CUDA"}
         functions[name] = Function(
             name,
+            base_name(name),
             arguments,
             keys,
             checks_devices="NoCheck" not in fields.get("device_check", ""),

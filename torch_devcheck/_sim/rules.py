@@ -53,6 +53,8 @@ def matching(patterns: str, names: list[str]) -> Iterator[str]:
         first, last = bisect.bisect_left(names, prefix), bisect.bisect_left(names, prefix + "~")
         if prefix == pattern:
             yield from {pattern}.intersection(names[first:last])
+        elif prefix + "*" == pattern:  # most are, and fnmatch would compile each
+            yield from names[first:last]
         else:
             yield from fnmatch.filter(names[first:last], pattern)
 
@@ -77,8 +79,8 @@ def derive(functions: dict[str, Function], emulated: Collection[str]) -> dict[st
         # TensorIterator's binary ops opt in to one 0-dim CPU operand.
         takes_scalar = (
             not function.checks_devices
-            and function.tensor_inputs == 2
             and function.base_name in pointwise
+            and function.tensor_inputs == 2
         )
         reads_back = "data_dependent_output" in function.tags or "dynamic_output" in function.tags
         return Rule(

@@ -84,7 +84,7 @@ class Kernel final : public c10::OperatorKernel {
   const Action action_;
   const DispatchKey key_;
   const DispatchKey cpu_key_;
-  std::optional<c10::SafeKernelFunction> emulation_;  // the Python kernel that was there before
+  std::optional<c10::SafeKernelFunction> emulation_;  // registered before us
 };
 
 }  // namespace

@@ -24,8 +24,6 @@ void set_auditing(bool enabled);
 // For --keep-going: lets a refused call to one of these ops be retried above autograd.
 void offer_retries(const std::vector<std::string>& names);
 
-void install_attention_choice();
-
 // Runs an op through the whole stack, and raises unless everything took effect.
 void self_test();
 

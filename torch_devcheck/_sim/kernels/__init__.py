@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
-from . import attention, batch_norm, cells, misc
+from . import attention, batch_norm, cells, variants
 
 EMULATIONS: dict[str, Callable[..., Any]] = {
     **attention.KERNELS,
     **batch_norm.KERNELS,
-    **misc.KERNELS,
+    **variants.KERNELS,
     **cells.KERNELS,
 }

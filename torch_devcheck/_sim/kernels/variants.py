@@ -1,29 +1,10 @@
-"""Dropout, matrix products with an output dtype, depthwise convolution, and no-ops."""
+"""CUDA's variants of common ops, which come down to those ops or to nothing."""
 
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
-
-
-def dropout(x: Tensor, p: float, train: bool | None) -> tuple[Tensor, Tensor]:
-    # The CPU's kernel has no generator argument, and would draw from the CPU's.
-    if train is False:
-        return x.clone(), torch.ones_like(x, dtype=torch.bool)
-    return _drop(x, 1 - p)
-
-
-def _drop(
-    x: Tensor, keep: float, generator: torch.Generator | None = None
-) -> tuple[Tensor, Tensor]:
-    mask = torch.empty_like(x).bernoulli_(keep, generator=generator)
-    return (x * mask).mul_(1 / keep if keep else 0), mask.bool()
-
-
-def fused_dropout(x: Tensor, keep: float, generator: Any = None) -> tuple[Tensor, Tensor]:
-    result, mask = _drop(x, keep, generator)
-    return result, mask.byte()
 
 
 def _with_out_dtype(product: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -51,9 +32,6 @@ def depthwise(
 
 
 KERNELS: dict[str, Callable[..., Any]] = {
-    "native_dropout": dropout,
-    "_fused_dropout": fused_dropout,
-    "_masked_scale": lambda x, mask, scale: x * mask * scale,
     "_conv_depthwise2d": depthwise,
     "conv_depthwise3d": depthwise,
     "record_stream": lambda tensor, stream: None,

@@ -1,0 +1,33 @@
+// Stand-ins for the CUDA-only kernels that every training step meets. They run on CUDA tensors,
+// like the rarer ones in _sim/kernels, where the call into Python would cost more than the work.
+#pragma once
+
+#include <array>
+#include <string>
+#include <vector>
+
+#include "sim/registration.h"
+
+namespace devcheck::sim {
+
+// Each registers its kernels on the CUDA key, and returns their ops' names without "aten::".
+std::vector<std::string> register_attention();
+std::vector<std::string> register_dropout();
+
+template <c10::KernelFunction::BoxedKernelFunction* kKernel>
+std::string emulate(const std::string& name) {
+  register_kernel(
+      find_op("aten::" + name).value(), c10::DispatchKey::CUDA,
+      c10::KernelFunction::makeFromBoxedFunction<kKernel>());
+  return name;
+}
+
+template <size_t kCount>
+std::array<c10::IValue, kCount> pop_arguments(c10::Stack* stack) {
+  std::array<c10::IValue, kCount> arguments;
+  std::move(stack->end() - kCount, stack->end(), arguments.begin());
+  torch::jit::drop(stack, kCount);
+  return arguments;
+}
+
+}  // namespace devcheck::sim
