@@ -1,7 +1,9 @@
 """Importing ``torch_devcheck``'s submodules without torch and without building the ops."""
 
+import contextlib
 import importlib
 import sys
+from collections.abc import Iterator
 from types import ModuleType
 
 _deferring = False
@@ -26,6 +28,21 @@ def defer_loading() -> None:
     """Let the command line import the package's submodules without building the ops."""
     global _deferring
     _deferring = True
+
+
+@contextlib.contextmanager
+def submodules_only() -> Iterator[None]:
+    """Defer loading in this block, and leave it to the program's own import, if it has one."""
+    global _deferring
+    if "torch_devcheck" in sys.modules:  # that import is under way
+        yield
+        return
+    _deferring = True
+    try:
+        yield
+    finally:
+        _deferring = False
+        sys.modules.pop("torch_devcheck", None)  # its submodules stay
 
 
 def load_package() -> ModuleType:

@@ -3,6 +3,8 @@
 # micromamba for a Python that is not installed. PYTEST_ADDOPTS can narrow the tests.
 set -uo pipefail
 cd "$(dirname "$0")/.."
+# uv installs no bytecode, without which each of the tests' processes would compile torch anew.
+unset PYTHONDONTWRITEBYTECODE
 work=${DEVCHECK_MATRIX_DIR:-build/matrix}
 [ $# -gt 0 ] || set -- 3.11:2.13.0 3.12:2.11.0 3.13:2.14.1 3.14:2.16.0
 

@@ -3,9 +3,11 @@
 import os
 from collections.abc import Sequence
 
+from ._collector import collection_paused
 from ._simulated import is_simulating
 
 
+@collection_paused()
 def simulate(
     devices: int | None = None, memory: int | str | None = None, *, user_code: Sequence[str] = ()
 ) -> None:

@@ -4,6 +4,7 @@
 #include "sim/bridge/kernels.cpp"
 #include "sim/bridge/retry.cpp"
 #include "sim/bridge/rules.cpp"
+#include "sim/bridge/self_test.cpp"
 #include "sim/bridge/views.cpp"
 #include "sim/bridge/widen.cpp"
 #include "sim/kernels/attention.cpp"

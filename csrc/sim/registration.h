@@ -38,4 +38,13 @@ void register_functor(const c10::OperatorHandle& op, c10::DispatchKey key, Args&
           std::make_unique<Kernel>(std::forward<Args>(args)...)));
 }
 
+// For hot ops, whose arguments are then not copied to a stack and back.
+template <typename Kernel, typename... Args>
+void register_unboxed(const c10::OperatorHandle& op, c10::DispatchKey key, Args&&... args) {
+  register_kernel(
+      op, key,
+      c10::KernelFunction::makeFromUnboxedFunctor</*AllowLegacyTypes=*/false, Kernel>(
+          std::make_unique<Kernel>(std::forward<Args>(args)...)));
+}
+
 }  // namespace devcheck::sim

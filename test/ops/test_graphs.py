@@ -4,6 +4,7 @@ import io
 
 import pytest
 import torch
+import versions
 from torch.profiler import profile
 
 import torch_devcheck as dc
@@ -113,7 +114,7 @@ def test_decompositions_remove_every_op(device, strict):
     torch.testing.assert_close(lowered.module()(x, y), reference(x, y))
 
 
-@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this torch has no torch.jit.trace")
+@pytest.mark.skipif(not versions.HAS_JIT_TRACE, reason="this torch has no torch.jit.trace")
 def test_tracing_stays_dynamic_and_guarded(device):
     traced = torch.jit.trace(Model(device), inputs(device))
     x, y = inputs(device, rows=9)

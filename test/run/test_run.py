@@ -233,6 +233,23 @@ def test_simulate_refuses_clearly(sabotage, message):
     assert done.returncode == 1 and message in done.stderr
 
 
+def test_the_ops_are_loaded_by_the_programs_own_import(tmp_path):
+    source = """
+        import pickle, torch
+        print(hasattr(torch.ops.devcheck, "ceil"))
+        try:
+            torch.cuda.CUDAGraph()
+        except RuntimeError as error:
+            raised = pickle.loads(pickle.dumps(error))
+        import torch_devcheck
+        x = torch.ops.devcheck.ceil(torch.full((2,), 0.5, device="cuda:1"))
+        print(isinstance(raised, torch_devcheck.NotSimulatedError), torch_devcheck.is_simulating())
+        print(torch_devcheck.compare(x, x + 1, 0, 0).mismatches)
+    """
+    output = succeeded(run_source(tmp_path, source))
+    assert output == "False\nTrue True\ntensor(2, device='cuda:1')\n"
+
+
 def test_a_newer_torch_gets_a_warning():
     program = """
 import torch, torch_devcheck._sim.start

@@ -5,6 +5,7 @@ import threading
 
 import pytest
 import torch
+import versions
 
 import torch_devcheck as dc
 from torch_devcheck import Device
@@ -39,7 +40,7 @@ def test_it_is_accepted_wherever_a_device_is(device, fresh_compiler):
     def load(location):
         return torch.load(io.BytesIO(saved.getvalue()), map_location=location)
 
-    fullgraph = torch.__version__ >= "2.13"
+    fullgraph = versions.DYNAMO_TRACES_STR_SUBCLASSES
     compiled = torch.compile(lambda x: x.to(made) + 1, fullgraph=fullgraph, backend="eager")
     results = [
         torch.empty(1, device=made),

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
+import versions
 
 import torch_devcheck
 
@@ -61,8 +62,8 @@ def test_placement(code, verdict):
 def test_waits(code, verdict, monkeypatch):
     # The default, which importing dynamo turns off.
     monkeypatch.setattr(torch.distributions.Distribution, "_validate_args", True)
-    if code == "g(3).__setitem__(gi(2), 2.0)" and torch.__version__ >= "2.16":
-        verdict = "none"  # its binding calls index_fill_, and uploads nothing
+    if code == "g(3).__setitem__(gi(2), 2.0)" and versions.ASSIGNING_A_NUMBER_FILLS:
+        verdict = "none"
     call, waited = prepare(code), "none"
     try:
         with torch_devcheck.forbid_sync():

@@ -137,10 +137,12 @@ def _from_pyproject(folder: Path) -> dict[str, Any]:
     for path in (parent / "pyproject.toml" for parent in [folder, *folder.parents]):
         if not path.is_file():
             continue
-        import tomllib
-
         try:
             text = path.read_text(encoding="utf-8-sig")
+            if "devcheck" not in text:  # as in most projects, which then skip the parser
+                continue
+            import tomllib
+
             table = tomllib.loads(text).get("tool", {}).get("devcheck")
         except (OSError, ValueError, AttributeError) as error:
             raise SettingError(f"cannot read {path} as UTF-8 TOML: {error}") from error

@@ -31,8 +31,15 @@ class Library:
     units: tuple[str, ...] = ()  # what to compile, if these include the other sources
 
     def files(self, *suffixes: str) -> list[Path]:
-        found = (path for folder in self.folders for path in (self.root / folder).rglob("*"))
-        return sorted(path for path in found if path.suffix in suffixes)
+        # Not rglob, which takes several times as long, and this runs at every import.
+        found = (
+            os.path.join(parent, name)
+            for folder in self.folders
+            for parent, _, names in os.walk(self.root / folder)
+            for name in names
+            if name.endswith(suffixes)
+        )
+        return [Path(path) for path in sorted(found)]
 
     def sources(self, with_cuda: bool) -> list[Path]:
         if self.units:
@@ -61,7 +68,7 @@ class Library:
 
         digest = hashlib.sha256(" ".join(self.cxx_flags + self.nvcc_flags).encode())
         for path in self.files(".cpp", ".cu", ".h"):
-            digest.update(path.relative_to(self.root).as_posix().encode() + path.read_bytes())
+            digest.update(os.fsencode(str(path).removeprefix(str(self.root))) + path.read_bytes())
         stamp = {
             "torch": str(torch.__version__),
             "torch commit": torch.version.git_version,

@@ -40,7 +40,7 @@ def start(session: Session) -> None:
         raise RuntimeError("The simulator needs a CPU or CUDA build of torch, not ROCm or XPU.")
     if _versions.is_newer_than_tested():
         warnings.warn(
-            f"torch_devcheck's simulator is untested on torch {torch.__version__}", stacklevel=3
+            f"torch_devcheck's simulator is untested on torch {torch.__version__}", stacklevel=4
         )
     try:
         _install(session)

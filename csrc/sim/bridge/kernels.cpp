@@ -1,11 +1,10 @@
 #include "sim/bridge/kernels.h"
 
-#include <ATen/detail/CUDAHooksInterface.h>
-#include <ATen/ops/empty.h>
+#include <ATen/ops/_reshape_alias_ops.h>
+#include <ATen/ops/as_strided_ops.h>
+#include <ATen/ops/view_ops.h>
 
 #include "sim/bridge/bridge.h"
-#include "sim/device/memory.h"
-#include "sim/device/runtime.h"
 #include "sim/origins/origins.h"
 #include "sim/registration.h"
 
@@ -87,28 +86,41 @@ class Kernel final : public c10::OperatorKernel {
   std::optional<c10::SafeKernelFunction> emulation_;  // registered before us
 };
 
+// Action::kDirect for an op of a known signature. Boxing a view's sizes costs more than the view.
+template <typename Op, typename Signature = typename Op::schema>
+struct Direct;
+
+template <typename Op, typename Result, typename... Args>
+struct Direct<Op, Result(Args...)> final : c10::OperatorKernel {
+  static bool register_if_it_is(const c10::OperatorHandle& op) {
+    const bool is_it = op.operator_name() == c10::OperatorName(Op::name, Op::overload_name);
+    if (is_it) {
+      register_unboxed<Direct>(op, DispatchKey::CUDA);
+    }
+    return is_it;
+  }
+
+  Result operator()(Args... arguments) {
+    return Op::redispatch(c10::DispatchKeySet(DispatchKey::CPU), std::forward<Args>(arguments)...);
+  }
+};
+
+bool register_common_view(const c10::OperatorHandle& op) {
+  return Direct<at::_ops::as_strided>::register_if_it_is(op) ||
+         Direct<at::_ops::view>::register_if_it_is(op) ||
+         Direct<at::_ops::_reshape_alias>::register_if_it_is(op);
+}
+
 }  // namespace
 
 void take_over(
-    const std::string& name, const std::string& key_name, const std::string& action,
+    const std::string& name, const std::string& key_name, const std::string& action_name,
     const RuleSpec& spec) {
-  if (const auto op = find_op(name)) {
-    const DispatchKey key = c10::parseDispatchKey(key_name);
-    register_functor<Kernel>(*op, key, *op, key, parse_action(action), spec);
-  }
-}
-
-void self_test() {
-  const auto& hooks = at::detail::getCUDAHooks();
-  TORCH_CHECK(
-      hooks.getCUDADeviceAllocator() == device_allocator() &&
-          c10::GetAllocator(c10::kCUDA) == device_allocator(),
-      "PyTorch does not use the simulator's hooks or allocator");
-  if (device_count() > 0) {
-    const c10::Device device(c10::kCUDA, static_cast<c10::DeviceIndex>(device_count() - 1));
-    const at::Tensor sum = at::empty({2}, at::device(device).dtype(at::kInt)).fill_(3).add(4);
-    TORCH_CHECK(
-        sum.device() == device && sum.cpu()[1].item().equal(7), "3 + 4 on ", device, " is not 7");
+  const auto op = find_op(name);
+  const DispatchKey key = c10::parseDispatchKey(key_name);
+  const Action action = parse_action(action_name);
+  if (op && !(action == Action::kDirect && key == DispatchKey::CUDA && register_common_view(*op))) {
+    register_functor<Kernel>(*op, key, *op, key, action, spec);
   }
 }
 

@@ -2,9 +2,12 @@
 // changes them, and they keep their code objects alive. The layout is CPython-internal: this file
 // alone knows it, and start-up checks it against sys._getframe().
 #include <Python.h>
+#include <c10/util/ScopeExit.h>
+#include <pthread.h>
 
 #include <array>
 #include <atomic>
+#include <thread>
 
 #include "sim/origins/sites.h"
 
@@ -41,6 +44,8 @@ const Frame* innermost_frame(const PyThreadState* thread) {
 }
 
 std::atomic<bool> tracking{false};
+// At exit, Python frees the frames of daemon threads that may still be allocating.
+std::atomic<int> readers{0};
 
 // A cached answer is good while its code object's generation stands. Freeing a code object advances
 // it, because another may then get the same address.
@@ -81,11 +86,16 @@ bool set_tracking(bool enabled) {
       ++generation_of(code);
       free_code(code);
     };
+    pthread_atfork(nullptr, nullptr, [] { readers = 0; });
   }
   for (auto& generation : generations) {  // the path rules may have changed
     ++generation;
   }
-  return tracking = enabled && kLayoutIsKnown;
+  tracking = enabled && kLayoutIsKnown;
+  while (!tracking && readers > 0) {
+    std::this_thread::yield();
+  }
+  return tracking;
 }
 
 bool is_python_thread() {
@@ -93,6 +103,8 @@ bool is_python_thread() {
 }
 
 Site current_site() {
+  ++readers;
+  const auto leave = c10::make_scope_exit([] { --readers; });
   const PyThreadState* thread = tracking ? PyGILState_GetThisThreadState() : nullptr;
   if (thread == nullptr) {
     return 0;

@@ -6,38 +6,90 @@ namespace devcheck::sim {
 namespace {
 
 // The argument that decides the result's device: the first tensor that is not a CPU scalar.
-const at::Tensor* find_parent(c10::ArrayRef<c10::IValue> arguments) {
-  const at::Tensor* scalar = nullptr;
-  for (const c10::IValue& argument : arguments) {
+class Parent {
+ public:
+  void consider(const at::Tensor& tensor) {
+    if (is_settled_ || !tensor.defined()) {
+      return;
+    }
+    if (tensor.unsafeGetTensorImpl()->is_python_dispatch()) {
+      tensor_ = nullptr;  // asking it anything would run the user's __torch_dispatch__
+      is_settled_ = true;
+      return;
+    }
+    is_settled_ = !tensor.is_cpu() || tensor.dim() > 0;
+    tensor_ = is_settled_ || tensor_ == nullptr ? &tensor : tensor_;
+  }
+
+  void consider(const at::Scalar&) {}
+
+  void consider(const c10::IValue& argument) {
     const bool has_members = argument.isList() && !argument.toListRef().empty();
     const c10::IValue& first = has_members ? argument.toListRef().front() : argument;
-    if (first.isTensor() && first.toTensor().defined()) {
-      const at::Tensor& tensor = first.toTensor();
-      if (tensor.unsafeGetTensorImpl()->is_python_dispatch()) {
-        return nullptr;  // asking it anything would run the user's __torch_dispatch__
-      }
-      if (!tensor.is_cpu() || tensor.dim() > 0) {
-        return &tensor;
-      }
-      scalar = scalar != nullptr ? scalar : &tensor;
+    if (first.isTensor()) {
+      consider(first.toTensor());
     }
   }
-  return scalar;
+
+  std::optional<InheritFrom> pass_on() const {
+    return tensor_ != nullptr ? std::optional<InheritFrom>(std::in_place, *tensor_) : std::nullopt;
+  }
+
+ private:
+  const at::Tensor* tensor_ = nullptr;
+  bool is_settled_ = false;
+};
+
+void notice_sparse(const at::Tensor& result) {
+  if (result.key_set().has_any(c10::sparse_ks | c10::sparse_csr_ks)) {
+    record_assembly(result);
+  }
 }
 
 void pass_on_root(const c10::OperatorHandle& op, c10::DispatchKeySet keys, c10::Stack* stack) {
-  const at::Tensor* parent = find_parent(torch::jit::last(*stack, op.schema().arguments().size()));
-  std::optional<InheritFrom> inherit;
-  if (parent != nullptr) {
-    inherit.emplace(*parent);
+  Parent parent;
+  for (const c10::IValue& argument : torch::jit::last(*stack, op.schema().arguments().size())) {
+    parent.consider(argument);
   }
+  const auto inherit = parent.pass_on();
   op.redispatchBoxed(keys & c10::after_ADInplaceOrView_keyset, stack);
-  if (const c10::IValue& result = stack->back();
-      result.isTensor() &&
-      result.toTensor().key_set().has_any(c10::sparse_ks | c10::sparse_csr_ks)) {
-    record_assembly(result.toTensor());
+  if (stack->back().isTensor()) {
+    notice_sparse(stack->back().toTensor());
   }
 }
+
+// The same for ops of one signature.
+template <typename... Args>
+class PassOnRoot final : public c10::OperatorKernel {
+ public:
+  explicit PassOnRoot(const c10::OperatorHandle& op)
+      : op_(op.typed<at::Tensor(const Args&...)>()) {}
+
+  static bool register_if_it_fits(const c10::OperatorHandle& op, c10::DispatchKey key) {
+    static const std::array<c10::TypeKind, sizeof...(Args)> kinds{
+        c10::getTypePtr<Args>()->kind()...};
+    const auto kind = [](const c10::Argument& argument) { return argument.type()->kind(); };
+    const auto& results = op.schema().returns();
+    const bool fits = results.size() == 1 && kind(results[0]) == c10::TypeKind::TensorType &&
+                      std::ranges::equal(op.schema().arguments(), kinds, {}, kind);
+    if (fits) {
+      register_unboxed<PassOnRoot>(op, key, op);
+    }
+    return fits;
+  }
+
+  at::Tensor operator()(c10::DispatchKeySet keys, const Args&... arguments) {
+    Parent parent;
+    (parent.consider(arguments), ...);
+    const auto inherit = parent.pass_on();
+    at::Tensor result = op_.redispatch(keys & c10::after_ADInplaceOrView_keyset, arguments...);
+    notice_sparse(result);
+    return result;
+  }
+
+ private:
+  const c10::TypedOperatorHandle<at::Tensor(const Args&...)> op_;
+};
 
 void notice_foreign(const c10::OperatorHandle& op, c10::DispatchKeySet keys, c10::Stack* stack) {
   op.redispatchBoxed(keys & kAfterBackendSelect, stack);
@@ -51,7 +103,16 @@ void track_lineage(const std::vector<std::string>& functional_ops) {
   // Autograd's kernels exclude this key for the ops that they call, so only the outermost pays.
   constexpr auto kKey = c10::DispatchKey::ADInplaceOrView;
   for (const std::string& name : functional_ops) {
-    if (const auto op = find_op(name); op && !op->hasKernelForDispatchKey(kKey)) {
+    const auto op = find_op(name);
+    if (!op || op->hasKernelForDispatchKey(kKey)) {
+      continue;
+    }
+    // The signatures of the pointwise ops, which are the cheapest and the most frequent.
+    using at::Scalar, at::Tensor;
+    if (!PassOnRoot<Tensor>::register_if_it_fits(*op, kKey) &&
+        !PassOnRoot<Tensor, Tensor>::register_if_it_fits(*op, kKey) &&
+        !PassOnRoot<Tensor, Scalar>::register_if_it_fits(*op, kKey) &&
+        !PassOnRoot<Tensor, Tensor, Scalar>::register_if_it_fits(*op, kKey)) {
       register_kernel(*op, kKey, c10::KernelFunction::makeFromBoxedFunction<pass_on_root>());
     }
   }

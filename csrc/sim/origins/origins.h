@@ -28,6 +28,7 @@ class InheritFrom {
     current_.device = parent.device();
     current_.root = origin.root != 0 ? origin.root : origin.born;
   }
+  InheritFrom(const InheritFrom&) = delete;
   ~InheritFrom() { current_ = saved_; }
 
  private:

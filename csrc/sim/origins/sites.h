@@ -30,7 +30,8 @@ bool is_user_file(const std::u32string& path);
 Site intern_site(const std::u32string& path, int line);
 std::pair<std::u32string, int> describe_site(Site site);
 
-// Needs the GIL. Returns false, and stays off, on a Python whose frames we cannot read.
+// Needs the GIL. Returns false, and stays off, on a Python whose frames we cannot read. Once it has
+// been turned off, no thread is reading any.
 bool set_tracking(bool enabled);
 bool is_python_thread();
 // The innermost line of user code on this thread's stack.

@@ -203,9 +203,10 @@ class Call:
         ]
 
 
-def _kernel(op: torch._ops.OpOverload, *args: Any) -> Any:
+def _kernel(name: str, *args: Any) -> Any:
     __tracebackhide__ = True
-    schema, name = op._schema, op._opname
+    op = getattr(torch.ops.c10d, name).default
+    schema = op._schema
     if not hasattr(Call, name):
         raise reporting.not_simulated(f"{op.name()} on CUDA tensors")
     arguments = {each.name: each.default_value for each in schema.arguments}
@@ -228,6 +229,6 @@ def install() -> None:
         warnings.simplefilter("ignore")  # about overriding
         for name in torch._C._dispatch_get_all_op_names():
             if name.startswith("c10d::") and name != "c10d::check_for_nan":
-                op = getattr(torch.ops.c10d, name.removeprefix("c10d::")).default
+                kernel = functools.partial(_kernel, name.removeprefix("c10d::"))
                 for key in (key for key in ("CUDA", "SparseCUDA") if has_kernel(name, key)):
-                    _registrations.impl(op, functools.partial(_kernel, op), key)
+                    _registrations.impl(name, kernel, key)

@@ -1,0 +1,8 @@
+"""Where the supported torch releases give the tests different things to expect."""
+
+import torch
+
+HAS_JIT_TRACE = hasattr(torch.jit, "trace")
+DYNAMO_TRACES_STR_SUBCLASSES = torch.__version__ >= "2.13"
+# x[indices] = number then calls index_fill_, and uploads nothing.
+ASSIGNING_A_NUMBER_FILLS = torch.__version__ >= "2.16"
