@@ -21,7 +21,7 @@ LOOPBACK = ["--main_process_ip", "127.0.0.1"]
 CHECKS: dict[str, tuple[list[str], list[str], int, list[str], float]] = {
     "generate": (["generate"], ["generate"], 2, [], 0),
     "trainer": (["trainer"], ["trainer"], 1, [], 0),
-    "trainer-fp16": (["trainer"], ["trainer", "fp16"], 1, [], 0.05),
+    "trainer-fp16": (["trainer"], ["trainer", "fp16"], 1, [], 1e-3),
     "trainer-two-devices": (["trainer", "doubled"], ["trainer"], 2, [], 1e-4),
     "resnet18": (["resnet18"], ["resnet18"], 2, [], 0),
     "lightning": (["lightning"], ["lightning"], 2, [], 0),

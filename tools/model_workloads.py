@@ -37,6 +37,8 @@ def trainer(option: str = "") -> torch.Tensor:
         report_to=[],
     )
     fitted = Trainer(model, arguments, train_dataset=rows)
+    if option == "fp16":  # at the default scale the first two steps overflow, and are skipped
+        fitted.accelerator.scaler = torch.amp.GradScaler(init_scale=256)
     fitted.train()
     losses = [entry["loss"] for entry in fitted.state.log_history if "loss" in entry]
     return torch.tensor(losses, dtype=torch.float64, device=model.device)

@@ -17,7 +17,7 @@ if TYPE_CHECKING or not _deferral.loading_is_deferred():
     from ._decompositions import decompositions
     from ._device import Device
     from ._headers import include_paths
-    from ._holdings import misplaced
+    from ._misplaced import misplaced
     from ._ops import (
         Comparison,
         compare,

@@ -8,9 +8,7 @@ from collections.abc import Iterable, Iterator
 
 import torch
 
-from ._checks import matches
 from ._containers import children
-from ._device import DeviceLike, as_torch_device
 
 _MODULE_TABLES = ("_parameters", "_buffers", "_modules")
 _MODULE_INTERNALS = frozenset(vars(torch.nn.Module())) | {"_flat_weights"}
@@ -91,23 +89,3 @@ def held_tensors(roots: Iterable[Holding], limit: int | None = None) -> Iterator
             yield holding
         else:
             queue.extend(itertools.islice(_members(holding), limit))
-
-
-def misplaced(obj: object, device: DeviceLike | None = None) -> dict[str, torch.device]:
-    """The tensors in a module, optimizer or batch that are not on `device`: name to device.
-
-    Without `device`, an optimizer's state is expected beside its parameter, and all else on the
-    device other than the CPU that holds the most tensors.
-    """
-    found = [
-        (h, h.value) for h in held_tensors([Holding("", obj)]) if isinstance(h.value, torch.Tensor)
-    ]
-    usual = collections.Counter(tensor.device for _, tensor in found if not tensor.is_cpu)
-    common = usual.most_common(1)[0][0] if usual else torch.device("cpu")
-
-    def expected(holding: Holding) -> torch.device:
-        if device is not None:
-            return as_torch_device(device)
-        return common if holding.parameter is None else holding.parameter.device
-
-    return {h.name: tensor.device for h, tensor in found if not matches(tensor.device, expected(h))}

@@ -13,7 +13,7 @@ from .._containers import find_tensors
 from .._findings import source
 from .._findings.explainer import Operand
 from .._findings.record import KINDS, Finding
-from . import autograd, reporting
+from . import gradients, reporting
 from .native import native
 from .symptoms import SYMPTOMS, Symptom
 
@@ -63,7 +63,7 @@ def _diagnose_pytorchs(error: Exception) -> Finding | None:
         next((s for s in sites if native.is_user_file(s[0])), None)
     )
     text = _message(error).partition(": ")[2]
-    if finding := autograd.explain_invalid_gradient(text, frames):
+    if finding := gradients.explain_invalid_gradient(text, frames):
         return dataclasses.replace(finding, location=location)
 
     for symptom in SYMPTOMS:
