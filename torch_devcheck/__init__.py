@@ -1,6 +1,7 @@
 """Device checks for PyTorch. Importing the package registers ``torch.ops.devcheck``."""
 
 import importlib
+import sys
 from typing import TYPE_CHECKING
 
 from _devcheck_entry import deferral as _deferral
@@ -70,4 +71,11 @@ else:
         # On demand: the audit is a third of the import time, and a model never needs it.
         if name in ("AuditCase", "AuditResult", "audit"):
             return getattr(importlib.import_module("._audit", __name__), name)
+        if submodule := sys.modules.get(f"{__name__}.{name}"):  # older than this module object
+            return submodule
+        if "__all__" not in globals() and "torch" in sys.modules and not name.startswith("_"):
+            # This thread imported us while another was starting the simulator without the ops.
+            importlib.import_module("torch")  # which waits for that
+            if vars(package := importlib.import_module(__name__)) is not globals():
+                return getattr(package, name)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

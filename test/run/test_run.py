@@ -250,6 +250,25 @@ def test_the_ops_are_loaded_by_the_programs_own_import(tmp_path):
     assert output == "False\nTrue True\ntensor(2, device='cuda:1')\n"
 
 
+def test_a_session_loads_the_same_binary_of_the_ops():
+    program = "import torch; from torch_devcheck import _library; print(_library.BINARY)"
+    assert succeeded(devcheck_run("-c", program)) == succeeded(python("-c", program))
+
+
+def test_another_thread_may_import_the_package_during_start_up(tmp_path):
+    source = """
+        import sys, threading, time
+        def use():
+            while "torch_devcheck._sim" not in sys.modules:
+                time.sleep(0.001)
+            from torch_devcheck import ceil
+            print(ceil(sys.modules["torch"].full((), 0.5, device="cuda")))
+        threading.Thread(target=use).start()
+        import torch
+    """
+    assert succeeded(run_source(tmp_path, source)) == "tensor(1., device='cuda:0')\n"
+
+
 def test_a_newer_torch_gets_a_warning():
     program = """
 import torch, torch_devcheck._sim.start

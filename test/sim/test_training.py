@@ -142,6 +142,11 @@ def test_dropout_scales_what_its_mask_keeps(dtype, view, p):
         assert torch.equal(gradient, seed * mask * scale)
 
 
+def test_dropout_refuses_integers():
+    with pytest.raises(RuntimeError, match="not implemented for 'Long'"):
+        F.dropout(torch.arange(4, device="cuda"))
+
+
 def test_direct_calls_of_the_fused_kernels():
     x = torch.randn(2, 2, 4, 8, device="cuda", requires_grad=True)
     expected = F.scaled_dot_product_attention(x, x, x)

@@ -72,7 +72,7 @@ class Library:
         stamp = {
             "torch": str(torch.__version__),
             "torch commit": torch.version.git_version,
-            "torch CUDA": str(torch.version.cuda),
+            "torch CUDA": str(torch_cuda_version()),
             "C++11 ABI": str(torch.compiled_with_cxx11_abi()),
             "platform": f"{sys.platform} {platform.machine()}",
             "sources": digest.hexdigest(),
@@ -80,6 +80,13 @@ class Library:
         if self.uses_python:
             stamp["Python"] = f"{sysconfig.get_config_var('SOABI')} {platform.python_version()}"
         return stamp
+
+
+def torch_cuda_version() -> str | None:
+    """What torch was built with, although the simulator makes a CPU wheel claim a version."""
+    import torch
+
+    return getattr(torch.version, "_devcheck_true_cuda", torch.version.cuda)
 
 
 def extra_flags() -> list[str]:

@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 
 from . import cache, toolchain
-from .library import BuildError, Library, Stamp
+from .library import BuildError, Library, Stamp, torch_cuda_version
 
 PREBUILT_FOLDER = Path(__file__).parent
 
@@ -37,7 +37,7 @@ def plan(library: Library) -> Plan:
     if prebuilt and prebuilt.architectures:
         result.binary = prebuilt
         return result
-    gpus = toolchain.gpu_architectures() if mode != "off" and torch.version.cuda else []
+    gpus = toolchain.gpu_architectures() if mode != "off" and torch_cuda_version() else []
     if gpus or mode == "on":
         result.architectures = toolchain.choose_architectures(gpus)
         result.binary = _find_cached(library, result)

@@ -10,7 +10,7 @@ import subprocess
 import sysconfig
 from pathlib import Path
 
-from .library import BuildError
+from .library import BuildError, torch_cuda_version
 
 # Turing and later; the PTX serves newer GPUs. Every nvcc that torch 2.11+ pairs with has these.
 DEFAULT_ARCHITECTURES = "7.5;8.0;9.0+PTX"
@@ -63,7 +63,8 @@ def find_nvcc() -> Nvcc:
     """Return an nvcc that suits the installed torch, or raise BuildError."""
     import torch
 
-    if torch.version.cuda is None:
+    cuda = torch_cuda_version()
+    if cuda is None:
         raise BuildError(f"torch {torch.__version__} is not a CUDA build")
     home = os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH")
     places = [f"{home}/bin/nvcc"] if home else ["nvcc", "/usr/local/cuda/bin/nvcc"]
@@ -71,14 +72,14 @@ def find_nvcc() -> Nvcc:
     if path is None:
         raise BuildError(
             f"nvcc was not found (tried {', '.join(places)}). "
-            f"Install the CUDA {torch.version.cuda} toolkit, or set CUDA_HOME."
+            f"Install the CUDA {cuda} toolkit, or set CUDA_HOME."
         )
     release = re.search(r"release (\d+\.\d+)", _output(path, "--version"))
     if release is None:
         raise BuildError(f"`{path} --version` gave no release number. Set CUDA_HOME to a toolkit.")
-    if release[1].split(".")[0] != torch.version.cuda.split(".")[0]:
+    if release[1].split(".")[0] != cuda.split(".")[0]:
         raise BuildError(
-            f"{path} is CUDA {release[1]}, but torch was built with CUDA {torch.version.cuda}. "
+            f"{path} is CUDA {release[1]}, but torch was built with CUDA {cuda}. "
             "Set CUDA_HOME to a toolkit of the same major version."
         )
     if not home:

@@ -28,6 +28,9 @@ T* host_elements(const at::Tensor& tensor) {
 void drop(
     const at::Tensor& x, double keep, const std::optional<at::Generator>& generator,
     at::ScalarType mask_dtype, c10::Stack* stack) {
+  TORCH_CHECK_NOT_IMPLEMENTED(
+      x.is_floating_point() || x.numel() == 0, "\"fused_dropout\" not implemented for '",
+      x.scalar_type(), "'");
   const double scale = keep == 0 ? 0 : 1 / keep;
   at::Tensor draws = at::empty_like(x).bernoulli_(keep, generator);
   if (!is_flat_float(x)) {

@@ -196,7 +196,8 @@ def install() -> None:
         _get_device_properties=_properties,
         has_magma=True,
     )
-    assign(torch.version, cuda=torch.version.cuda or CUDA_VERSION)
+    built_with = torch.version.cuda
+    assign(torch.version, cuda=built_with or CUDA_VERSION, _devcheck_true_cuda=built_with)
 
     for monitor in ("utilization", "memory_usage", "temperature", "power_draw", "clock_rate"):
         setattr(torch.cuda, monitor, unavailable(f"torch.cuda.{monitor}(), a hardware sensor,"))
