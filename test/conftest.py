@@ -19,6 +19,12 @@ SIMULATED = torch_devcheck.is_simulating()
 CUDA = pytest.param("cuda", id="simulated-cuda" if SIMULATED else "cuda", marks=pytest.mark.cuda)
 
 
+def pytest_configure(config):
+    # xdist's default deals the slow tests, which are neighbours, to one worker.
+    if config.getoption("dist", None) == "load":
+        config.option.dist = "worksteal"
+
+
 def pytest_collection_modifyitems(config, items):
     """The suite has two passes: `pytest --devcheck` runs what needs a device, `pytest` the rest."""
 
