@@ -1,5 +1,6 @@
 """`devcheck audit module:function`."""
 
+import inspect
 import os
 import pkgutil
 import sys
@@ -12,6 +13,8 @@ from .deferral import load_package
 
 def audit_samples(target: str) -> int:
     """Audit each sample that the function yields; 0 if all are ok."""
+    if target.partition(":")[0].endswith(".py"):
+        raise SettingError(f"{target} names a file; write module:function, without .py")
     package = load_package()
     from torch_devcheck._audit.plan import has_real_gpu
 
@@ -24,6 +27,12 @@ def audit_samples(target: str) -> int:
         raise SettingError(f"cannot load {target} as module:function: {error}") from error
     if not callable(function):
         raise SettingError(f"{target} is not a function; write module:function")
+    try:
+        inspect.signature(function).bind()
+    except (TypeError, ValueError):
+        raise SettingError(
+            f"{target} takes arguments; name a function that takes none and yields (op, args)"
+        ) from None
 
     results = []
     for number, sample in enumerate(function() or (), 1):

@@ -11,6 +11,17 @@ from .options import OPTIONS
 
 
 class _Parser(argparse.ArgumentParser):
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        # Refused by the command's own parser, so that the message points to the right help.
+        options, unknown = super().parse_known_args(args, namespace)
+        if unknown:
+            import difflib
+
+            close = difflib.get_close_matches(unknown[0], self._option_string_actions, 1)
+            guess = f"; did you mean {close[0]}?" if close else ""
+            self.error(f"unrecognized arguments: {' '.join(unknown)}{guess}")
+        return options, unknown
+
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.prog}: {message} (see `{self.prog} --help`)\n")
 
@@ -106,7 +117,10 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    options = _parser().parse_args(arguments)
+    parser, arguments = _parser(), sys.argv[1:] if arguments is None else arguments
+    if arguments and arguments[0].endswith(".py"):
+        parser.error("a script goes after `devcheck run`")
+    options = parser.parse_args(arguments)
     defer_loading()
     from torch_devcheck._findings.settings import SettingError
     from torch_devcheck._findings.text import printable

@@ -2,6 +2,8 @@
 
 import dataclasses
 import os
+import re
+import shutil
 import sys
 import tempfile
 from collections.abc import Sequence
@@ -15,6 +17,11 @@ from torch_devcheck._findings.settings import SettingError, Settings
 from . import supervisor
 
 EXIT_NOT_SIMULATED = 3
+_INSTEAD_OF_COMMANDS = {
+    "pytest": "pytest --devcheck",
+    "torchrun": "devcheck run -m torch.distributed.run",
+    "accelerate": "devcheck run -m accelerate.commands.launch",
+}
 
 
 def _publish(report: Report, settings: Settings) -> bool:
@@ -24,12 +31,25 @@ def _publish(report: Report, settings: Settings) -> bool:
     return not failures
 
 
+def _check_script(script: str) -> None:
+    if os.path.isdir(script) and not any(Path(script).glob("__main__.py*")):
+        raise SettingError(f"cannot run {script}: it is a folder without a __main__.py")
+    if os.path.exists(script):
+        return
+    if re.fullmatch(r"python[0-9.]*", script):
+        advice = f"; leave out `{script}`"
+    elif script in _INSTEAD_OF_COMMANDS:
+        advice = f"; use `{_INSTEAD_OF_COMMANDS[script]}`"
+    else:
+        advice = "; for a command, give its path or use -m" * bool(shutil.which(script))
+    raise SettingError(f"cannot run {script}: there is no such file here{advice}")
+
+
 def run(settings: Settings, program: Sequence[str]) -> int:
     """Run `python *program` under the simulator, and return the exit status."""
     script = program[0]
     if script not in ("-m", "-c", "-"):
-        if not os.path.exists(script):
-            raise SettingError(f"cannot run {script}: there is no such file")
+        _check_script(script)
         reports = [
             path for path in (settings.json, settings.sarif) if path and os.path.exists(path)
         ]

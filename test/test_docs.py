@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from support import ROOT, python, succeeded
+from support import DEVCHECK, ROOT, python, run, succeeded
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -17,6 +17,12 @@ def test_examples_run(page, tmp_path):
     (tmp_path / "test_page.py").write_text(source := examples(page))
     runner = ["-m", "pytest", "--devcheck"] if "def test_" in source else []
     assert "skipped" not in succeeded(python(*runner, "test_page.py", cwd=tmp_path))
+
+
+def test_the_audits_samples_are_ok(tmp_path):
+    (tmp_path / "my_module.py").write_text(examples(ROOT / "docs" / "audit.md"))
+    output = succeeded(run(DEVCHECK, "audit", "my_module:samples", cwd=tmp_path))
+    assert output.endswith("2 of 2 samples ok\n")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

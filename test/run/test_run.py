@@ -37,6 +37,11 @@ def test_the_program_sees_what_python_shows_it(tmp_path, how):
         (["--sarif", "absent/report", "ok.py"], "No such file"),
         (["--json", "ok.py", "ok.py"], "would overwrite"),
         (["--keep", "ok.py"], "unrecognized arguments"),
+        (["--keepgoing", "ok.py"], "did you mean --keep-going? (see `devcheck run --help`)"),
+        (["python3", "ok.py"], "leave out `python3`"),
+        (["pytest"], "use `pytest --devcheck`"),
+        (["sh"], "give its path or use -m"),
+        (["."], "a folder without a __main__.py"),
         (["absent.py"], "there is no such file"),
         ([], "nothing to run"),
     ],
@@ -267,6 +272,24 @@ def test_another_thread_may_import_the_package_during_start_up(tmp_path):
         import torch
     """
     assert succeeded(run_source(tmp_path, source)) == "tensor(1., device='cuda:0')\n"
+
+
+def test_the_traceback_ends_at_the_programs_line(tmp_path):
+    done = run_source(tmp_path, "import torch\ntorch.ones(2).cuda() + torch.ones(2)")
+    assert done.stderr.count('  File "') == 1 and 'program.py", line 2' in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["train.py"], "a script goes after `devcheck run`"),
+        (["audit", "ops.py:samples"], "without .py"),
+        (["audit", "operator:add"], "takes none and yields (op, args)"),
+    ],
+)
+def test_other_commands_say_what_to_type(arguments, message):
+    done = run(DEVCHECK, *arguments)
+    assert done.returncode == 2 and message in done.stderr.splitlines()[-1]
 
 
 def test_a_newer_torch_gets_a_warning():

@@ -29,6 +29,17 @@ def flush() -> None:
     reporting.ledger.save()
 
 
+def _end_at_the_caller(error: BaseException) -> None:
+    """Drop the frames in which we raised it: on a GPU, that would have been C++."""
+    step, last_of_theirs = error.__traceback__, None
+    while step is not None:
+        if not str(step.tb_frame.f_globals.get("__name__")).startswith(f"{__package__}."):
+            last_of_theirs = step
+        step = step.tb_next
+    if last_of_theirs is not None:
+        last_of_theirs.tb_next = None
+
+
 @contextlib.contextmanager
 def _uncaught(error: BaseException | None) -> Iterator[None]:
     """Report `error`, around the code that prints it. The explanation is shown once."""
@@ -38,6 +49,7 @@ def _uncaught(error: BaseException | None) -> Iterator[None]:
         return
     explanation, arguments = render_finding(finding), error.args
     reporting.ledger.add(finding)
+    _end_at_the_caller(error)
     if reporting.ledger.session.spool is None:
         if not diagnosis.is_explained(error):
             error.add_note(f"\n{explanation}")
