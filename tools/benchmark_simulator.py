@@ -23,7 +23,7 @@ from pathlib import Path
 
 import benchmark_workloads as workloads
 import torch
-from timing import Ratio, duration, interleave, seconds_per_call
+from timing import Ratio, duration, seconds_per_call
 
 
 @dataclasses.dataclass(frozen=True)
@@ -87,6 +87,14 @@ def set_up(contender: Contender) -> workloads.Work:
     return contender.prepare(contender.backend)
 
 
+def take_the_same_cores() -> None:
+    """Virtual cores differ in speed, and a process that stays on a slow one loses every round."""
+    first, *others = sorted(os.sched_getaffinity(0))
+    for thread in map(int, os.listdir("/proc/self/task")):
+        with contextlib.suppress(ProcessLookupError):
+            os.sched_setaffinity(thread, others if others and thread != os.getpid() else [first])
+
+
 def serve(contender: Contender, calls: int, pipe: Connection) -> None:
     warnings.simplefilter("ignore")
     try:
@@ -96,6 +104,7 @@ def serve(contender: Contender, calls: int, pipe: Connection) -> None:
     except Exception as error:
         pipe.send(f"{type(error).__name__}: {error}".splitlines()[0][:70])
         return
+    take_the_same_cores()
     pipe.send(None)
     # The peers are so much slower that a twentieth of the calls times them well enough.
     calls = max(1, calls // 20) if contender.backend in PEERS else calls
@@ -137,26 +146,50 @@ def run(race: Race) -> Iterator[str]:
         yield f"{contender!s:<28}{duration(times[contender]):>11}  {ratio!s:<28}peak {memory:.2f}x"
 
 
-def python(*arguments: str, **variables: str) -> None:
+def python(*arguments: str, **variables: str) -> str:
     # An installed package has its bytecode; a checkout gets it in the round of warm-up.
     environment = {**os.environ, "PYTHONDONTWRITEBYTECODE": "", **variables}
-    subprocess.run([sys.executable, *arguments], check=True, capture_output=True, env=environment)
+    command = [sys.executable, *arguments]
+    return subprocess.run(command, check=True, capture_output=True, env=environment).stdout.decode()
+
+
+# torch's own import varies by more than all that we add, so it is timed apart and taken off. For
+# that, a session is hidden from it and joined afterwards.
+LAUNCHED = """
+import os, time
+session, before = os.environ.pop("DEVCHECK_SESSION", ""), time.time()
+import torch
+importing = time.time() - before
+os.environ["DEVCHECK_SESSION"] = session
+{}
+print(importing, time.time())
+"""
+JOIN = "from _devcheck_entry.joining import join_session; join_session(); torch.ones(1).cuda()"
+LAUNCHES = {
+    "import torch": ([], ""),
+    "import torch_devcheck": ([], "import torch_devcheck"),
+    "simulate()": ([], "import torch_devcheck; torch_devcheck.simulate(); torch.ones(1).cuda()"),
+    "devcheck run": (["-m", "torch_devcheck", "run"], JOIN),
+}
 
 
 def start_up() -> Iterator[str]:
-    commands = {
-        "import torch": ["-c", "import torch"],
-        "import torch_devcheck": ["-c", "import torch_devcheck"],
-        "simulate()": ["-c", "import torch_devcheck; torch_devcheck.simulate()"],
-        "devcheck run": ["-m", "torch_devcheck", "run", "-c", "import torch"],
-    }
-    times = interleave({k: functools.partial(python, *v) for k, v in commands.items()}, rounds=21)
-    baseline = times.pop("import torch")
-    yield f"{'import torch':<28}{statistics.median(baseline):.2f} s, from launch to exit"
-    for name, measured in times.items():
-        extra = [ours - theirs for ours, theirs in zip(measured, baseline, strict=True)]
+    def launch(launcher: list[str], statement: str) -> tuple[float, float, float]:
+        """Seconds in torch's import, in the rest of start-up, and in exiting."""
+        launched = time.time()
+        importing, ended = map(float, python(*launcher, "-c", LAUNCHED.format(statement)).split())
+        return importing, ended - launched - importing, time.time() - ended
+
+    def added(name: str, part: int) -> str:
+        extra = [each[name][part] - each["import torch"][part] for each in rounds]
         low, median, high = statistics.quantiles(extra, n=4)
-        yield f"{name:<28}adds {median:.2f} s ({low:.2f} to {high:.2f})"
+        return f"{median:.2f} s ({low:.2f} to {high:.2f})"
+
+    _, *rounds = ({name: launch(*how) for name, how in LAUNCHES.items()} for _ in range(14))
+    importing = statistics.median(each["import torch"][0] for each in rounds)
+    yield f"{'import torch':<28}{importing:.2f} s"
+    for name in list(LAUNCHES)[1:]:
+        yield f"{name:<28}adds {added(name, 1)}, and {added(name, 2)} at exit"
 
 
 def cold_build() -> Iterator[str]:
