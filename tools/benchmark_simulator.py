@@ -40,7 +40,8 @@ class Contender:
 class Race:
     contenders: list[Contender]  # the first is the baseline
     calls: int  # in a round
-    rounds: int
+    rounds: int  # in a heat
+    heats: int = 5
 
 
 PEERS = ("lazy", "meta", "FakeTensorMode")
@@ -58,13 +59,13 @@ def crowds(backend: str) -> list[Contender]:
 
 
 RACES = {
-    "add": Race(field(workloads.add, "cpu, simulator on", *PEERS), 2000, 101),
-    "transformer": Race(field(workloads.transformer, *PEERS), 5, 101),
-    "transformer-dropout": Race(field(workloads.transformer_dropout), 5, 101),
-    "lstm": Race(field(workloads.lstm), 2, 41),
-    "resnet18": Race(field(workloads.resnet18, *PEERS), 1, 31),
-    "generate": Race(field(workloads.generate, *PEERS), 1, 31),
-    "live-tensors": Race(crowds("simulated") + crowds("cpu"), 20_000, 51),
+    "add": Race(field(workloads.add, "cpu, simulator on", *PEERS), 2000, 20),
+    "transformer": Race(field(workloads.transformer, *PEERS), 5, 20),
+    "transformer-dropout": Race(field(workloads.transformer_dropout), 5, 20),
+    "lstm": Race(field(workloads.lstm), 2, 10),
+    "resnet18": Race(field(workloads.resnet18, *PEERS), 1, 6),
+    "generate": Race(field(workloads.generate, *PEERS), 1, 6),
+    "live-tensors": Race(crowds("simulated") + crowds("cpu"), 20_000, 20, heats=2),
 }
 
 
@@ -114,36 +115,58 @@ def serve(contender: Contender, calls: int, pipe: Connection) -> None:
     pipe.send(int(peak))
 
 
-def run(race: Race) -> Iterator[str]:
+@dataclasses.dataclass
+class Record:
+    times: list[float] = dataclasses.field(default_factory=list)
+    baseline: list[float] = dataclasses.field(default_factory=list)  # in the same rounds
+    peaks: list[float] = dataclasses.field(default_factory=list)  # as ratios
+    failure: str | None = None
+
+
+def run_heat(race: Race, records: dict[Contender, Record]) -> None:
     context = multiprocessing.get_context("spawn")
     pipes, children = {}, []
-    for contender in race.contenders:
+    for contender, record in records.items():
         pipe, theirs = context.Pipe()
         children.append(context.Process(target=serve, args=(contender, race.calls, theirs)))
         children[-1].start()
         theirs.close()  # so that a crash ends the wait
         try:
-            failure = pipe.recv()
+            record.failure = pipe.recv()
         except EOFError:
-            failure = "its process died"
-        if failure:
-            yield f"{contender!s:<28}does not run ({failure})"
-        else:
+            record.failure = "its process died"
+        if not record.failure:
             pipes[contender] = pipe
-    times: dict[Contender, list[float]] = {contender: [] for contender in pipes}
-    for number in range(race.rounds):
-        for contender in list(pipes)[:: 1 if number % 2 else -1]:
-            time.sleep(0.03)  # for the last contender's OpenMP threads to stop spinning
-            pipes[contender].send(True)
-            times[contender].append(pipes[contender].recv())
-    peaks = {contender: pipe.send(False) or pipe.recv() for contender, pipe in pipes.items()}
+
+    def ask(contender: Contender, to_work: bool) -> float:
+        time.sleep(0.03)  # for the last contender's OpenMP threads to stop spinning
+        pipes[contender].send(to_work)
+        return float(pipes[contender].recv())
+
+    baseline = race.contenders[0]
+    for number in range(race.rounds if baseline in pipes else 0):
+        seconds = {each: ask(each, True) for each in list(pipes)[:: 1 if number % 2 else -1]}
+        for contender in pipes:
+            records[contender].times.append(seconds[contender])
+            records[contender].baseline.append(seconds[baseline])
+    peaks = {contender: ask(contender, False) for contender in pipes}
+    for contender in pipes if baseline in pipes else ():
+        records[contender].peaks.append(peaks[contender] / peaks[baseline])
     for child in children:
         child.join()
-    baseline = race.contenders[0]
-    for contender in pipes if baseline in pipes else ():
-        ratio = Ratio.of(times[contender], times[baseline])
-        memory = peaks[contender] / peaks[baseline]
-        yield f"{contender!s:<28}{duration(times[contender]):>11}  {ratio!s:<28}peak {memory:.2f}x"
+
+
+def run(race: Race) -> Iterator[str]:
+    # A process keeps its luck with heap layout and physical pages, so each heat has new ones.
+    records = {contender: Record() for contender in race.contenders}
+    for heat in range(race.heats):
+        run_heat(race, {c: r for c, r in records.items() if heat == 0 or c.backend not in PEERS})
+    for contender, record in records.items():
+        if record.failure:
+            yield f"{contender!s:<28}does not run ({record.failure})"
+        elif record.times:
+            ratio, peak = Ratio.of(record.times, record.baseline), max(record.peaks)
+            yield f"{contender!s:<28}{duration(record.times):>11}  {ratio!s:<28}peak {peak:.2f}x"
 
 
 def python(*arguments: str, **variables: str) -> str:
