@@ -4,7 +4,6 @@ import ast
 import inspect
 import re
 import textwrap
-from typing import Any
 
 import pytest
 
@@ -30,9 +29,6 @@ def _default_cpu_lines(item: pytest.Item) -> list[Place]:
 
 def tell_of_default_cpu(item: pytest.Item, failure: str | None) -> None:
     """For a test on a GPU that failed with this text, or passed without using the GPU."""
-    device: Any = getattr(item, "funcargs", {}).get("devcheck_device")
-    if device is None or device.type != "cuda":
-        return
     places = _default_cpu_lines(item)
     if failure is not None:
         if not ("cpu" in failure and re.search("device|should be the same", failure)):

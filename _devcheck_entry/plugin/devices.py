@@ -52,7 +52,8 @@ def watching(item: pytest.Item) -> Iterator[None]:
         with torch_devcheck.forbid_sync() if forbids else contextlib.nullcontext():
             yield
     except Exception as error:
-        tell_of_default_cpu(item, str(error))
+        if is_gpu:
+            tell_of_default_cpu(item, str(error))
         raise
     if is_gpu and before == _allocations(device):
         tell_of_default_cpu(item, None)

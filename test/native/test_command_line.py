@@ -10,11 +10,12 @@ both_ways = pytest.mark.parametrize(
 
 
 @pytest.fixture
-def no_compiler(tmp_path):
+def no_compiler(tmp_path, tmp_path_factory):
     # Other flags also rule out a binary that was built ahead of time.
     folders = {"TORCH_EXTENSIONS_DIR": tmp_path, "XDG_CACHE_HOME": tmp_path}
+    folders["CCACHE_DIR"] = tmp_path_factory.mktemp("ccache")  # which nvcc's probe may start
     yield {"CXX": "absent", "DEVCHECK_CXXFLAGS": "-DUNBUILT", **folders}
-    assert list(tmp_path.glob("torch_*")) == []
+    assert list(tmp_path.iterdir()) == []
 
 
 @both_ways
