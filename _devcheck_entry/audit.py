@@ -13,8 +13,6 @@ from .deferral import load_package
 
 def audit_samples(target: str) -> int:
     """Audit each sample that the function yields; 0 if all are ok."""
-    if target.partition(":")[0].endswith(".py"):
-        raise SettingError(f"{target} names a file; write module:function, without .py")
     package = load_package()
     from torch_devcheck._audit.plan import has_real_gpu
 
@@ -24,6 +22,10 @@ def audit_samples(target: str) -> int:
     try:
         function = pkgutil.resolve_name(target)
     except (ValueError, ImportError, AttributeError) as error:
+        if target.partition(":")[0].endswith(".py"):
+            raise SettingError(
+                f"{target} names a file; write module:function, without .py"
+            ) from error
         raise SettingError(f"cannot load {target} as module:function: {error}") from error
     if not callable(function):
         raise SettingError(f"{target} is not a function; write module:function")
