@@ -12,11 +12,8 @@ from setuptools import find_packages, setup
 ROOT = Path(__file__).resolve().parent
 sys.path.insert(0, str(ROOT))
 
-from _devcheck_entry.deferral import defer_loading  # noqa: E402
 
-defer_loading()
-
-from torch_devcheck._native import library, toolchain  # noqa: E402
+from _devcheck.builder import library, toolchain  # noqa: E402
 
 
 def say(message: str) -> None:
@@ -58,7 +55,7 @@ def native_build() -> dict[str, Any]:
     def extension(native: library.Library) -> Any:
         with_cuda = bool(architectures) and native.has_cuda_sources
         made = (cpp_extension.CUDAExtension if with_cuda else cpp_extension.CppExtension)(
-            f"torch_devcheck._native.{native.name}",
+            f"_devcheck.builder.{native.name}",
             sources=relative(native.sources(with_cuda)),
             depends=relative(native.files(".h", ".cpp")),
             include_dirs=[str(path) for path in native.include_paths],
@@ -98,12 +95,12 @@ def native_build() -> dict[str, Any]:
 try:
     setup(
         packages=[
-            *find_packages(include=["torch_devcheck*", "_devcheck_entry*"]),
-            "_devcheck_entry.child_site",
-            "torch_devcheck.csrc",
+            *find_packages(include=["torch_devcheck*", "_devcheck*"]),
+            "_devcheck.session.child_site",
+            "_devcheck.csrc",
         ],
-        package_dir={"torch_devcheck.csrc": "csrc"},
-        package_data={"torch_devcheck.csrc": ["**/*"], "": ["py.typed", "*.json", "*.tsv"]},
+        package_dir={"_devcheck.csrc": "csrc"},
+        package_data={"_devcheck.csrc": ["**/*"], "": ["py.typed", "*.json", "*.tsv", "*.pyi"]},
         exclude_package_data={"": ["*.stamp.json"]},
         include_package_data=False,
         **native_build(),

@@ -5,7 +5,7 @@ import torch
 from hypothesis import settings
 
 import torch_devcheck
-from torch_devcheck._native import cache
+from _devcheck.builder import cache
 
 pytest_plugins = ["pytester"]
 # pytester changes HOME, and its runs would each build the libraries again.

@@ -4,23 +4,27 @@ import ast
 import graphlib
 import importlib.util
 
-from support import ROOT
+import pytest
+from support import ROOT, devcheck_run, python, succeeded
 
 # From the top. A module is in the layer of the longest name that it starts with.
 LAYERS = [
-    ["_devcheck_entry", "torch_devcheck.__main__"],
+    ["torch_devcheck.__main__"],
+    ["_devcheck.cli", "_devcheck.plugin", "_devcheck.session.child_site"],
     ["torch_devcheck.__init__"],
     ["torch_devcheck._audit", "torch_devcheck._simulate"],
-    ["torch_devcheck._sim"],
-    ["torch_devcheck._findings"],
     ["torch_devcheck"],
-    ["torch_devcheck._native"],
-    ["_devcheck_entry.deferral"],
+    ["_devcheck.simulator"],
+    ["_devcheck.blame"],
+    ["_devcheck.session"],
+    ["_devcheck.findings"],
+    ["_devcheck.builder"],
+    ["_devcheck.support", "_devcheck.__init__"],
 ]
 DEPTHS = {name: depth for depth, names in enumerate(LAYERS) for name in names}
 FILES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts): path
-    for package in ("torch_devcheck", "_devcheck_entry")
+    for package in ("torch_devcheck", "_devcheck")
     for path in (ROOT / package).rglob("*.py")
 }
 
@@ -50,10 +54,41 @@ GRAPH = {module: set(imports_of(module)) for module in FILES}
 
 
 def test_no_module_imports_a_higher_layer():
-    assert "torch_devcheck._sim.start" in GRAPH["torch_devcheck._simulate"]
+    assert "_devcheck.simulator.start" in GRAPH["torch_devcheck._simulate"]
     upwards = [(a, b) for a in GRAPH for b in GRAPH[a] if depth_of(b) < depth_of(a)]
     assert upwards == []
 
 
 def test_there_is_no_cycle():
     assert set(graphlib.TopologicalSorter(GRAPH).static_order()) == set(FILES)
+
+
+def test_the_entry_points_use_only_public_names():
+    used = {
+        b for a in GRAPH if a.startswith("_devcheck") for b in GRAPH[a] if b.startswith("torch_")
+    }
+    assert used == {"torch_devcheck.__init__"}
+
+
+def modules_in(*packages):
+    names = (name.removesuffix(".__init__") for name in FILES if "child_site" not in name)
+    return [name for name in names if name.startswith(packages)]
+
+
+@pytest.mark.parametrize(
+    ("modules", "absent"),
+    [
+        (["_devcheck.plugin", *modules_in("_devcheck.cli", "_devcheck.builder")], "torch"),
+        (modules_in("_devcheck.session", "_devcheck.findings"), "torch"),
+        (modules_in("_devcheck.simulator", "_devcheck.blame"), "torch_devcheck"),
+    ],
+)
+def test_what_an_import_leaves_out(modules, absent):
+    imported = succeeded(python("-c", f"import sys, {', '.join(modules)}; print(*sys.modules)"))
+    assert set(modules) <= set(imported.split()) and absent not in imported.split()
+
+
+@pytest.mark.parametrize("module", ["_devcheck.simulator.cuda.storage", "_devcheck.blame.hints"])
+def test_in_a_session_our_module_may_be_the_one_that_imports_torch(module):
+    program = f"import {module}, torch; print(torch.ones(1).cuda().device)"
+    assert succeeded(devcheck_run("-c", program)) == "cuda:0\n"

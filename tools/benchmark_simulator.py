@@ -187,7 +187,7 @@ os.environ["DEVCHECK_SESSION"] = session
 {}
 print(importing, time.time())
 """
-JOIN = "from _devcheck_entry.joining import join_session; join_session(); torch.ones(1).cuda()"
+JOIN = "from _devcheck.simulator.joining import join_session; join_session(); torch.ones(1).cuda()"
 LAUNCHES = {
     "import torch": ([], ""),
     "import torch_devcheck": ([], "import torch_devcheck"),

@@ -1,4 +1,4 @@
-"""Regenerate torch_devcheck/_sim/dtype_gaps.json from the installed torch's OpInfo database.
+"""Regenerate _devcheck/simulator/rules/dtype_gaps.json from the installed torch's OpInfo database.
 
 OpInfo lists dtypes by public function, and the simulator needs them by ATen op. So each entry runs
 on simulated CUDA with no gaps loaded, and the ops that it reaches are recorded:
@@ -20,10 +20,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
 import torch_devcheck
-from torch_devcheck._sim import refusals, rules
-from torch_devcheck._sim.native_functions import base_name
+from _devcheck.simulator.errors import native_reports
+from _devcheck.simulator.rules import table
+from _devcheck.simulator.rules.native_functions import base_name
 
-TARGET = Path(rules.__file__).with_name("dtype_gaps.json")
+TARGET = Path(table.__file__).with_name("dtype_gaps.json")
 COMPOSITE = torch._C.DispatchKey.CompositeExplicitAutograd
 SAMPLES = 12
 Use = tuple[str, torch.dtype]
@@ -48,7 +49,7 @@ class Recorder(TorchDispatchMode):
         kwargs = kwargs or {}
         name = op.name().removeprefix("aten::")
         tensors = [each for each in tree_leaves((args, kwargs)) if isinstance(each, torch.Tensor)]
-        if name not in refusals.rules or not any(tensor.is_cuda for tensor in tensors):
+        if name not in native_reports.rules or not any(tensor.is_cuda for tensor in tensors):
             if op.has_kernel_for_dispatch_key(COMPOSITE) and not op.is_view:
                 with self:
                     return op._op_dk(COMPOSITE, *args, **kwargs)
@@ -99,7 +100,7 @@ def by_op(uses: set[Use]) -> str:
 
 
 def main() -> None:
-    rules.read_dtype_gaps = lambda: {"cpu_only": {}, "cuda_only": {}}
+    table.read_dtype_gaps = lambda: {"cpu_only": {}, "cuda_only": {}}
     torch_devcheck.simulate()  # first: OpInfo's bfloat16 entries depend on the GPU at import
     from torch.testing._internal.common_methods_invocations import op_db
 

@@ -16,7 +16,7 @@ step 20 python -m torch_devcheck doctor
 step 240 python -m pytest -q -m cuda
 if command -v compute-sanitizer >/dev/null; then
   step 100 compute-sanitizer --error-exitcode 1 \
-    python -m pytest -q -m cuda test/ops/test_compare.py -k 'kernel and (strides or tie)'
+    python -m pytest -q -m cuda test/library/ops/test_compare.py -k 'kernel and (strides or tie)'
 else
   echo "== compute-sanitizer is not installed, so memory errors were not looked for"
 fi

@@ -18,10 +18,11 @@ from typing import Any
 
 import torch
 
-from torch_devcheck._findings.session import Session
-from torch_devcheck._findings.settings import Settings
-from torch_devcheck._sim import endings, native_functions, refusals, reporting
-from torch_devcheck._sim.native import native
+from _devcheck.session.session import Session
+from _devcheck.session.settings import Settings
+from _devcheck.simulator.errors import native_reports, process_exit, reporter
+from _devcheck.simulator.native import native
+from _devcheck.simulator.rules import native_functions
 
 ESCAPED = re.compile(r"DispatchStub|driver|ATen_cuda|compiled with(out)? CUDA")
 # These read their arguments from the host, so they crash on a real GPU too.
@@ -58,15 +59,15 @@ def main() -> int:
     torch.set_num_threads(1)
     torch.cuda.init()
     found = []
-    for name in native_functions.read().keys() - refusals.rules.keys():
+    for name in native_functions.read().keys() - native_reports.rules.keys():
         base, _, overload = name.partition(".")
         if (child := os.fork()) == 0:
             native.forgive_fork()
             os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
             os.dup2(1, 2)
             signal.alarm(10)
-            reporting.begin(Session(Settings(), os.getcwd()))  # which reports to nobody
-            endings.last_words.append(lambda: os._exit(7))
+            reporter.begin(Session(Settings(), os.getcwd()))  # which reports to nobody
+            process_exit.last_words.append(lambda: os._exit(7))
             with contextlib.suppress(Exception):
                 os._exit(7 * escapes(getattr(getattr(torch.ops.aten, base), overload or "default")))
             os._exit(0)

@@ -15,8 +15,8 @@ sanitized torch_devcheck build
 tests() { sanitized pytest -q -n auto --capture=sys "$@"; }
 # These spend their time in Python or in compilers, not in our code.
 slow='not opcheck and not graphs and not past_32_bits and not portable and not compile'
-tests test/ops test/shim -k "$slow"
-tests --devcheck test/ops test/sim -k "$slow"
+tests test/library --ignore test/library/audit -k "$slow"
+tests --devcheck test/library/ops test/tool/simulator -k "$slow"
 # The native code that only whole programs reach: retries, faults, custom ops and collectives.
-tests test/findings test/audit/test_custom_ops.py test/distributed \
+tests test/tool/findings test/library/audit/test_custom_ops.py test/tool/simulator/distributed \
   -k 'keep_going or host_access or test_custom_ops or (test_collectives and 2)'

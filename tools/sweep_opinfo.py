@@ -1,4 +1,4 @@
-"""Run all of PyTorch's OpInfo database under the simulator, against the lists in test/sim/data.
+"""Run all of PyTorch's OpInfo database under the simulator, against the tests' lists.
 
     devcheck run tools/sweep_opinfo.py values     # simulated against the CPU
     devcheck run tools/sweep_opinfo.py devices    # each tensor on the wrong device in turn
@@ -14,7 +14,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "test"))
 
-from sim import opinfo
+from tool.simulator import opinfo
 
 
 def main() -> int:

@@ -4,22 +4,32 @@ import importlib
 import sys
 from typing import TYPE_CHECKING
 
-from _devcheck_entry import deferral as _deferral
+from _devcheck import __version__ as __version__
 
-from ._version import __version__ as __version__
 
-# `devcheck --help` and `devcheck doctor` must work where nothing can be built.
-if TYPE_CHECKING or not _deferral.loading_is_deferred():
-    # First, because in a session it starts the simulator, which imports our other modules.
-    import torch  # noqa: F401
+def _is_starting_the_command() -> bool:
+    """Whether `python -m torch_devcheck` is importing us on its way to ``__main__``."""
+    # While Python locates the module of `-m`, argv is ["-m", *the module's own arguments].
+    if sys.argv[:1] != ["-m"]:
+        return False
+    module = sys.orig_argv[-len(sys.argv)]
+    return module == __name__ or (module.startswith("-") and module.endswith(f"m{__name__}"))
 
-    from . import _registration, _unary, cuda  # noqa: F401
+
+# `--help` and `doctor` must work where nothing can be built.
+if TYPE_CHECKING or not _is_starting_the_command():
+    import torch  # noqa: F401  (see "Importing torch first" in _devcheck/simulator/__init__.py)
+
+    from _devcheck.support.simulation_state import NotSimulatedError, is_simulating
+
+    from . import cuda
     from ._close import assert_close
-    from ._decompositions import decompositions
     from ._device import Device
     from ._headers import include_paths
     from ._misplaced import misplaced
-    from ._ops import (
+    from ._ops import unary as _unary
+    from ._ops.decompositions import decompositions
+    from ._ops.functions import (
         Comparison,
         compare,
         expect_device,
@@ -29,7 +39,6 @@ if TYPE_CHECKING or not _deferral.loading_is_deferred():
     )
     from ._outputs import check_out, checked_outputs
     from ._simulate import simulate
-    from ._simulated import NotSimulatedError, is_simulating
     from ._syncs import allow_sync, forbid_sync
 
     __all__ = [
@@ -71,11 +80,4 @@ else:
         # On demand: the audit is a third of the import time, and a model never needs it.
         if name in ("AuditCase", "AuditResult", "audit"):
             return getattr(importlib.import_module("._audit", __name__), name)
-        if submodule := sys.modules.get(f"{__name__}.{name}"):  # older than this module object
-            return submodule
-        if "__all__" not in globals() and "torch" in sys.modules and not name.startswith("_"):
-            # This thread imported us while another was starting the simulator without the ops.
-            importlib.import_module("torch")  # which waits for that
-            if vars(package := importlib.import_module(__name__)) is not globals():
-                return getattr(package, name)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

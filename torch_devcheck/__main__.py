@@ -1,5 +1,5 @@
 import sys
 
-from _devcheck_entry.cli import main
+from _devcheck.cli import main
 
 sys.exit(main())

@@ -6,8 +6,9 @@ from typing import Any
 import torch
 from torch.testing import _comparison
 
-from ._ops import Comparison, compare
-from ._versions import unwrap_dtensors
+from _devcheck.support.torch_releases import unwrap_dtensors
+
+from ._ops.functions import Comparison, compare
 
 _Identifier = str | Callable[[str], str] | None
 

@@ -1,6 +1,6 @@
 """The public C++ header's location."""
 
-from ._native.library import CSRC
+from _devcheck.builder.library import CSRC
 
 
 def include_paths() -> list[str]:

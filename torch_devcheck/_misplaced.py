@@ -4,9 +4,10 @@ import collections
 
 import torch
 
+from _devcheck.blame.holdings import Holding, held_tensors
+
 from ._checks import matches
 from ._device import DeviceLike, as_torch_device
-from ._holdings import Holding, held_tensors
 
 
 def misplaced(obj: object, device: DeviceLike | None = None) -> dict[str, torch.device]:

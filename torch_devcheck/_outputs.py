@@ -7,8 +7,9 @@ from typing import Any, ParamSpec, TypeVar, overload
 
 import torch
 
+from _devcheck.support.containers import Found, Path, find_tensors
+
 from . import _checks
-from ._containers import Found, Path, find_tensors
 from ._device import as_torch_device
 
 P = ParamSpec("P")

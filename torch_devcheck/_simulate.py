@@ -3,8 +3,8 @@
 import os
 from collections.abc import Sequence
 
-from ._collector import collection_paused
-from ._simulated import is_simulating
+from _devcheck.support.garbage import collection_paused
+from _devcheck.support.simulation_state import is_simulating
 
 
 @collection_paused()
@@ -19,9 +19,9 @@ def simulate(
     Raises ValueError for a bad setting, and RuntimeError if real CUDA is already initialised, the
     simulator runs with other settings, or this torch cannot be driven.
     """
-    from ._findings import settings
-    from ._findings.session import Session
-    from ._sim import start
+    from _devcheck.session import settings
+    from _devcheck.session.session import Session
+    from _devcheck.simulator import start
 
     given = {"devices": devices, "memory": memory, "user_code": user_code or None}
     chosen = settings.load(given, prefix="")

@@ -2,12 +2,11 @@
 
 import contextlib
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import torch
 
-# The simulator adds a context here that also keeps a wait out of the --syncs list.
-exemptions: list[Callable[[], contextlib.AbstractContextManager[object]]] = []
+from _devcheck.support.simulation_state import state
 
 
 @contextlib.contextmanager
@@ -40,7 +39,5 @@ def forbid_sync() -> contextlib._GeneratorContextManager[None]:
 @contextlib.contextmanager
 def allow_sync() -> Iterator[None]:
     """A context or decorator that exempts its waits from ``forbid_sync`` and from ``--syncs``."""
-    with _sync_debug_mode("default"), contextlib.ExitStack() as stack:
-        for exemption in exemptions:
-            stack.enter_context(exemption())
+    with _sync_debug_mode("default"), state.unlisted_waits():
         yield

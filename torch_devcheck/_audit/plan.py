@@ -8,8 +8,9 @@ from typing import Any
 import torch
 from torch.utils._pytree import keystr, tree_flatten_with_path
 
+from _devcheck.support.simulation_state import is_simulating
+
 from .._outputs import HostOutputs, host_paths, positional_names
-from .._simulated import is_simulating
 from . import trial
 from .result import AuditCase, AuditResult
 from .trial import Outcome
@@ -103,7 +104,7 @@ def audit(
     simulated = not has_real_gpu()
     title = str(operator) if operator else getattr(op, "__qualname__", repr(op))
     if simulated:
-        importlib.import_module("torch_devcheck._sim.native")  # built here, not in every child
+        importlib.import_module("_devcheck.simulator.native")  # built here, not in every child
         if operator and operator.namespace == "aten":
             reason = "the simulator stands in for ATen's CUDA kernels"
             return AuditResult(

@@ -14,11 +14,12 @@ from typing import Any
 import torch
 from torch.utils._pytree import TreeSpec, tree_unflatten
 
-from .._containers import Path
-from .._findings.session import Session
-from .._findings.settings import Settings
+from _devcheck.session.session import Session
+from _devcheck.session.settings import Settings
+from _devcheck.support.containers import Path
+from _devcheck.support.simulation_state import is_simulating
+
 from .._outputs import check_outputs
-from .._simulated import is_simulating
 
 SECONDS_PER_TRIAL = 120
 
@@ -107,32 +108,33 @@ def _classify(error: Exception) -> Outcome:
     if "illegal memory access" in line:
         return Outcome("crashed", line)
     if is_simulating():
-        from .._sim import diagnosis
+        from _devcheck.simulator.errors import recognition
 
-        if diagnosis.is_explained(error):
+        if recognition.is_explained(error):
             return Outcome("unknown", f"refused by the simulator, not by the op: {line}")
     return Outcome("raised", line)
 
 
 def _simulate_privately(results: Connection) -> None:
     """Simulate with default settings, reporting to nobody but the audit."""
-    from .._sim import endings, reporting, start
-    from .._sim.native import native
+    from _devcheck.simulator import start
+    from _devcheck.simulator.errors import process_exit, reporter
+    from _devcheck.simulator.native import native
 
     native.forgive_fork()
     session = Session(Settings(), os.getcwd())
     if is_simulating():
-        reporting.begin(session)
+        reporter.begin(session)
     else:
         os.environ.pop("CUDA_VISIBLE_DEVICES", None)
         start.start(session)
     native.set_auditing(True)
 
     def report_host_access() -> None:
-        finding = reporting.ledger.report().errors[-1]
+        finding = reporter.ledger.report().errors[-1]
         results.send(Outcome("crashed", finding.message))
 
-    endings.last_words[:] = [report_host_access]
+    process_exit.last_words[:] = [report_host_access]
 
 
 def _child(trial: Trial, simulated: bool, results: Connection) -> None:
@@ -149,9 +151,9 @@ def _child(trial: Trial, simulated: bool, results: Connection) -> None:
     except Exception as error:
         outcome = Outcome("unknown", f"the trial could not be set up: {_first_line(error)}")
     if simulated and is_simulating():
-        from .._sim import reporting
+        from _devcheck.simulator.errors import reporter
 
-        if any(finding.kind == "unverified" for finding in reporting.ledger.report().findings):
+        if any(finding.kind == "unverified" for finding in reporter.ledger.report().findings):
             outcome = Outcome(
                 "unknown", "a CPU build of torch has no CUDA kernel of this op to call"
             )

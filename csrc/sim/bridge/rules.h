@@ -1,5 +1,5 @@
 // What CUDA demands of an op's arguments, and when the op makes the host wait. Rules are data:
-// Python derives them from native_functions.yaml and _sim/rules.tsv, which defines these words.
+// Python derives them from native_functions.yaml and rules.tsv, which defines these words.
 #pragma once
 
 #include <ATen/core/function_schema.h>

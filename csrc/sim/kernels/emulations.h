@@ -1,5 +1,6 @@
 // Stand-ins for the CUDA-only kernels that every training step meets. They run on CUDA tensors,
-// like the rarer ones in _sim/kernels, where the call into Python would cost more than the work.
+// like the rarer ones in simulator/kernels, where the call into Python would cost more than the
+// work.
 #pragma once
 
 #include <array>

@@ -1,0 +1,6 @@
+"""The tool behind `devcheck` and `pytest --devcheck`. Importing any part of it builds no ops.
+
+PYTEST_DONT_REWRITE: a session has imported it before pytest starts.
+"""
+
+__version__ = "0.1.0"

@@ -1,0 +1,135 @@
+"""The `devcheck` command."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+from _devcheck.session.options import OPTIONS
+
+
+class _Parser(argparse.ArgumentParser):
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        # Refused by the command's own parser, so that the message points to the right help.
+        options, unknown = super().parse_known_args(args, namespace)
+        if unknown:
+            import difflib
+
+            close = difflib.get_close_matches(unknown[0], self._option_string_actions, 1)
+            guess = f"; did you mean {close[0]}?" if close else ""
+            self.error(f"unrecognized arguments: {' '.join(unknown)}{guess}")
+        return options, unknown
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {message} (see `{self.prog} --help`)\n")
+
+
+def _given(options: argparse.Namespace) -> dict[str, Any]:
+    return {name: getattr(options, name.replace("-", "_"), None) for name in OPTIONS}
+
+
+def _run(options: argparse.Namespace) -> int:
+    from _devcheck.session import settings
+
+    from .run import run
+
+    rest = options.script[options.script[:1] == ["--"] :]
+    if options.module is not None:
+        rest = ["-m", *options.module, *options.script]
+    elif options.code is not None:
+        rest = ["-c", *options.code, *options.script]
+    if rest in ([], ["-m"], ["-c"]):
+        raise settings.SettingError("nothing to run: give a script, or -m and a module")
+    return run(settings.load(_given(options)), rest)
+
+
+def _report(options: argparse.Namespace) -> int:
+    from _devcheck.session import settings
+
+    from .run import merge_reports
+
+    chosen = settings.Settings(json=options.json, sarif=options.sarif, exit_zero=options.exit_zero)
+    return merge_reports(chosen, options.files)
+
+
+def _audit(options: argparse.Namespace) -> int:
+    from .audit import audit_samples
+
+    return audit_samples(options.samples)
+
+
+def _build(options: argparse.Namespace) -> int:
+    from _devcheck.builder import library, loader
+
+    for native in library.LIBRARIES:
+        binary = loader.load(native)
+        kernels = f", CUDA kernels for {binary.architectures}" if binary.architectures else ""
+        print(f"{native.name}: {binary.path} ({binary.route}{kernels})")
+    return 0
+
+
+def _doctor(options: argparse.Namespace) -> int:
+    from _devcheck.builder.doctor import diagnose
+
+    rows, healthy = diagnose()
+    for subject, state in rows:
+        print(f"{subject:<14}{state}")
+    return 0 if healthy else 1
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="devcheck", description="Find device bugs in PyTorch programs.")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    run = commands.add_parser(
+        "run",
+        help="run a Python program with CUDA simulated",
+        usage="%(prog)s [options] (script.py | -m module | -c code) [arguments ...]",
+        epilog="Exit status: the program's own; 1 if --keep-going found errors; 2 for a bad "
+        "setting; 3 if the program needs something that is not simulated.",
+        allow_abbrev=False,
+    )
+    for name, details in OPTIONS.items():
+        run.add_argument(f"--{name}", **details)
+    run.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="run a module")
+    run.add_argument("-c", dest="code", nargs=argparse.REMAINDER, help="run a string")
+    run.add_argument("script", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+    run.set_defaults(command=_run)
+
+    report = commands.add_parser("report", help="merge and show JSON reports")
+    for name in ("json", "sarif", "exit-zero"):
+        report.add_argument(f"--{name}", **OPTIONS[name])
+    report.add_argument("files", nargs="+", type=Path, metavar="FILE")
+    report.set_defaults(command=_report)
+
+    audit = commands.add_parser("audit", help="check that custom ops check their devices")
+    audit.add_argument(
+        "samples", metavar="MODULE:FUNCTION", help="a function that yields (op, args)"
+    )
+    audit.set_defaults(command=_audit)
+
+    build = commands.add_parser("build", help="build the native libraries now, not on first use")
+    build.set_defaults(command=_build)
+    doctor = commands.add_parser("doctor", help="say what is built and what is missing")
+    doctor.set_defaults(command=_doctor)
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser, arguments = _parser(), sys.argv[1:] if arguments is None else arguments
+    if arguments and arguments[0].endswith(".py"):
+        parser.error("a script goes after `devcheck run`")
+    options = parser.parse_args(arguments)
+    os.environ["DEVCHECK_SESSION"] = ""  # these commands stay out of an enclosing session
+    from _devcheck.findings.text import printable
+    from _devcheck.session.settings import SettingError
+
+    try:
+        return int(options.command(options))
+    except SettingError as error:
+        print(printable(f"devcheck: {error}"), file=sys.stderr)
+        return 2
+    except ImportError as error:  # torch is missing or broken, or a build failed
+        print(f"devcheck: {error}", file=sys.stderr)
+        return 1

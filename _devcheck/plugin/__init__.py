@@ -1,0 +1,102 @@
+"""The pytest plugin. pytest imports it on every run, so it stays inert and light until used.
+
+PYTEST_DONT_REWRITE
+"""
+
+import os
+from collections.abc import Generator, Iterator
+from typing import Any
+
+import pytest
+
+from _devcheck.session.options import OPTIONS
+
+from .capture import output_shown
+
+_MARKERS = (
+    "devcheck_real_cuda: skip unless there is a real GPU",
+    "devcheck_devices(n): skip unless there are n CUDA devices, real or simulated",
+    "devcheck_no_sync: fail if the test makes the host wait for the GPU",
+)
+_STARTED = "devcheck-simulation"
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("devcheck", "simulated CUDA")
+    group.addoption("--devcheck", action="store_true", help="run the tests with CUDA simulated")
+    for name, details in OPTIONS.items():
+        group.addoption(f"--devcheck-{name}", **details)
+    group.addoption(
+        "--devcheck-strict",
+        action="store_true",
+        default=None,
+        help="fail, rather than skip, a test that needs something that is not simulated",
+    )
+
+
+def _start(config: pytest.Config, options: Any) -> None:
+    if not options.devcheck or config.pluginmanager.has_plugin(_STARTED):
+        return
+    # An xdist worker joins its controller's session, as any child does when it imports torch.
+    is_worker = os.environ.get("DEVCHECK_PYTEST_CONTROLLER") == str(os.getppid())
+    is_worker &= "PYTEST_XDIST_WORKER" in os.environ
+    if not is_worker:
+        os.environ.pop("DEVCHECK_SESSION", None)  # our options win over an enclosing run's
+        os.environ.pop("PYTEST_XDIST_WORKER", None)
+        os.environ["DEVCHECK_PYTEST_CONTROLLER"] = str(os.getpid())
+    try:
+        with output_shown(config):  # a first build announces itself
+            from .simulation import Simulation
+
+            config.pluginmanager.register(Simulation(config, options, is_worker), _STARTED)
+    except (ImportError, RuntimeError, ValueError) as error:
+        raise pytest.UsageError(f"devcheck: {error}") from error
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    _start(early_config, early_config.known_args_namespace)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    for marker in _MARKERS:
+        config.addinivalue_line("markers", marker)
+    _start(config, config.option)  # an xdist worker may learn its options only now
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    if "devcheck_device" in metafunc.fixturenames:
+        from . import devices
+
+        devices.parametrize(metafunc)
+
+
+@pytest.fixture
+def devcheck_device(request: pytest.FixtureRequest) -> Iterator[Any]:
+    """A torch.device: the CPU, then each CUDA device, real or simulated."""
+    import torch
+
+    from . import state
+
+    with state.restored(request.node):
+        yield torch.device(request.param)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    if item.get_closest_marker("devcheck_real_cuda") or item.get_closest_marker("devcheck_devices"):
+        from . import devices
+
+        devices.skip_if_lacking(item)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
+    __tracebackhide__ = True
+    takes_device = "devcheck_device" in getattr(item, "fixturenames", ())
+    if not (takes_device or item.get_closest_marker("devcheck_no_sync")):
+        return (yield)
+    from . import devices
+
+    with devices.watching(item):
+        return (yield)

@@ -1,0 +1,42 @@
+"""Finding the line on which a device-generic test left out device=."""
+
+import ast
+import inspect
+import re
+import textwrap
+
+import pytest
+
+from _devcheck.blame.hints import is_bare_factory
+from _devcheck.findings.record import Finding, Place
+
+from . import state
+
+
+def _default_cpu_lines(item: pytest.Item) -> list[Place]:
+    """The lines of the test that call a factory without device= and do not move the result."""
+    try:
+        lines, first = inspect.getsourcelines(getattr(item, "function", None))  # type: ignore[arg-type]
+        nodes = list(ast.walk(ast.parse(textwrap.dedent("".join(lines)))))
+    except (OSError, TypeError, SyntaxError):
+        return []
+    moved = [n.value for n in nodes if isinstance(n, ast.Attribute) and n.attr in ("to", "cuda")]
+    bare = [
+        n.lineno for n in nodes if isinstance(n, ast.Call) and is_bare_factory(n) and n not in moved
+    ]
+    return [Place(item.location[0], first + n - 1, lines[n - 1].strip()) for n in sorted(set(bare))]
+
+
+def tell_of_default_cpu(item: pytest.Item, failure: str | None) -> None:
+    """For a test on a GPU that failed with this text, or passed without using the GPU."""
+    places = _default_cpu_lines(item)
+    if failure is not None:
+        if not ("cpu" in failure and re.search("device|should be the same", failure)):
+            return
+        # Where origins are known, only the lines that the explanation names.
+        named = [place for place in places if place.source in failure.partition("made at")[2]]
+        places = named if "made at" in failure else places
+    for place in places:
+        message = "this test takes devcheck_device, but makes a tensor on the default CPU"
+        hint = "pass device=devcheck_device"
+        state.tell(item, Finding("default-cpu", "warning", message, location=place, hint=hint))

@@ -1,0 +1,44 @@
+"""Backward passes: run on the calling thread, with their gradients noted."""
+
+from typing import Any
+
+import torch
+
+from _devcheck.support import torch_releases
+
+from .errors.gradients import remember
+from .patching import wrap
+
+
+class _SingleThreadedEngine:
+    """Autograd's device threads have no Python stack to blame, and can abort at exit."""
+
+    def __init__(self, engine: Any) -> None:
+        self._engine = engine
+
+    def run_backward(self, *args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        remember("seeds", args[1] if len(args) > 1 else ())
+        # Thread-local, so it is set for every call.
+        with torch.autograd.set_multithreading_enabled(False):
+            return self._engine.run_backward(*args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._engine, name)
+
+
+def install() -> None:
+    """Call while no device is visible: the engine counts devices for its threads only once."""
+    with torch.inference_mode(False), torch.enable_grad():
+        torch.ones((), device="cpu", requires_grad=True).clone().backward()
+    variable: Any = torch.autograd.Variable
+    variable._execution_engine = _SingleThreadedEngine(variable._execution_engine)
+
+    for name in torch_releases.backward_methods():
+
+        @wrap(torch.autograd.function.BackwardCFunction, name)
+        def apply(original: Any, *args: Any) -> Any:
+            __tracebackhide__ = True
+            gradients = original(*args)
+            remember("results", gradients)
+            return gradients

@@ -1,0 +1,210 @@
+"""``torch._C._cuda_*``: missing on CPU wheels, and calling the absent driver on CUDA wheels.
+
+Replacing this layer leaves the public functions of ``torch.cuda`` as PyTorch wrote them.
+"""
+
+import re
+import sys
+import types
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from _devcheck.support import torch_releases
+
+from ..native import native
+from ..patching import assign
+from .stand_ins import nothing, unavailable
+
+CUDA_VERSION = "13.0"  # what a CPU wheel claims
+_C: Any = torch._C
+
+
+def _device_count() -> int:
+    native.start_driver()
+    return len(native.visible_devices())
+
+
+def _init() -> None:
+    if _device_count() == 0:
+        raise RuntimeError("No CUDA GPUs are available")
+    generators = tuple(map(native.default_generator, range(_device_count())))
+    assign(torch.cuda, default_generators=generators)
+
+
+def _set_device(index: int) -> None:
+    torch.cuda._lazy_init()
+    native.set_device(index)
+
+
+def _exchange_device(index: int) -> int:
+    if index < 0:
+        return -1
+    previous = native.current_device()
+    _set_device(index)
+    return int(previous)
+
+
+def _properties(index: int) -> types.SimpleNamespace:
+    """Those of an A100, the oldest GPU with every dtype that the rules assume."""
+    physical = native.visible_devices()[index]
+    return types.SimpleNamespace(
+        name="Simulated GPU (torch_devcheck)",
+        major=8,
+        minor=0,
+        total_memory=native.total_memory(),
+        multi_processor_count=108,
+        max_threads_per_multi_processor=2048,
+        max_threads_per_block=1024,
+        regs_per_multiprocessor=65536,
+        warp_size=32,
+        shared_memory_per_block=48 * 1024,
+        shared_memory_per_block_optin=163 * 1024,
+        shared_memory_per_multiprocessor=164 * 1024,
+        L2_cache_size=40 * 2**20,
+        clock_rate=1_410_000,
+        memory_clock_rate=1_593_000,
+        memory_bus_width=5120,
+        is_integrated=0,
+        is_multi_gpu_board=0,
+        gcnArchName="Simulated GPU (torch_devcheck)",
+        uuid=uuid.UUID(int=physical + 1),
+        pci_domain_id=0,
+        pci_bus_id=physical,
+        pci_device_id=0,
+    )
+
+
+def _memory_stats(device: int) -> dict[str, Any]:
+    unused = {"num_sync_all_streams": 0, "num_device_alloc": 0, "num_device_free": 0}
+    return {**unused, **_C._accelerator_getDeviceStats(device)}
+
+
+def _setting(getter: str, setter: str, initial: object) -> dict[str, Callable[..., Any]]:
+    """A getter and a setter of a value that changes nothing here."""
+    held = [initial]
+    return {getter: lambda: held[0], setter: lambda value: held.__setitem__(0, value)}
+
+
+def _stream_fields(stream: torch.Stream) -> tuple[int, int, int]:
+    return stream.stream_id, stream.device_index, stream.device_type
+
+
+def _functions() -> dict[str, Callable[..., Any]]:
+    fractions: dict[int, float] = {}
+
+    def set_fraction(fraction: float, device: int) -> None:
+        native.set_memory_fraction(fraction, device)
+        fractions[device] = fraction
+
+    def current_stream(device: int) -> tuple[int, int, int]:
+        return _stream_fields(_C._accelerator_getStream(device))
+
+    return {
+        "_cuda_init": _init,
+        "_cuda_getDeviceCount": _device_count,
+        "_cuda_isInBadFork": native.in_bad_fork,
+        "_cuda_getDevice": native.current_device,
+        "_cuda_setDevice": _set_device,
+        "_cuda_exchangeDevice": _exchange_device,
+        "_cuda_maybeExchangeDevice": lambda index: _exchange_device(index),  # dynamo needs two
+        "_cuda_hasPrimaryContext": lambda device: torch.cuda.is_initialized(),
+        "_cuda_canDeviceAccessPeer": lambda device, peer: device != peer,
+        "_cuda_getArchFlags": lambda: "sm_80",
+        "_cuda_getCompiledVersion": lambda: int(float(torch.version.cuda or 0) * 1000),
+        "_cuda_synchronize": lambda: _C._accelerator_synchronizeDevice(native.current_device()),
+        "_cuda_get_sync_debug_mode": native.sync_debug_mode,
+        "_cuda_set_sync_debug_mode": _set_sync_debug_mode,
+        "_cuda_getCurrentStream": current_stream,
+        "_cuda_getCurrentRawStream": lambda device: current_stream(device)[0],
+        "_cuda_getDefaultStream": lambda device: (0, *current_stream(device)[1:]),
+        "_cuda_getStreamFromExternal": lambda handle, device: (handle, *current_stream(device)[1:]),
+        "_cuda_setStream": lambda **fields: _C._accelerator_setStream(torch.Stream(**fields)),
+        "_cuda_isCurrentStreamCapturing": lambda: False,
+        "_cuda_memoryStats": _memory_stats,
+        "_cuda_hostMemoryStats": dict,
+        "_cuda_resetPeakMemoryStats": _C._accelerator_resetPeakStats,
+        "_cuda_resetAccumulatedMemoryStats": _C._accelerator_resetAccumulatedStats,
+        "_cuda_setMemoryFraction": set_fraction,
+        "_cuda_getMemoryFraction": lambda device: fractions.get(device, 1.0),
+        "_cuda_getAllocatorBackend": lambda: "native",
+        "_cuda_cudaCachingAllocator_is_enabled": lambda: True,
+        "_cuda_isHistoryEnabled": lambda: False,
+        "_cuda_tunableop_is_enabled": lambda: False,
+        **_setting("_cuda_get_cudnn_benchmark_limit", "_cuda_set_cudnn_benchmark_limit", 10),
+        **_setting(
+            "_cuda_get_conv_benchmark_empty_cache", "_cudnn_set_conv_benchmark_empty_cache", True
+        ),
+        **dict.fromkeys(
+            [
+                "_cuda_emptyCache",
+                "_cuda_sleep",
+                "_cuda_ipc_collect",
+                "_cuda_clearCublasWorkspaces",
+                "_cuda_resetPeakHostMemoryStats",
+                "_cuda_resetAccumulatedHostMemoryStats",
+                "_cuda_cudaCachingAllocator_enable",
+                "_cuda_cudaCachingAllocator_set_allocator_settings",
+                "_cuda_attach_out_of_memory_observer",
+                "_host_emptyCache",
+            ],
+            nothing,
+        ),
+    }
+
+
+def _set_sync_debug_mode(mode: int) -> None:
+    if mode not in (0, 1, 2):
+        raise RuntimeError("invalid value of debug_mode, expected one of 0,1,2")
+    native.set_sync_debug_mode(mode)
+
+
+def _unsupported() -> dict[str, Any]:
+    """A refusal for every name of this layer; the type stubs list them in CPU wheels too."""
+    path = Path(torch.__path__[0], "_C", "__init__.pyi")
+    stubs = path.read_text("utf-8") if path.exists() else ""
+    functions = re.findall(r"\ndef (_(?:cuda|nccl)_\w+)", stubs) + [
+        name
+        for name, value in vars(_C).items()
+        if name.startswith(("_cuda_", "_nccl_")) and isinstance(value, types.BuiltinFunctionType)
+    ]
+    classes = [name for name in re.findall(r"\nclass (_cuda_\w+)", stubs) if not hasattr(_C, name)]
+    return {
+        **{name: unavailable(f"torch._C.{name}") for name in functions},
+        **{name: type(name, (), {"__new__": unavailable(f"torch._C.{name}")}) for name in classes},
+    }
+
+
+def install() -> None:
+    replacements = {**_unsupported(), **_functions()}
+    assign(_C, _has_cuda=True, **replacements)
+    for name, module in list(sys.modules.items()):
+        if name.startswith("torch.cuda."):  # they import these by name
+            assign(
+                module,
+                **{key: replacements[key] for key in vars(module).keys() & replacements.keys()},
+            )
+    assign(
+        torch.cuda,
+        _exchange_device=_exchange_device,
+        _maybe_exchange_device=_C._cuda_maybeExchangeDevice,
+        _is_in_bad_fork=native.in_bad_fork,
+        _device_count_nvml=lambda: len(native.visible_devices()),
+        _cached_device_count=None,
+        _get_device_properties=_properties,
+        has_magma=True,
+    )
+    built_with = torch.version.cuda
+    assign(torch.version, cuda=built_with or CUDA_VERSION, _devcheck_true_cuda=built_with)
+
+    for monitor in ("utilization", "memory_usage", "temperature", "power_draw", "clock_rate"):
+        setattr(torch.cuda, monitor, unavailable(f"torch.cuda.{monitor}(), a hardware sensor,"))
+    assign(torch.cuda, device_memory_used=torch.cuda.memory_reserved)
+    graphs = unavailable("CUDA graph capture")
+    for graph in torch_releases.graph_classes():
+        assign(graph, __new__=graphs)
+    assign(torch.cuda.graphs, _graph_pool_handle=graphs)
+    assign(torch.cuda.MemPool, __new__=unavailable("torch.cuda.MemPool"))

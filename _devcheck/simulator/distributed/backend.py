@@ -1,0 +1,125 @@
+"""``ProcessGroupNCCL``: gloo, under the name and with the set-up rules of NCCL."""
+
+import datetime
+import sys
+import types
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch.distributed import distributed_c10d
+
+from _devcheck.support import torch_releases
+
+from ..errors import reporter
+from ..patching import assign, wrap
+from .ownership import Communicator
+
+c10d: Any = distributed_c10d
+# C++ keeps only the gloo part alive, and would hand back a plain ProcessGroupGloo.
+_live: list["ProcessGroupNCCL"] = []
+
+
+class ProcessGroupNCCL(dist.ProcessGroupGloo):
+    NCCLConfig = types.SimpleNamespace
+    NCCL_CTA_POLICY_DEFAULT, NCCL_CTA_POLICY_EFFICIENCY, NCCL_CTA_POLICY_ZERO = range(3)
+    supports_splitting = True
+
+    class Options:
+        def __init__(self, is_high_priority_stream: bool = False) -> None:
+            self.is_high_priority_stream = is_high_priority_stream
+            self.config = types.SimpleNamespace()
+            self._timeout = datetime.timedelta(minutes=10)
+
+    def __init__(self, store: dist.Store, rank: int, size: int, options: Any = None) -> None:
+        if torch.cuda.device_count() == 0:
+            raise ValueError("ProcessGroupNCCL is only supported with GPUs, no GPUs found!")
+        super().__init__(store, rank, size, timeout=(options or self.Options())._timeout)
+        self.communicator = Communicator(store, rank, size)
+        _live.append(self)
+
+    def name(self) -> str:
+        return "nccl"
+
+    def eager_connect_single_device(self, device: Any) -> None:
+        with torch.cuda.device(device):  # which fails if there is no such device
+            self.communicator.join(device, "init_process_group")
+
+    def perform_nocolor_split(self, device: torch.device) -> None:
+        """Groups are built from the store here, so a rank outside one has nothing to do."""
+
+    def _wait_for_pending_works(self) -> None:
+        """Nothing watches over pending work here."""
+
+    def _is_initialized(self) -> bool:
+        return bool(self.communicator.devices)
+
+    _group_start = _group_end = staticmethod(lambda: None)
+
+
+def backend_of(group: dist.ProcessGroup) -> Any:
+    """The gloo backend that serves the group's CUDA tensors."""
+    backend = group._get_backend(torch.device("cuda"))
+    backend = getattr(backend, "wrapped_pg", backend)  # TORCH_DISTRIBUTED_DEBUG=DETAIL
+    if not isinstance(backend, dist.ProcessGroupGloo):
+        raise reporter.not_simulated(f"the {backend.name()} backend with CUDA tensors")
+    return backend
+
+
+def _from_plugin_options(group: Any, options: Any) -> ProcessGroupNCCL:
+    options = ProcessGroupNCCL.Options()
+    options._timeout = group.timeout
+    return ProcessGroupNCCL(group.store, group.group_rank, group.group_size, options)
+
+
+def _split_group(
+    original: Any,
+    parent_pg: dist.ProcessGroup | None = None,
+    split_ranks: list[list[int]] | None = None,
+    timeout: datetime.timedelta | None = None,
+    pg_options: Any = None,
+    group_desc: str | None = None,
+    **options: Any,
+) -> Any:
+    parent = parent_pg or c10d._get_default_group()
+    if split_ranks is None or "nccl" not in dist.get_backend_config(parent):
+        return original(parent_pg, split_ranks, timeout, pg_options, group_desc, **options)
+    own = None
+    for ranks in split_ranks:
+        members = [dist.get_global_rank(parent, rank) for rank in ranks]
+        made = dist.new_group(
+            members,
+            timeout,
+            dist.get_backend_config(parent),
+            use_local_synchronization=parent is not c10d._get_default_group(),
+            group_desc=group_desc,
+        )
+        own = made if parent.rank() in ranks else own
+    return own
+
+
+def _rebind(name: str, value: object) -> None:
+    """Replace one of torch.distributed's names, also where it has been imported."""
+    original = getattr(dist, name, None)
+    for module_name, module in list(sys.modules.items()):
+        if module_name.startswith("torch.distributed") and vars(module).get(name, ()) is original:
+            setattr(module, name, value)
+    assign(dist, **{name: value})
+    assign(c10d, **{name: value})
+
+
+def install() -> None:
+    _rebind("ProcessGroupNCCL", ProcessGroupNCCL)
+    c10d._NCCL_AVAILABLE = True
+    c10d.default_pg_nccl_timeout = c10d.default_pg_nccl_timeout or datetime.timedelta(minutes=10)
+    if torch_releases.nccl_is_a_plugin():
+        c10d.Backend._plugins["NCCL"] = c10d.Backend._BackendPlugin(_from_plugin_options, True)
+
+    holder = types.SimpleNamespace(split_group=c10d.split_group)
+    wrap(holder, "split_group")(_split_group)
+    _rebind("split_group", holder.split_group)
+
+    @wrap(c10d, "_unregister_all_process_groups")
+    def unregister_all(original: Any) -> None:
+        original()
+        _live.clear()

@@ -1,0 +1,1 @@
+"""Turning what the simulator or PyTorch refuses into findings, and following each to its end."""

@@ -1,0 +1,56 @@
+"""Explaining a gradient on the wrong device, which the engine refuses without naming a tensor."""
+
+import dataclasses
+import re
+import threading
+from collections.abc import Sequence
+from types import FrameType
+
+import torch
+
+from _devcheck.blame import hints
+from _devcheck.blame.explainer import describe_tensor
+from _devcheck.findings.record import Finding
+
+from ..native import native
+from . import reporter
+
+_INVALID = re.compile(
+    r"(?:Function (?P<function>\S+) returned an )?invalid gradient at index (?P<index>\d+) - "
+    r"expected device (?P<wanted>\S+) but got (?P<device>\S+)"
+)
+# Descriptions of the gradients that this thread last handed to the engine; never the tensors.
+_handed_over = threading.local()
+
+
+def remember(source: str, gradients: object) -> None:
+    members = gradients if isinstance(gradients, tuple | list) else (gradients,)
+    described = [
+        (native.origin(each), each.device, each.dtype, each.shape)
+        for each in members
+        if type(each) is torch.Tensor and not each.is_nested
+    ]
+    setattr(_handed_over, source, described)
+
+
+def explain_invalid_gradient(message: str, frames: Sequence[FrameType]) -> Finding | None:
+    if not (match := _INVALID.search(message)):
+        return None
+    function, device, wanted = match["function"], match["device"], match["wanted"]
+    subject = f"{function} returned gradient" if function else "backward() was given gradient"
+    text = f"{subject} {match['index']} on {device}, for a tensor on {wanted}"
+    finding = Finding("device-mismatch", "error", text)
+    for (born, root, copied), found_on, dtype, shape in getattr(
+        _handed_over, "results" if function else "seeds", ()
+    ):
+        if str(found_on) == device:
+            description = describe_tensor(torch.empty(shape, dtype=dtype, device="meta"))
+            evidence = hints.Evidence(
+                found_on, torch.device(wanted), born, root, copied, None, frames
+            )
+            return dataclasses.replace(
+                finding,
+                culprit=reporter.explainer.culprit_at((born, root, copied), device, description),
+                hint=hints.for_misplaced(evidence),
+            )
+    return finding

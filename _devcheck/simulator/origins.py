@@ -1,0 +1,66 @@
+"""Turning origin tracking on, and telling it which code is the user's."""
+
+import os
+import sys
+import sysconfig
+from typing import Any
+
+import torch
+
+from _devcheck.builder.library import PACKAGE
+from _devcheck.session.settings import Settings
+
+from .native import native
+from .patching import wrap
+
+
+def _path_rules(settings: Settings) -> list[tuple[str, bool]]:
+    folders = [sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "scripts")]
+    folders += [*torch.__path__, str(PACKAGE), str(PACKAGE.with_name("torch_devcheck"))]
+    rules = [(prefix, False) for prefix in ("<frozen ", "<shim>", "<eval_with_key>", "<@beartype")]
+    for paths, is_user_code in [
+        ([*folders, *settings.library_code], False),
+        (settings.user_code, True),
+    ]:
+        for path in paths:
+            spellings = {path, os.path.realpath(path)}
+            rules += [(each + os.sep * os.path.isdir(each), is_user_code) for each in spellings]
+    return rules
+
+
+def _frames_read_correctly() -> bool:
+    native.set_path_rules([(__file__, True)])
+    is_on = native.set_tracking(True)
+    return bool(is_on and native.current_site() == (__file__, sys._getframe().f_lineno))
+
+
+def _watch_foreign_memory() -> None:
+    """Cover the ways of making a CPU tensor that pass neither the allocator nor the dispatcher."""
+    for owner, name in [(torch, "frombuffer"), (torch._C, "_from_dlpack")]:
+
+        @wrap(owner, name)
+        def make(original: Any, *args: Any, **kwargs: Any) -> Any:
+            tensor = original(*args, **kwargs)
+            if type(tensor) is torch.Tensor and torch._C._has_storage(tensor) and tensor.is_cpu:
+                native.record_foreign(tensor.untyped_storage())
+            return tensor
+
+    for name in ("_share_fd_cpu_", "_share_filename_cpu_"):
+
+        @wrap(torch.UntypedStorage, name)
+        def share(original: Any, storage: torch.UntypedStorage, *args: Any) -> Any:
+            return native.keeping_origin(storage, lambda: original(storage, *args))
+
+
+def install(settings: Settings) -> None:
+    works = _frames_read_correctly()
+    native.set_path_rules(_path_rules(settings))
+    native.set_tracking(works)
+    if works:
+        _watch_foreign_memory()
+    else:
+        print(
+            "devcheck: this Python's frames cannot be read, so findings will not say where "
+            "tensors were made",
+            file=sys.stderr,
+        )

@@ -1,0 +1,1 @@
+"""What CUDA demands of each ATen op, as data."""

@@ -1,0 +1,97 @@
+"""Starting the simulator in this process."""
+
+import contextlib
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+
+import torch
+
+from _devcheck.session.banner import announcement
+from _devcheck.session.session import Session
+from _devcheck.session.settings import Settings
+from _devcheck.support import torch_releases
+from _devcheck.support.simulation_state import state
+
+from . import autograd, compilers, cuda, dispatch, distributed, origins
+from .errors import native_reports, process_exit, reporter
+from .native import native
+
+_failure: RuntimeError | None = None
+
+
+def running_settings() -> Settings:
+    return reporter.ledger.session.settings
+
+
+def announce() -> None:
+    print(announcement(running_settings().devices), file=sys.stderr)
+
+
+def start(session: Session) -> None:
+    """Raises RuntimeError if CUDA is already in use or this torch cannot be driven."""
+    global _failure
+    if _failure:
+        raise _failure
+    if torch.cuda.is_initialized():
+        raise RuntimeError(
+            "Real CUDA is already initialised in this process, so it cannot be simulated. "
+            "Call torch_devcheck.simulate() before the first use of CUDA."
+        )
+    if torch.version.hip or torch.version.xpu:
+        raise RuntimeError("The simulator needs a CPU or CUDA build of torch, not ROCm or XPU.")
+    if torch_releases.is_newer_than_tested():
+        warnings.warn(
+            f"torch_devcheck's simulator is untested on torch {torch.__version__}", stacklevel=4
+        )
+    try:
+        _install(session)
+        native.self_test()
+        origins.install(session.settings)  # afterwards, or the test would be blamed on the user
+    except Exception as error:
+        tested = "{}.{} to {}.{}".format(
+            *torch_releases.OLDEST_TESTED, *torch_releases.NEWEST_TESTED
+        )
+        _failure = RuntimeError(
+            f"The simulator cannot drive torch {torch.__version__}: {error}\n"
+            f"Use torch {tested}, and restart Python."
+        )
+        raise _failure from error
+    for device in range(len(native.visible_devices())):
+        torch._C._accelerator_resetPeakStats(device)
+        torch._C._accelerator_resetAccumulatedStats(device)
+    native.set_counting_waits(session.settings.syncs)
+    os.environ.update(session.environment())
+    state.is_running = True
+
+
+def _install(session: Session) -> None:
+    settings, torch_has_cuda = session.settings, torch.version.cuda is not None
+    reporter.begin(session)
+    is_protected = native.install(
+        settings.memory or 0, native_reports.on_native_report, process_exit.on_host_access
+    )
+    if not is_protected:
+        print(
+            "devcheck: the system refused to reserve address space (ulimit -v?), so host code "
+            "that touches device memory will not be caught",
+            file=sys.stderr,
+        )
+    autograd.install()
+    native.set_physical_device_count(settings.devices)
+    native_reports.rules = dispatch.install(torch_has_cuda, settings.keep_going)
+    cuda.install(torch_has_cuda)
+    compilers.install()
+    distributed.install()
+    process_exit.install()
+    state.unlisted_waits = _not_counting_waits
+
+
+@contextlib.contextmanager
+def _not_counting_waits() -> Iterator[None]:
+    was_counting = native.set_counting_waits(False)
+    try:
+        yield
+    finally:
+        native.set_counting_waits(was_counting)

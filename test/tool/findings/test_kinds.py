@@ -1,0 +1,220 @@
+"""Each kind's faulty program, its silent twin, and its report word for word.
+
+`unverified` needs an extension and is in test/library/audit; the plugin's kinds are in test/tool/plugin.
+"""
+
+import re
+
+import pytest
+from expecttest import assert_expected_inline
+from support import BANNER, PROGRAMS, ROOT, devcheck_run, succeeded, torchrun
+
+from _devcheck.findings.record import KINDS
+
+JOBS = {"duplicate_device", "stray_device", "cpu_in_collective", "rank_without_device"}
+
+
+def execute(name, *arguments):
+    options = torchrun(2) if name in JOBS else ["--syncs"] * (name == "host_sync")
+    return devcheck_run(*options, f"{name}.py", *arguments, cwd=PROGRAMS / "kinds")
+
+
+def report(name, status=1):
+    done = execute(name)
+    assert done.returncode == status, done.stderr
+    text = done.stderr[
+        re.search(r"\n\n(error|warning|note)\[(?!.*\nTraceback)", done.stderr, re.S).start() :
+    ]
+    # torchrun ends the other rank as soon as one fails, so one or both may get to report.
+    return re.sub(r" \((2 times; )?ranks? [01, ]+\)", "", text).strip() if status else text.strip()
+
+
+@pytest.mark.parametrize("name", sorted(path.stem for path in (PROGRAMS / "kinds").glob("*.py")))
+def test_the_twin_is_silent(name):
+    done = execute(name, "fixed")
+    succeeded(done)
+    assert done.report == {"schema": 1, "findings": []}
+    assert done.stderr == BANNER or (name in JOBS and done.stderr.count("devcheck") == 1)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_kind_is_documented(kind):
+    assert f"| `{kind}` | {KINDS[kind][0]} |" in (ROOT / "docs/findings.md").read_text()
+
+
+def test_device_mismatch():
+    assert_expected_inline(
+        report("device_mismatch"),
+        """\
+error[device-mismatch] device_mismatch.py:20: div got `other` on cpu, the rest on cuda:0
+    return x / self.spans
+  `other` is Rescale.spans, float32[2], made at device_mismatch.py:13
+    spans = torch.tensor([2.0, 4.0])
+  hint: Module.to() does not move a plain attribute; use self.register_buffer("spans", ...)
+
+devcheck: 1 error""",
+    )
+
+
+def test_wrong_generator():
+    assert_expected_inline(
+        report("wrong_generator"),
+        """\
+error[wrong-generator] wrong_generator.py:10: normal_ got a cpu generator for a cuda tensor
+    torch.randn(2, generator=generator, device="cuda")
+  hint: use torch.Generator("cuda"), or draw on cpu and move the result
+
+devcheck: 1 error""",
+    )
+
+
+def test_no_cuda_kernel():
+    assert_expected_inline(
+        report("no_cuda_kernel"),
+        """\
+error[no-cuda-kernel] no_cuda_kernel.py:9: histogram has no CUDA kernel
+    torch.histogram(torch.ones(2, device="cpu" if FIXED else "cuda"), 2)
+  hint: move its inputs with .cpu()
+
+devcheck: 1 error""",
+    )
+
+
+def test_unsupported_dtype():
+    assert_expected_inline(
+        report("unsupported_dtype"),
+        """\
+error[unsupported-dtype] unsupported_dtype.py:10: mm has no CUDA kernel for int32
+    print(links @ links)
+  hint: only the CPU has it; convert to float32 or float64, or compute on the CPU
+
+devcheck: 1 error""",
+    )
+
+
+def test_invalid_device():
+    assert_expected_inline(
+        report("invalid_device"),
+        """\
+error[invalid-device] invalid_device.py:9: CUDA error: invalid device ordinal
+    torch.ones(2, device="cuda:1" if FIXED else "cuda:2")
+  hint: choose an index below torch.cuda.device_count(), or simulate more with --devices
+
+devcheck: 1 error""",
+    )
+
+
+def test_moved_leaf():
+    assert_expected_inline(
+        report("moved_leaf"),
+        """\
+error[moved-leaf] moved_leaf.py:10: can't optimize a non-leaf Tensor
+    torch.optim.SGD([gain.requires_grad_()], lr=0.1)
+  `param` is gain, float32[2], made at moved_leaf.py:9
+    gain = torch.zeros(2, requires_grad=not FIXED).cuda()
+  hint: .to() made a copy that is not a leaf; create it with both device= and requires_grad=True
+
+devcheck: 1 error""",
+    )
+
+
+def test_cuda_after_fork():
+    assert_expected_inline(
+        report("cuda_after_fork"),
+        """\
+error[cuda-after-fork] cuda_after_fork.py:11: Cannot re-initialize CUDA in forked subprocess
+    torch.ones(2, device="cuda")
+  hint: keep the workers on the CPU, or start them with the 'spawn' method
+
+devcheck: 1 error""",
+    )
+
+
+def test_host_access():
+    assert_expected_inline(
+        report("host_access"),
+        """\
+error[host-access] host_access.py:12: host code touched the memory of a tensor on cuda:0
+    ctypes.string_at(x.data_ptr(), 8)
+  the tensor is 8 bytes, made at host_access.py:10
+    x = torch.ones(2, device="cuda")
+  hint: on a GPU this is a segmentation fault; check each tensor's device before using its data_ptr(), as <devcheck/checks.h> does
+
+devcheck: 1 error""",
+    )
+
+
+def test_not_simulated():
+    assert_expected_inline(
+        report("not_simulated", status=3),
+        """\
+error[not-simulated] not_simulated.py:9: CUDA graph capture is not simulated
+    stream = torch.cuda.Stream() if FIXED else torch.cuda.CUDAGraph()
+  hint: this is a limit of the simulator, not a bug in your program; check this path on a GPU
+
+devcheck: 1 error""",
+    )
+
+
+def test_host_sync():
+    assert_expected_inline(
+        report("host_sync", status=0),
+        """\
+note[host-sync] host_sync.py:12: reading a value (item, bool, float or a Scalar argument) waits for the GPU (5 times)
+    total += loss if FIXED else loss.item()
+
+note[host-sync] host_sync.py:14: synchronize() waits for the GPU
+    torch.cuda.synchronize()
+
+devcheck: 2 notes""",
+    )
+
+
+def test_duplicate_device():
+    assert_expected_inline(
+        report("duplicate_device"),
+        """\
+error[duplicate-device] duplicate_device.py:13: ranks 0 and 1 of one node both use cuda:0
+    dist.all_reduce(torch.ones(2, device="cuda"))
+  hint: NCCL needs one GPU per rank; call torch.cuda.set_device(int(os.environ["LOCAL_RANK"])) before making CUDA tensors
+
+devcheck: 1 error""",
+    )
+
+
+def test_stray_device():
+    assert_expected_inline(
+        report("stray_device", status=0),
+        """\
+warning[stray-device] stray_device.py:20: data was put on cuda:0, which is rank 0's GPU (rank 1)
+    weights = torch.load(saved[0])
+  hint: torch.load() restores each tensor to the device it was saved from; pass map_location=
+
+devcheck: 1 warning""",
+    )
+
+
+def test_cpu_in_collective():
+    assert_expected_inline(
+        report("cpu_in_collective"),
+        """\
+error[device-mismatch] cpu_in_collective.py:13: No backend type associated with device type cpu
+    dist.all_reduce(correct.cuda() if FIXED else correct)
+  `tensor` is correct, int64[1], made at cpu_in_collective.py:12
+    correct = torch.tensor([3])
+  hint: an NCCL group takes CUDA tensors only; move this one, or use "cpu:gloo,cuda:nccl"
+
+devcheck: 1 error""",
+    )
+
+
+def test_rank_without_device():
+    assert_expected_inline(
+        report("rank_without_device"),
+        """\
+error[invalid-device] rank_without_device.py:11: CUDA error: invalid device ordinal
+    torch.cuda.set_device(dist.get_rank() + (0 if FIXED else 1))
+  hint: choose an index below torch.cuda.device_count(), or simulate more with --devices
+
+devcheck: 1 error""",
+    )

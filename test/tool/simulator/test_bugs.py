@@ -1,0 +1,80 @@
+"""Faulty programs after public bug reports, each with its corrected twin."""
+
+import re
+import runpy
+import sys
+import traceback
+
+import pytest
+import torch
+from support import ROOT
+
+pytestmark = [pytest.mark.cuda(devices=2), pytest.mark.filterwarnings("ignore")]
+each_program = pytest.mark.parametrize(
+    "program", sorted((ROOT / "test/programs/bugs").glob("*.py")), ids=lambda path: path.stem
+)
+
+# A fragment of the hint that each must get.
+HINTS = {
+    "adagrad_built_before_move": "optimizer's state was made before",
+    "attribute_not_a_buffer": 'register_buffer("spans"',
+    "bare_cuda_on_second_gpu": "a bare .cuda()",
+    "cpu_ids_into_embedding": "torch.tensor() has no device=",
+    "empty_case_spreads_cpu": "torch.zeros() has no device=",
+    "from_numpy_ignores_default_device": "whatever the default device",
+    "layers_in_python_list": "nn.ModuleList",
+    "metric_state_on_cpu": "its module is not on cuda:0",
+    "one_element_cutoff": "Only a 0-dim",
+    "stale_buffer_alias": "from before the move",
+    "to_result_dropped": "write weights = weights.to(predicted.device)",
+}
+
+
+@pytest.fixture
+def execute(monkeypatch):
+    def run(program, *arguments):
+        monkeypatch.setattr(sys, "argv", [str(program), *arguments])
+        runpy.run_path(str(program), run_name="__main__")
+
+    yield run
+    torch.set_default_device(None)
+
+
+def marked(program, mark):
+    lines = program.read_text().splitlines()
+    return next((number for number, line in enumerate(lines, 1) if f"# {mark}" in line), None)
+
+
+@each_program
+def test_the_twin_is_clean(program, execute, capsys):
+    execute(program, "fixed")
+    assert capsys.readouterr() == ("ok\n", "")
+
+
+@each_program
+def test_the_bug_raises_on_its_line(program, execute):
+    expected = re.search(r"^raises: (\w+)", program.read_text(), re.M)[1]
+    with pytest.raises(Exception) as caught:
+        execute(program)
+    assert expected in [kind.__name__ for kind in caught.type.__mro__]
+    frames = [f for f in traceback.extract_tb(caught.tb) if f.filename == str(program)]
+    assert frames[-1].lineno == marked(program, "FAILS")
+
+
+@pytest.mark.simulated
+@each_program
+def test_the_bug_is_explained(program, execute):
+    from _devcheck.simulator.errors.recognition import diagnose
+
+    with pytest.raises(Exception) as caught:
+        execute(program)
+    finding = diagnose(caught.value)
+    if program.stem in ("bce_under_cuda_autocast", "device_compared_without_index"):
+        assert finding is None  # PyTorch's message, or the program's own, is the whole story
+        return
+    assert finding.location.line == marked(program, "FAILS")
+    if born := marked(program, "BORN"):
+        assert born in [
+            place.line for place in (finding.culprit.born, finding.culprit.root) if place
+        ]
+    assert HINTS.get(program.stem, "") in (finding.hint or "")

@@ -1,1 +1,0 @@
-"""Findings: the record, how a culprit is explained, and the reports."""

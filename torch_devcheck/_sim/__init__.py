@@ -1,1 +1,0 @@
-"""The simulator: unmodified CUDA programs on a machine with no GPU."""
