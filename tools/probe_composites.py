@@ -20,8 +20,8 @@ import torch
 
 from _devcheck.session.session import Session
 from _devcheck.session.settings import Settings
+from _devcheck.simulator import native
 from _devcheck.simulator.errors import native_reports, process_exit, reporter
-from _devcheck.simulator.native import native
 from _devcheck.simulator.rules import native_functions
 
 ESCAPED = re.compile(r"DispatchStub|driver|ATen_cuda|compiled with(out)? CUDA")

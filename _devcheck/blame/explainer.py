@@ -15,7 +15,7 @@ from . import hints, source
 from .holdings import Holding, held_tensors
 from .source import Site
 
-Origin = tuple[Site | None, Site | None, Site | None]  # born, root, last copied
+Origin = tuple[Site | None, Site | None, Site | None, int]  # born, root, last copied, epoch
 _SEARCH_LIMIT = 20_000
 
 
@@ -61,7 +61,7 @@ class Explainer:
         return Place(file, line, text)
 
     def culprit_at(self, origin: Origin, device: str, description: str) -> Culprit:
-        born, root, _ = origin
+        born, root, *_ = origin
         # Data that library code made has a root only when its ancestor is the user's.
         born, root = (born, root) if born else (root, None)
         return Culprit(
@@ -86,8 +86,8 @@ class Explainer:
             name=holding and ("derived from " * is_derived + holding.name),  # type: ignore[arg-type]
         )
         if is_derived and holding and isinstance(holding.value, torch.Tensor):
-            origin = (*origin[:2], self.origin(holding.value)[2])
-        evidence = hints.Evidence(tensor.device, wanted, *origin, holding, frames)
+            origin = (*origin[:2], *self.origin(holding.value)[2:])
+        evidence = hints.Evidence(tensor.device, wanted, *origin[:3], holding, frames)
         return culprit, hints.for_misplaced(evidence)
 
     def choose(self, operands: Sequence[Operand]) -> tuple[Operand, torch.device]:
@@ -107,7 +107,7 @@ class Explainer:
 
         def innocence(operand: Operand) -> tuple[bool, int, bool, bool]:
             device = operand.tensor.device
-            evidence = hints.Evidence(device, device, *self.origin(operand.tensor), None, ())
+            evidence = hints.Evidence(device, device, *self.origin(operand.tensor)[:3], None, ())
             base = operand.tensor._base if operand.tensor._is_view() else operand.tensor
             is_weight = isinstance(base, torch.nn.Parameter)
             return not hints.is_bare_cuda(evidence), votes[device], is_weight, not operand.misplaced

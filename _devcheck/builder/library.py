@@ -110,7 +110,7 @@ SIM = Library(
     uses_python=True,
     units=(
         "sim/bridge_unit.cpp",
-        "sim/bindings_unit.cpp",
+        "sim/python_unit.cpp",
         "sim/device_unit.cpp",
         "sim/origins/frames.cpp",
     ),

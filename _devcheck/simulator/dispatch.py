@@ -7,8 +7,8 @@ import torch
 
 from _devcheck.support import torch_releases
 
+from . import native
 from .kernels import EMULATIONS, recurrent
-from .native import native
 from .patching import wrap
 from .rules import native_functions, table
 
@@ -35,7 +35,14 @@ def install(torch_has_cuda: bool, keep_going: bool) -> dict[str, table.Rule]:
         for key, action in rule.actions.items():
             refused = cpu_only if key == "CUDA" else []
             native.take_over(
-                f"aten::{name}", key, action, rule.roles, rule.waits, refused, cuda_only
+                f"aten::{name}",
+                key,
+                action,
+                rule.roles,
+                rule.waits,
+                rule.touches,
+                refused,
+                cuda_only,
             )
 
     # Composite ops are left out: their inner calls come through here.

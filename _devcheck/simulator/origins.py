@@ -10,7 +10,7 @@ import torch
 from _devcheck.builder.library import PACKAGE
 from _devcheck.session.settings import Settings
 
-from .native import native
+from . import native
 from .patching import wrap
 
 

@@ -14,9 +14,8 @@ from _devcheck.session.settings import Settings
 from _devcheck.support import torch_releases
 from _devcheck.support.simulation_state import state
 
-from . import autograd, compilers, cuda, dispatch, distributed, origins
+from . import autograd, compilers, cuda, dispatch, distributed, native, origins
 from .errors import native_reports, process_exit, reporter
-from .native import native
 
 _failure: RuntimeError | None = None
 
@@ -69,9 +68,7 @@ def start(session: Session) -> None:
 def _install(session: Session) -> None:
     settings, torch_has_cuda = session.settings, torch.version.cuda is not None
     reporter.begin(session)
-    is_protected = native.install(
-        settings.memory or 0, native_reports.on_native_report, process_exit.on_host_access
-    )
+    is_protected = native.install(settings.memory or 0, native_reports.NativeReports())
     if not is_protected:
         print(
             "devcheck: the system refused to reserve address space (ulimit -v?), so host code "

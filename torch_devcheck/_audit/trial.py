@@ -117,9 +117,8 @@ def _classify(error: Exception) -> Outcome:
 
 def _simulate_privately(results: Connection) -> None:
     """Simulate with default settings, reporting to nobody but the audit."""
-    from _devcheck.simulator import start
+    from _devcheck.simulator import native, start
     from _devcheck.simulator.errors import process_exit, reporter
-    from _devcheck.simulator.native import native
 
     native.forgive_fork()
     session = Session(Settings(), os.getcwd())

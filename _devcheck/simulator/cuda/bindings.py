@@ -15,7 +15,7 @@ import torch
 
 from _devcheck.support import torch_releases
 
-from ..native import native
+from .. import native
 from ..patching import assign
 from .stand_ins import nothing, unavailable
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from ..native import native
+from .. import native
 from ..patching import assign, wrap
 from .stand_ins import nothing
 

@@ -1,13 +1,13 @@
-"""CUDA storages, whose constructor and resizing name the real allocator, and passing them on."""
+"""CUDA storages, whose constructor and resizing name the real allocator."""
 
-from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 import torch
-from torch.multiprocessing import reductions
 
-from ..native import native
+from .. import native
 from ..patching import assign, wrap
+
+_registrations = torch.library.Library("inductor", "IMPL")
 
 
 def _new_storage(cls: type, *args: Any, **kwargs: Any) -> Any:
@@ -17,16 +17,6 @@ def _new_storage(cls: type, *args: Any, **kwargs: Any) -> Any:
     torch.cuda._lazy_init()
     with torch.cuda.device(device):
         return torch._C.StorageBase.__new__(cls, *args, allocator=native.allocator_address())  # type: ignore[call-arg]
-
-
-def _rebuild_shared(
-    host: torch.Tensor, device: torch.device, is_parameter: bool, requires_grad: bool
-) -> torch.Tensor:
-    torch.cuda._lazy_init()
-    tensor = native.device_view(host, device)
-    if is_parameter:
-        return torch.nn.Parameter(tensor, requires_grad)
-    return tensor.requires_grad_(requires_grad)
 
 
 def install() -> None:
@@ -39,15 +29,8 @@ def install() -> None:
         native.resize_storage(storage, size)
         return storage
 
-    # As with CUDA's IPC, both processes then see the same bytes.
-    @wrap(reductions, "reduce_tensor")
-    def reduce_tensor(original: Any, tensor: torch.Tensor) -> Any:
-        is_plain = tensor.layout == torch.strided and not tensor.is_nested
-        if not (tensor.is_cuda and is_plain and tensor.is_leaf):
-            return original(tensor)
-        is_parameter = isinstance(tensor, torch.nn.Parameter)
-        host = native.host_view(tensor)
-        return _rebuild_shared, (host, tensor.device, is_parameter, tensor.requires_grad)
+    # What torch.compile and FSDP trace in place of that method.
+    def resize_bytes(tensor: torch.Tensor, size: int) -> None:
+        tensor.untyped_storage().resize_(size)
 
-    for kind in (torch.Tensor, torch.nn.Parameter):
-        ForkingPickler.register(kind, reductions.reduce_tensor)
+    _registrations.impl("resize_storage_bytes_", resize_bytes, "CUDA")

@@ -2,7 +2,7 @@
 
 import torch
 
-from ..native import native
+from .. import native
 
 
 def install() -> None:

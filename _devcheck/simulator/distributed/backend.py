@@ -13,17 +13,19 @@ from _devcheck.support import torch_releases
 
 from ..errors import reporter
 from ..patching import assign, wrap
+from . import background
+from .ordering import Schedule
 from .ownership import Communicator
 
 c10d: Any = distributed_c10d
-# C++ keeps only the gloo part alive, and would hand back a plain ProcessGroupGloo.
-_live: list["ProcessGroupNCCL"] = []
+# Also keeps our backends alive: C++ keeps only the gloo part, and would hand that back.
+_schedules: dict[Any, Schedule] = {}
 
 
 class ProcessGroupNCCL(dist.ProcessGroupGloo):
     NCCLConfig = types.SimpleNamespace
     NCCL_CTA_POLICY_DEFAULT, NCCL_CTA_POLICY_EFFICIENCY, NCCL_CTA_POLICY_ZERO = range(3)
-    supports_splitting = True
+    supports_splitting = supports_coalescing = True
 
     class Options:
         def __init__(self, is_high_priority_stream: bool = False) -> None:
@@ -36,7 +38,7 @@ class ProcessGroupNCCL(dist.ProcessGroupGloo):
             raise ValueError("ProcessGroupNCCL is only supported with GPUs, no GPUs found!")
         super().__init__(store, rank, size, timeout=(options or self.Options())._timeout)
         self.communicator = Communicator(store, rank, size)
-        _live.append(self)
+        schedule_of(self)
 
     def name(self) -> str:
         return "nccl"
@@ -49,7 +51,7 @@ class ProcessGroupNCCL(dist.ProcessGroupGloo):
         """Groups are built from the store here, so a rank outside one has nothing to do."""
 
     def _wait_for_pending_works(self) -> None:
-        """Nothing watches over pending work here."""
+        schedule_of(self).wait()
 
     def _is_initialized(self) -> bool:
         return bool(self.communicator.devices)
@@ -64,6 +66,33 @@ def backend_of(group: dist.ProcessGroup) -> Any:
     if not isinstance(backend, dist.ProcessGroupGloo):
         raise reporter.not_simulated(f"the {backend.name()} backend with CUDA tensors")
     return backend
+
+
+def schedule_of(backend: Any) -> Schedule:
+    if backend not in _schedules:
+        _schedules[backend] = Schedule(backend.rank(), isinstance(backend, ProcessGroupNCCL))
+    return _schedules[backend]
+
+
+def _install_coalescing() -> None:
+    """C++ would ask gloo, which has none."""
+
+    def nccl_schedule(group: dist.ProcessGroup, device: torch.device) -> Schedule | None:
+        backend = group._get_backend(device)
+        backend = getattr(backend, "wrapped_pg", backend)
+        return schedule_of(backend) if isinstance(backend, ProcessGroupNCCL) else None
+
+    @wrap(dist.ProcessGroup, "_start_coalescing")
+    def start(original: Any, group: dist.ProcessGroup, device_type: torch.device) -> None:
+        if schedule := nccl_schedule(group, device_type):
+            return schedule.start_group()
+        original(group, device_type)
+
+    @wrap(dist.ProcessGroup, "_end_coalescing")
+    def end(original: Any, group: dist.ProcessGroup, device_type: torch.device) -> Any:
+        if schedule := nccl_schedule(group, device_type):
+            return schedule.end_group(torch.cuda._utils._get_device_index(device_type, True))
+        return original(group, device_type)
 
 
 def _from_plugin_options(group: Any, options: Any) -> ProcessGroupNCCL:
@@ -121,5 +150,8 @@ def install() -> None:
 
     @wrap(c10d, "_unregister_all_process_groups")
     def unregister_all(original: Any) -> None:
+        background.drain()
         original()
-        _live.clear()
+        _schedules.clear()
+
+    _install_coalescing()

@@ -12,12 +12,13 @@ from torch.utils._pytree import tree_leaves
 
 from _devcheck.blame.explainer import Operand
 
+from .. import native
 from ..errors import native_reports, reporter
-from ..native import native
 from . import transfers
-from .backend import ProcessGroupNCCL, backend_of
+from .backend import ProcessGroupNCCL, backend_of, schedule_of
+from .ordering import COLLECTIVES, Piece, Span
+from .transfers import Post, in_memory_order
 
-Step = tuple[Any, transfers.Finish]
 _registrations = torch.library.Library("c10d", "IMPL")
 _COMBINE: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     **dict.fromkeys(["SUM", "AVG", "PREMUL_SUM"], torch.add),
@@ -31,146 +32,156 @@ _COMBINE: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
 
 
 class Call:
-    """One call of a collective. The methods named after ops take the op's arguments by name."""
+    """One call of a collective. The methods named after ops take the op's arguments by name.
 
-    def __init__(self, op: str, group: Any) -> None:
-        self.op = op
-        self.backend = backend_of(dist.ProcessGroup.unbox(group))
-        self.rank, self.size = self.backend.rank(), self.backend.size()
-        self.is_nccl = isinstance(self.backend, ProcessGroupNCCL)
+    They take host views at once, so the work is on the memory that the tensors have now.
+    """
 
-    def admit(self, arguments: dict[str, Any], peer: int | None) -> None:
-        named = [(name, leaf) for name, value in arguments.items() for leaf in tree_leaves(value)]
-        tensors = [(name, leaf) for name, leaf in named if isinstance(leaf, Tensor)]
-        device = next(tensor.device for _, tensor in tensors if tensor.is_cuda)
-        operands = [Operand(name, t, misplaced=t.device != device) for name, t in tensors]
-        if any(operand.misplaced for operand in operands):
-            native_reports.misplaced_call(
-                self.op, operands, "Tensors must be CUDA and dense, on one GPU"
-            )
-        if any(tensor.layout != torch.strided for _, tensor in tensors):
-            if self.is_nccl:
-                raise ValueError("Tensors must be CUDA and dense")
-            raise reporter.not_simulated("a sparse CUDA tensor in a gloo collective")
-        if self.is_nccl:
-            self.backend.communicator.join(device, self.op, peer)
+    def __init__(self, backend: Any, door: native.Door) -> None:
+        self.backend, self.door = backend, door
+        self.rank, self.size = backend.rank(), backend.size()
+        self.is_nccl = isinstance(backend, ProcessGroupNCCL)
+        self.spans: list[Span] = []
 
-    def _dense(self, tensor: Tensor) -> Tensor:
-        order = sorted(range(tensor.dim()), key=tensor.stride, reverse=True)
-        if self.is_nccl and not native.host_view(tensor).permute(order).is_contiguous():
+    def _view(self, tensor: Tensor, is_written: bool = False) -> Tensor:
+        view = self.door.write(tensor) if is_written else self.door.read(tensor)
+        self.spans.append(Span.of(view, is_written))
+        return view
+
+    def _dense(self, tensor: Tensor, is_written: bool = False) -> Tensor:
+        view = self._view(tensor, is_written)
+        if self.is_nccl and not transfers.is_dense(view):
             raise ValueError("Tensors must be contiguous")
-        return tensor
+        return view
 
-    def _only(self, rank: int, tensor: Tensor) -> list[Tensor | None]:
-        return [tensor if each == rank else None for each in range(self.size)]
+    def _flat(self, tensor: Tensor, is_written: bool = False) -> Tensor:
+        return in_memory_order(self._dense(tensor, is_written))
 
-    def _shares(self, whole: Tensor, share: Tensor) -> Sequence[Tensor]:
+    def _raw(self, tensors: Sequence[Tensor], is_written: bool = False) -> list[Tensor]:
+        return [in_memory_order(self._view(tensor, is_written)) for tensor in tensors]
+
+    def _only(self, rank: int, view: Tensor) -> list[Tensor | None]:
+        return [view if each == rank else None for each in range(self.size)]
+
+    def _shares(self, whole: Tensor, share: Tensor, is_written: bool = False) -> Sequence[Tensor]:
         if whole.dtype != share.dtype:
             raise TypeError("input tensor must be the same type as the output tensor.")
         if whole.numel() != share.numel() * self.size:
             raise ValueError("one tensor must be the size of the other times the world size")
-        host = native.host_view(self._dense(whole))
-        return host.as_strided((self.size, share.numel()), (share.numel(), 1)).unbind()
+        return self._flat(whole, is_written).tensor_split(self.size)
 
-    def _reduce(self, sends: Sequence[Tensor | None], out: Tensor | None, reduce_op: Any) -> Step:
-        kind, factor = native.unbox_reduce_op(reduce_op).__getstate__()
+    def _exchange(self, sends: Sequence[Tensor | None], outs: Sequence[Tensor | None]) -> Post:
+        return lambda: transfers.exchange(self.backend, sends, outs)
+
+    def _reduce(self, sends: Sequence[Tensor | None], out: Tensor | None, reduce_op: Any) -> Post:
+        unboxed: Any = native.unbox_reduce_op(reduce_op)
+        kind, factor = unboxed.__getstate__()
         name = dist.ReduceOp.RedOpType(int(kind)).name
         if self.is_nccl and name.startswith("B"):
             raise ValueError(f"Cannot use ReduceOp.{name} with NCCL")
-        if name == "PREMUL_SUM":
-            scale = native.host_view(factor).reshape(()) if isinstance(factor, Tensor) else factor
-            sends = [each if each is None else native.host_view(each) * scale for each in sends]
+        scale = self._view(factor).reshape(()) if isinstance(factor, Tensor) else factor
 
         def combine(parts: list[Tensor]) -> None:
             assert out is not None
             is_narrow = out.is_floating_point() and out.itemsize < 4
             total = functools.reduce(_COMBINE[name], (p.float() if is_narrow else p for p in parts))
-            transfers.write(out, total / self.size if name == "AVG" else total)
+            if name == "AVG":
+                is_integer = not (out.is_floating_point() or out.is_complex())
+                total = total.div(self.size, rounding_mode="trunc" if is_integer else None)
+            out.copy_(total)
 
-        return transfers.exchange(self.backend, sends, [out] * self.size, combine)
+        def post() -> transfers.Finish:
+            scaled = [s * scale if name == "PREMUL_SUM" and s is not None else s for s in sends]
+            return transfers.exchange(self.backend, scaled, [out] * self.size, combine)
 
-    def allreduce_(self, tensors: list[Tensor], reduce_op: Any, **_: Any) -> list[Step]:
-        return [self._reduce([self._dense(t)] * self.size, t, reduce_op) for t in tensors]
+        return post
+
+    def allreduce_(self, tensors: list[Tensor], reduce_op: Any, **_: Any) -> list[Post]:
+        views = [self._flat(tensor, True) for tensor in tensors]
+        return [self._reduce([view] * self.size, view, reduce_op) for view in views]
 
     allreduce_coalesced_ = allreduce_
 
     def reduce_(
         self, tensors: list[Tensor], reduce_op: Any, root_rank: int, **_: Any
-    ) -> list[Step]:
-        out = tensors[0] if self.rank == root_rank else None
-        return [self._reduce(self._only(root_rank, self._dense(tensors[0])), out, reduce_op)]
+    ) -> list[Post]:
+        is_root = self.rank == root_rank
+        view = self._flat(tensors[0], is_root)
+        return [self._reduce(self._only(root_rank, view), view if is_root else None, reduce_op)]
 
+    # PyTorch copies the members of this list and of allgather_'s, so they keep their own order.
     def reduce_scatter_(
         self,
         output_tensors: list[Tensor],
         input_tensors: list[list[Tensor]],
         reduce_op: Any,
         **_: Any,
-    ) -> list[Step]:
-        return [self._reduce(input_tensors[0], self._dense(output_tensors[0]), reduce_op)]
+    ) -> list[Post]:
+        sends = list(map(self._view, input_tensors[0]))
+        return [self._reduce(sends, self._dense(output_tensors[0], True), reduce_op)]
 
     def reduce_scatter_tensor_coalesced_(
         self, outputs: list[Tensor], inputs: list[Tensor], reduce_op: Any, **_: Any
-    ) -> list[Step]:
-        pairs = zip(outputs, inputs, strict=True)
-        return [self._reduce(self._shares(whole, out), out, reduce_op) for out, whole in pairs]
+    ) -> list[Post]:
+        return [
+            self._reduce(self._shares(whole, out), self._raw([out], True)[0], reduce_op)
+            for out, whole in zip(outputs, inputs, strict=True)
+        ]
 
     def _reduce_scatter_base_(
         self, output_tensor: Tensor, input_tensor: Tensor, **rest: Any
-    ) -> list[Step]:
+    ) -> list[Post]:
         return self.reduce_scatter_tensor_coalesced_([output_tensor], [input_tensor], **rest)
 
-    def broadcast_(self, tensors: list[Tensor], root_rank: int, **_: Any) -> list[Step]:
-        tensor, is_root = self._dense(tensors[0]), self.rank == root_rank
-        sends = [tensor if is_root and rank != root_rank else None for rank in range(self.size)]
-        return [
-            transfers.exchange(
-                self.backend, sends, self._only(-1 if is_root else root_rank, tensor)
-            )
-        ]
+    def broadcast_(self, tensors: list[Tensor], root_rank: int, **_: Any) -> list[Post]:
+        is_root = self.rank == root_rank
+        view = self._flat(tensors[0], not is_root)
+        sends = [view if is_root and rank != root_rank else None for rank in range(self.size)]
+        return [self._exchange(sends, self._only(-1 if is_root else root_rank, view))]
 
     def allgather_(
         self, output_tensors: list[list[Tensor]], input_tensors: list[Tensor], **_: Any
-    ) -> list[Step]:
-        return [
-            transfers.exchange(
-                self.backend, [self._dense(input_tensors[0])] * self.size, output_tensors[0]
-            )
-        ]
+    ) -> list[Post]:
+        outs = [self._view(tensor, True) for tensor in output_tensors[0]]
+        return [self._exchange([self._dense(input_tensors[0])] * self.size, outs)]
 
     def allgather_into_tensor_coalesced_(
         self, outputs: list[Tensor], inputs: list[Tensor], **_: Any
-    ) -> list[Step]:
+    ) -> list[Post]:
         return [
-            transfers.exchange(self.backend, [share] * self.size, self._shares(whole, share))
+            self._exchange(self._raw([share]) * self.size, self._shares(whole, share, True))
             for whole, share in zip(outputs, inputs, strict=True)
         ]
 
-    def _allgather_base_(self, output_tensor: Tensor, input_tensor: Tensor, **_: Any) -> list[Step]:
+    def _allgather_base_(self, output_tensor: Tensor, input_tensor: Tensor, **_: Any) -> list[Post]:
         return self.allgather_into_tensor_coalesced_([output_tensor], [input_tensor])
+
+    def _gather(self, outs: Sequence[Tensor], share: Tensor, root_rank: int) -> list[Post]:
+        sends = self._only(root_rank, self._raw([share])[0])
+        return [self._exchange(sends, outs or [None] * self.size)]
 
     def gather_(
         self, output_tensors: list[Any], input_tensors: list[Tensor], root_rank: int, **_: Any
-    ) -> list[Step]:
-        models = output_tensors[0] if self.rank == root_rank else [None] * self.size
-        return [transfers.exchange(self.backend, self._only(root_rank, input_tensors[0]), models)]
+    ) -> list[Post]:
+        outs = self._raw(output_tensors[0], True) if self.rank == root_rank else []
+        return self._gather(outs, input_tensors[0], root_rank)
 
     def gather_into_tensor_(
         self, output_tensor: Tensor, input_tensor: Tensor, root_rank: int, **_: Any
-    ) -> list[Step]:
-        shares = self._shares(output_tensor, input_tensor) if self.rank == root_rank else ()
-        return self.gather_([shares], [input_tensor], root_rank)
+    ) -> list[Post]:
+        outs = self._shares(output_tensor, input_tensor, True) if self.rank == root_rank else []
+        return self._gather(outs, input_tensor, root_rank)
 
     def scatter_(
         self, output_tensors: list[Tensor], input_tensors: list[Any], root_rank: int, **_: Any
-    ) -> list[Step]:
-        sends = input_tensors[0] if self.rank == root_rank else [None] * self.size
-        return [transfers.exchange(self.backend, sends, self._only(root_rank, output_tensors[0]))]
+    ) -> list[Post]:
+        sends = self._raw(input_tensors[0]) if self.rank == root_rank else [None] * self.size
+        return [self._exchange(sends, self._only(root_rank, self._raw(output_tensors, True)[0]))]
 
     def alltoall_(
         self, output_tensors: Sequence[Tensor], input_tensors: Sequence[Tensor], **_: Any
-    ) -> list[Step]:
-        return [transfers.exchange(self.backend, input_tensors, output_tensors)]
+    ) -> list[Post]:
+        return [self._exchange(self._raw(input_tensors), self._raw(output_tensors, True))]
 
     def alltoall_base_(
         self,
@@ -179,50 +190,83 @@ class Call:
         output_split_sizes: list[int],
         input_split_sizes: list[int],
         **_: Any,
-    ) -> list[Step]:
-        def split(tensor: Tensor, sizes: list[int]) -> Sequence[Tensor]:
+    ) -> list[Post]:
+        def split(tensor: Tensor, sizes: list[int], is_written: bool) -> Sequence[Tensor]:
             if not sizes and len(tensor) % self.size:
                 raise RuntimeError("Tensor's dim 0 does not divide equally across group size")
-            host = native.host_view(self._dense(tensor))
-            return host.split(sizes or [len(tensor) // self.size] * self.size)
+            rows = self._flat(tensor, is_written).view(tensor.shape)
+            return rows.split(sizes or [len(tensor) // self.size] * self.size)
 
-        return self.alltoall_(split(output, output_split_sizes), split(input, input_split_sizes))
+        sends = split(input, input_split_sizes, False)
+        return [self._exchange(sends, split(output, output_split_sizes, True))]
 
-    def barrier(self, **_: Any) -> list[Step]:
-        return [(self.backend.barrier(), lambda: None)]
+    def barrier(self, **_: Any) -> list[Post]:
+        return [lambda: self.backend.barrier().wait]
 
-    def send(self, tensors: list[Tensor], dst: int, tag: int, **_: Any) -> list[Step]:
-        # NCCL's send does not hold the host until the peer receives, and gloo's does.
-        data = transfers.as_bytes(tensors[0]).clone()
-        sending = self.backend.send([data], dst, 0 if self.is_nccl else tag)  # NCCL has no tags
-        transfers.handle(self.backend, [(sending, lambda: None)], [], in_background=True)
-        return []
+    def send(self, tensors: list[Tensor], dst: int, tag: int, **_: Any) -> list[Post]:
+        return [functools.partial(transfers.send, self.backend, self._raw(tensors)[0], dst, tag)]
 
-    def recv_(self, tensors: list[Tensor], src: int, tag: int, **_: Any) -> list[Step]:
-        data = torch.empty(tensors[0].nbytes, dtype=torch.uint8, device="cpu")
-        receiving = self.backend.recv([data], src, 0 if self.is_nccl else tag)
-        return [
-            (receiving, lambda: transfers.write(tensors[0], transfers.from_bytes(data, tensors[0])))
-        ]
+    def recv_(self, tensors: list[Tensor], src: int, tag: int, **_: Any) -> list[Post]:
+        view = self._raw(tensors, True)[0]
+        return [functools.partial(transfers.receive, self.backend, view, src, tag)]
+
+
+def _admit(op: str, backend: Any, arguments: dict[str, Any], peer: int | None) -> torch.device:
+    """Raise what NCCL raises for these tensors, and return their device."""
+    named = [(name, leaf) for name, value in arguments.items() for leaf in tree_leaves(value)]
+    tensors = [(name, leaf) for name, leaf in named if isinstance(leaf, Tensor)]
+    device = next(tensor.device for _, tensor in tensors if tensor.is_cuda)
+    if op == "c10d::barrier":  # whose tensor only selects this kernel
+        return device
+    operands = [Operand(name, t, misplaced=t.device != device) for name, t in tensors]
+    if any(operand.misplaced for operand in operands):
+        native_reports.misplaced_call(op, operands, "Tensors must be CUDA and dense, on one GPU")
+    is_nccl = isinstance(backend, ProcessGroupNCCL)
+    if any(tensor.layout != torch.strided for _, tensor in tensors):
+        if is_nccl:
+            raise ValueError("Tensors must be CUDA and dense")
+        raise reporter.not_simulated("a sparse CUDA tensor in a gloo collective")
+    if is_nccl:
+        backend.communicator.join(device, op, peer)
+    return device
+
+
+def _start(name: str, backend: Any, arguments: dict[str, Any]) -> Any:
+    __tracebackhide__ = True
+    op, source, peer = f"c10d::{name}", arguments.get("src"), arguments.get("dst")
+    peer = source if peer is None else peer
+    if peer == backend.rank():
+        raise reporter.not_simulated("a rank sending to itself")
+    if peer is not None and isinstance(backend, ProcessGroupNCCL):
+        arguments["tag"] = 0  # NCCL has no tags
+    with native.Door(op, _admit(op, backend, arguments, peer)) as door:
+        call = Call(backend, door)
+        posts = getattr(call, name)(**arguments)
+        outputs = tree_leaves(next(iter(arguments.values())))
+        work = native.begin_work(door, call.rank, source, outputs)
+        site = native.current_site()
+        piece = Piece(
+            f"{op}, called at {site[0]}:{site[1]}," if site else op,
+            COLLECTIVES if peer is None else (name, peer, arguments["tag"]),
+            work,
+            posts,
+            call.spans,
+        )
+        blocks = not arguments.get("async_op", True)
+        schedule_of(backend).submit(piece, is_quick=name == "send", blocks=blocks)
+        door.rerun_with(lambda: _start(name, backend, arguments).wait())
+    return work
 
 
 def _kernel(name: str, *args: Any) -> Any:
     __tracebackhide__ = True
-    op = getattr(torch.ops.c10d, name).default
-    schema = op._schema
+    schema = getattr(torch.ops.c10d, name).default._schema
     if not hasattr(Call, name):
-        raise reporter.not_simulated(f"{op.name()} on CUDA tensors")
+        raise reporter.not_simulated(f"c10d::{name} on CUDA tensors")
     arguments = {each.name: each.default_value for each in schema.arguments}
     arguments.update(zip(arguments.copy(), args, strict=False))
-    call = Call(op.name(), arguments.pop("process_group"))
-    peer = arguments.get("dst", arguments.get("src"))
-    if peer == call.rank:
-        raise reporter.not_simulated("a rank sending to itself")
-    if name != "barrier":  # whose tensor only selects this kernel
-        call.admit(arguments, peer)
-    steps = getattr(call, name)(**arguments)
-    in_background = bool(steps and arguments.get("async_op", True))
-    work = transfers.handle(call.backend, steps, tree_leaves(args[0]), in_background)
+    backend = backend_of(dist.ProcessGroup.unbox(arguments.pop("process_group")))
+    work = _start(name, backend, arguments).boxed()
     return (args[0], work) if len(schema.returns) == 2 else work
 
 

@@ -10,8 +10,8 @@ import torch.distributed as dist
 from _devcheck.blame import hints
 from _devcheck.findings.record import Finding
 
+from .. import native
 from ..errors import process_exit, reporter
-from ..native import native
 
 _own: set[str] = set()
 _others: dict[str, int] = {}  # the GPUs of other ranks, with their global ranks

@@ -12,7 +12,7 @@ from _devcheck.blame import hints
 from _devcheck.blame.explainer import describe_tensor
 from _devcheck.findings.record import Finding
 
-from ..native import native
+from .. import native
 from . import reporter
 
 _INVALID = re.compile(
@@ -40,7 +40,7 @@ def explain_invalid_gradient(message: str, frames: Sequence[FrameType]) -> Findi
     subject = f"{function} returned gradient" if function else "backward() was given gradient"
     text = f"{subject} {match['index']} on {device}, for a tensor on {wanted}"
     finding = Finding("device-mismatch", "error", text)
-    for (born, root, copied), found_on, dtype, shape in getattr(
+    for (born, root, copied, epoch), found_on, dtype, shape in getattr(
         _handed_over, "results" if function else "seeds", ()
     ):
         if str(found_on) == device:
@@ -50,7 +50,9 @@ def explain_invalid_gradient(message: str, frames: Sequence[FrameType]) -> Findi
             )
             return dataclasses.replace(
                 finding,
-                culprit=reporter.explainer.culprit_at((born, root, copied), device, description),
+                culprit=reporter.explainer.culprit_at(
+                    (born, root, copied, epoch), device, description
+                ),
                 hint=hints.for_misplaced(evidence),
             )
     return finding

@@ -7,15 +7,16 @@ import traceback
 import warnings
 from collections.abc import Iterator, Sequence
 from types import FrameType
+from typing import NoReturn
 
 import torch
 
-from _devcheck.blame.explainer import Operand
+from _devcheck.blame.explainer import Operand, Origin
 from _devcheck.findings.record import Finding
 
-from ..native import native
+from .. import native
 from ..rules.table import Rule
-from . import cuda_messages, reporter
+from . import cuda_messages, process_exit, reporter
 from .reporter import explained, here, not_simulated
 
 rules: dict[str, Rule] = {}
@@ -103,31 +104,56 @@ def _unverified(op: str, what: str) -> None:
     )
 
 
-def on_native_report(
-    kind: str, op: str, detail: str, described: list[tuple[str, torch.Tensor, str, bool]]
-) -> torch.device | None:
-    """What csrc/sim/report.h calls."""
-    __tracebackhide__ = True
-    operands, name = [Operand(*each) for each in described], _short_name(op)
-    if kind == "device-mismatch":
-        rule = rules.get(op.removeprefix("aten::"))
+class NativeReports:
+    """What csrc/sim/support/reports.h calls."""
+
+    def misplaced(
+        self, op: str, described: list[tuple[str, torch.Tensor, str, bool]]
+    ) -> torch.device:
+        __tracebackhide__ = True
+        operands, rule = (
+            [Operand(*each) for each in described],
+            rules.get(op.removeprefix("aten::")),
+        )
         return misplaced_call(op, operands, cuda_messages.for_mismatch(op, rule, operands))
-    if kind == "wrong-generator":
-        _wrong_generator(op, detail)
-    elif kind == "unverified":
-        _unverified(op, detail)
-    elif kind == "not-simulated":
-        raise not_simulated(detail, op)
-    elif kind == "host-sync":
-        finding = here(kind, f"{cuda_messages.describe_wait(op)}, which is forbidden here", op)
+
+    def wrong_generator(self, op: str, given: str) -> None:
+        __tracebackhide__ = True
+        _wrong_generator(op, given)
+
+    def unverified_kernel(self, op: str) -> None:
+        _unverified(op, "kernel")
+
+    def unverified_placement(self, op: str) -> None:
+        _unverified(op, "placement")
+
+    def not_simulated(self, op: str, feature: str) -> NoReturn:
+        __tracebackhide__ = True
+        raise not_simulated(feature, op)
+
+    def forbidden_wait(self, op: str) -> NoReturn:
+        __tracebackhide__ = True
+        finding = here(
+            "host-sync", f"{cuda_messages.describe_wait(op)}, which is forbidden here", op
+        )
         words = "called a synchronizing CUDA operation"
         raise explained(RuntimeError, words, dataclasses.replace(finding, severity="error"))
-    elif kind == "no-cuda-kernel":
-        finding = here(kind, f"{name} has no {detail} kernel", op, "move its inputs with .cpu()")
-        raise explained(NotImplementedError, cuda_messages.for_missing_kernel(op, detail), finding)
-    else:
-        dtype = str(operands[0].tensor.dtype).removeprefix("torch.")
+
+    def missing_kernel(self, op: str, key: str) -> NoReturn:
+        __tracebackhide__ = True
+        message = f"{_short_name(op)} has no {key} kernel"
+        finding = here("no-cuda-kernel", message, op, "move its inputs with .cpu()")
+        raise explained(NotImplementedError, cuda_messages.for_missing_kernel(op, key), finding)
+
+    def missing_dtype(self, op: str, dtype: torch.dtype, cxx_name: str) -> NoReturn:
+        __tracebackhide__ = True
+        name = _short_name(op)
+        message = f"{name} has no CUDA kernel for {str(dtype).removeprefix('torch.')}"
         hint = "only the CPU has it; convert to float32 or float64, or compute on the CPU"
-        finding = here(kind, f"{name} has no CUDA kernel for {dtype}", op, hint)
-        raise explained(NotImplementedError, cuda_messages.for_missing_dtype(name, detail), finding)
-    return None
+        finding = here("unsupported-dtype", message, op, hint)
+        raise explained(
+            NotImplementedError, cuda_messages.for_missing_dtype(name, cxx_name), finding
+        )
+
+    def host_access(self, device: int, size: int, origin: Origin) -> NoReturn:
+        process_exit.on_host_access(device, size, origin)

@@ -9,12 +9,12 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NoReturn
 
 from _devcheck.blame.explainer import Origin
 from _devcheck.findings.text import render_finding
 
-from ..native import native
+from .. import native
 from ..patching import wrap
 from . import recognition, reporter
 
@@ -99,7 +99,7 @@ def _watch_exceptions() -> None:
                 return original(*args, **kwargs)
 
 
-def on_host_access(device: int, size: int, origin: Origin) -> None:
+def on_host_access(device: int, size: int, origin: Origin) -> NoReturn:
     """Runs in the handler of the segmentation fault, and ends the process."""
     name = f"cuda:{device}" if device >= 0 else "a GPU"
     finding = reporter.here(

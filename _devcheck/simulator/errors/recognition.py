@@ -14,7 +14,7 @@ from _devcheck.blame.explainer import Operand
 from _devcheck.findings.record import KINDS, Finding
 from _devcheck.support.containers import find_tensors
 
-from ..native import native
+from .. import native
 from . import gradients, reporter
 from .patterns import SYMPTOMS, Symptom
 

@@ -11,7 +11,7 @@ from _devcheck.session.ledger import Ledger
 from _devcheck.session.session import Session
 from _devcheck.support.simulation_state import NotSimulatedError
 
-from ..native import native
+from .. import native
 from . import cuda_messages
 
 ErrorT = TypeVar("ErrorT", bound=BaseException)

@@ -1,96 +1,195 @@
 """Whole recurrent layers, which CUDA gives to cuDNN, on the CPU's own."""
 
+import contextlib
+import dataclasses
 import functools
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map_only
+from torch.autograd.graph import get_gradient_edge
 
 from _devcheck.blame.explainer import Operand
 
+from .. import native
 from ..errors import native_reports
-from ..native import native
+
+Gradients = Sequence[Tensor | None]
 
 
-class _Cross(torch.autograd.Function):
-    """Moves between a device and the host without counting as a transfer, in both passes."""
+@dataclasses.dataclass(frozen=True)
+class _Call:
+    """A layer's call, less its tensors, which come as one list: input, states, weights."""
+
+    op: torch._ops.OpOverload
+    lengths: tuple[Tensor, ...]  # of a packed sequence
+    states: int
+    options: Sequence[Any]
+
+    def _arguments(self, tensors: Sequence[Tensor]) -> list[Any]:
+        states, weights = tensors[1 : 1 + self.states], tensors[1 + self.states :]
+        state = states if self.states > 1 else states[0]
+        return [tensors[0], *self.lengths, state, weights, *self.options]
+
+    def by_cells(self, tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
+        """As CUDA runs it without cuDNN: a loop of ordinary ops, which any transform can follow."""
+        composite = torch._C.DispatchKey.CompositeImplicitAutograd
+        return tuple(self.op._op_dk(composite, *self._arguments(tensors)))
+
+    def on_host(self, views: Sequence[Tensor]) -> tuple[Tensor, ...]:
+        """The CPU's whole layer, which is as much faster than the loop as cuDNN's is."""
+        dtype = views[0].dtype
+        if dtype.itemsize == 2:
+            views = [view.float() if view.dtype == dtype else view for view in views]
+        return tuple(result.to(dtype) for result in self.op(*self._arguments(views)))
+
+    def without_graph(self, tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
+        with native.Door(self.op.name(), tensors[0].device) as door:
+            return self.hand_out(door, self.on_host(list(map(door.read, tensors))), tensors)
+
+    def hand_out(
+        self, door: native.Door, results: Sequence[Tensor], tensors: Sequence[Tensor]
+    ) -> tuple[Tensor, ...]:
+        outputs = tuple(door.adopt(result.detach().clone()) for result in results)
+        door.rerun_with(lambda: _overwrite(outputs, self.without_graph(tensors)))
+        return outputs
+
+    def gradients_by_cells(self, tensors: Sequence[Tensor], seeds: Gradients) -> Gradients:
+        create_graph = torch.is_grad_enabled()
+        with torch.enable_grad(), torch.autocast("cuda", enabled=False):
+            # Aliases, because one argument may be another, or be computed from it.
+            aliases = [tensor.view_as(tensor) for tensor in tensors]
+            results = [each if each.requires_grad else None for each in self.by_cells(aliases)]
+        return _differentiate(results, seeds, aliases, create_graph=create_graph)
+
+
+def _differentiate(
+    results: Sequence[Any], seeds: Gradients, inputs: Sequence[Tensor], **options: bool
+) -> Gradients:
+    """A gradient for each input; None where it needs none."""
+    pairs = [(r, s) for r, s in zip(results, seeds, strict=True) if r is not None and s is not None]
+    if not pairs:
+        return [None] * len(inputs)
+    ends, given = zip(*pairs, strict=True)
+    wanted = [each for each in inputs if each.requires_grad]
+    found = iter(torch.autograd.grad(ends, wanted, given, allow_unused=True, **options))
+    return [next(found) if each.requires_grad else None for each in inputs]
+
+
+@torch.no_grad()
+def _overwrite(targets: Gradients, values: Gradients) -> None:
+    for target, value in zip(targets, values, strict=True):
+        if target is not None and value is not None:
+            target.data.copy_(value)
+
+
+@contextlib.contextmanager
+def _private_graph() -> Iterator[None]:
+    """Record a graph whose saved tensors none of the program's hooks get to see."""
+    were_suspended = torch._C._autograd._saved_tensors_hooks_set_tracing(True)
+    try:
+        with torch.enable_grad():
+            yield
+    finally:
+        torch._C._autograd._saved_tensors_hooks_set_tracing(were_suspended)
+
+
+class RecurrentLayer(torch.autograd.Function):
+    """One node that saves device tensors alone. The CPU's graph hangs on it, out of sight."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, device: torch.device) -> Tensor:
-        ctx.source = x.device
-        if x.is_cuda:
-            return native.host_view(x).clone()
-        return native.device_view(x.clone(), device)
+    def forward(ctx: Any, call: _Call, *tensors: Tensor) -> tuple[Tensor, ...]:
+        ctx.call = call
+        ctx.save_for_backward(*tensors)
+        ctx.set_materialize_grads(False)
+        with native.Door(call.op.name(), tensors[0].device) as door, _private_graph():
+            # Copies, as a hook that offloads lets the program overwrite the originals.
+            leaves = [door.read(t).clone().requires_grad_(t.requires_grad) for t in tensors]
+            results = call.on_host(leaves)
+            edges = [get_gradient_edge(each) if each.requires_grad else None for each in results]
+            ctx.host_graph = leaves, edges
+            return call.hand_out(door, results, tensors)
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
-        return _Cross.apply(grad, ctx.source), None
+    def backward(ctx: Any, *seeds: Tensor | None) -> Gradients:
+        call, tensors = ctx.call, ctx.saved_tensors  # which also checks their versions
+        (leaves, edges), keep = (
+            ctx.host_graph,
+            torch._C._autograd._get_current_graph_task_keep_graph(),
+        )
+        if not keep:
+            ctx.host_graph = None
+        if torch.is_grad_enabled() or _is_observed([each for each in seeds if each is not None]):
+            return None, *call.gradients_by_cells(tensors, seeds)
+        with native.Door(f"{call.op.name()} backward", tensors[0].device) as door:
+            for tensor in tensors:
+                door.read(tensor)
+            host_seeds = [None if each is None else door.read(each) for each in seeds]
+            found = _differentiate(edges, host_seeds, leaves, retain_graph=keep)
+            # Copies, since one gradient may serve both biases, or be a seed.
+            gradients = [None if each is None else door.adopt(each.clone()) for each in found]
+            door.rerun_with(lambda: _overwrite(gradients, call.gradients_by_cells(tensors, seeds)))
+        return None, *gradients
 
 
-def _is_observed(tensors: list[Tensor]) -> bool:
-    """Whether a transform, mode or subclass would notice a detour through the host."""
+def _is_observed(tensors: Sequence[Tensor]) -> bool:
+    """Whether a transform, mode or subclass has to follow the layer's work."""
     return (
         torch._C._len_torch_dispatch_stack() > 0
         or torch._C._are_functorch_transforms_active()
         or torch.autograd.forward_ad._current_level >= 0
         or any(type(tensor) not in (Tensor, torch.nn.Parameter) for tensor in tensors)
+        or any(map(torch._C._functorch.is_legacy_batchedtensor, tensors))
     )
 
 
-def _layer(op: torch._ops.OpOverload, x: Tensor, *args: Any) -> Any:
+def _on_one_device(op: str, x: Tensor, states: list[Tensor], weights: list[Tensor]) -> list[Tensor]:
+    tensors = [x, *states, *weights]
+    if all(tensor.device == x.device for tensor in tensors):
+        return tensors
+    operands = [Operand("input", x, misplaced=False)] + [
+        Operand(f"{name}[{index}]", tensor, misplaced=tensor.device != x.device)
+        for name, members in [("hx", states), ("params", weights)]
+        for index, tensor in enumerate(members)
+    ]
+    stray = next(operand for operand in operands if operand.misplaced)
+    noun = "hidden" if stray.name.startswith("hx") else "parameter"
+    device = native_reports.misplaced_call(
+        op,
+        operands,
+        f"Input and {noun} tensors are not at the same device, found input tensor at "
+        f"{x.device} and {noun} tensor at {stray.tensor.device}",
+    )
+    return [tensor.to(device, non_blocking=True) for tensor in tensors]
+
+
+def _layer(op: torch._ops.OpOverload, has_autograd: bool, x: Tensor, *args: Any) -> Any:
     is_packed = op._overloadname == "data"
     lengths, (state, weights, *options) = args[:is_packed], args[is_packed:]
     states = state if isinstance(state, list) else [state]
-    operands = [Operand("input", x, misplaced=False)]
-    for name, tensors in [("hx", states), ("params", weights)]:
-        operands += [
-            Operand(f"{name}[{i}]", t, misplaced=t.device != x.device)
-            for i, t in enumerate(tensors)
-        ]
-    if stray := next((operand for operand in operands if operand.misplaced), None):
-        noun = "hidden" if stray.name.startswith("hx") else "parameter"
-        device = native_reports.misplaced_call(
-            op.name(),
-            operands,
-            f"Input and {noun} tensors are not at the same device, found input tensor at "
-            f"{x.device} and {noun} tensor at {stray.tensor.device}",
-        )
-        x, state, weights = tree_map_only(
-            Tensor, lambda t: t.to(device, non_blocking=True), (x, state, weights)
-        )
-
+    call = _Call(op, lengths, len(states), options)
+    tensors = _on_one_device(op.name(), x, states, weights)
     if (
         torch.is_autocast_enabled("cuda")
         and torch.backends.cudnn.enabled
         and x.dtype != torch.double
     ):
-        half = torch.get_autocast_dtype("cuda")
-        x, state, weights = tree_map_only(Tensor, lambda t: t.to(half), (x, state, weights))
+        tensors = [tensor.to(torch.get_autocast_dtype("cuda")) for tensor in tensors]
 
     _, layers, dropout, training, *_ = options
     draws = dropout and training and layers > 1  # which the CPU's layer takes from its generator
     is_projected = states[0].size(-1) != states[-1].size(-1)  # which it warns about
-    if draws or is_projected or _is_observed([x, *states, *weights]):
-        composite = torch._C.DispatchKey.CompositeImplicitAutograd
-        return op._op_dk(composite, x, *lengths, state, weights, *options)
-
-    # The CPU's whole layer is as much faster than a loop over cells as cuDNN's is.
-    device, dtype = x.device, x.dtype
-
-    def to_host(tensor: Tensor) -> Tensor:
-        crossed = _Cross.apply(tensor, torch.device("cpu"))
-        return crossed.float() if tensor.dtype == dtype and dtype.itemsize == 2 else crossed
-
-    x, state, weights = tree_map_only(Tensor, to_host, (x, state, weights))
-    with torch.autocast("cpu", enabled=False):
-        results = op(x, *lengths, state, weights, *options)
-    return tuple(_Cross.apply(result.to(dtype), device) for result in results)
+    if draws or is_projected or _is_observed(tensors):
+        return call.by_cells(tensors)
+    if has_autograd and torch.is_grad_enabled() and any(each.requires_grad for each in tensors):
+        return RecurrentLayer.apply(call, *tensors)
+    return call.without_graph(tensors)
 
 
 def register_layers(library: torch.library.Library) -> None:
     for name in ("lstm", "gru", "rnn_tanh", "rnn_relu"):
         for overload in ("input", "data"):
             op = getattr(getattr(torch.ops.aten, name), overload)
-            for key in ("AutogradCUDA", "CUDA"):
-                library.impl(op, functools.partial(_layer, op), key)
+            library.impl(op, functools.partial(_layer, op, True), "AutogradCUDA")
+            library.impl(op, functools.partial(_layer, op, False), "CUDA")

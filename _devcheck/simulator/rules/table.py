@@ -32,6 +32,7 @@ class Rule:
     roles: dict[str, str]  # by argument; "*" for the other inputs
     waits: dict[str, str]  # by argument; "" for the op as a whole
     generated: bool  # whether the check, and so its wording, is the generated wrapper's
+    touches: dict[str, str] = dataclasses.field(default_factory=dict)  # as `waits`
     wording: str = ""
 
 
@@ -102,17 +103,14 @@ def derive(functions: dict[str, Function], emulated: Collection[str]) -> dict[st
 
 def _amend(rule: Rule, row: dict[str, str]) -> None:
     action = row["action"]
-    if action in ("bridge", "foreach"):
+    if action in ("bridge", "foreach", "untraced"):
         rule.actions["CUDA"] = action
         rule.generated = False
     elif action == "decompose":
         rule.actions = dict.fromkeys(["CUDA", "AutogradCUDA"], action)
     elif action:
         rule.actions = {k: action if v == "bridge" else v for k, v in rule.actions.items()}
-    if row["roles"]:
-        rule.roles = dict(word.split("=") for word in row["roles"].split())
-    if row["waits"]:
-        rule.waits = {
-            word.rpartition("=")[0]: word.rpartition("=")[2] for word in row["waits"].split()
-        }
+    for column in ("roles", "waits", "touches"):
+        if row[column]:
+            setattr(rule, column, dict(word.rpartition("=")[::2] for word in row[column].split()))
     rule.wording = row["wording"] or rule.wording

@@ -1,6 +1,5 @@
 #include "sim/bridge/bridge.h"
 
-#include <c10/core/impl/LocalDispatchKeySet.h>
 #include <c10/util/ScopeExit.h>
 
 #include "sim/bridge/views.h"
@@ -20,7 +19,7 @@ void check_generator(const Rule& rule, const c10::IValue& argument, c10::Device 
   if (argument.isGenerator() && argument.toGenerator().defined()) {
     const c10::DeviceType given = argument.toGenerator().device().type();
     if (given != device.type()) {
-      report("wrong-generator", rule.name, c10::DeviceTypeName(given, /*lower_case=*/true));
+      report_wrong_generator(rule.name, given);
     }
   }
 }
@@ -41,9 +40,10 @@ c10::Device admit(const Rule& rule, c10::Stack* stack, const Operands& operands)
   const c10::IValue* arguments = arguments_of(rule, stack);
   c10::Device device = rule.target(operands);
   if (!rule.accepts(operands, device)) {
-    device = report("device-mismatch", rule.name, "", rule.describe(operands, device)).value();
-    if (retry_is_offered) {
-      throw RetryOn{device};
+    device = report_misplaced(rule.name, rule.describe(operands, device));
+    if (retry_offer.is_open) {
+      retry_offer.device = device;
+      throw std::runtime_error("devcheck will repeat this call with its arguments moved");
     }
   } else if (
       sync_settings.observed() &&
@@ -59,8 +59,7 @@ c10::Device admit(const Rule& rule, c10::Stack* stack, const Operands& operands)
     device = resolve(device);
   }
   if (!rule.accepts_dtypes(operands)) {
-    const char* dtype = c10::toString(operands.front().tensor->scalar_type());
-    report("unsupported-dtype", rule.name, dtype, rule.describe(operands, device));
+    report_missing_dtype(rule.name, operands.front().tensor->scalar_type());
   }
   if (rule.generator_argument >= 0) {
     check_generator(rule, arguments[rule.generator_argument], device);
@@ -84,18 +83,16 @@ c10::Device admit(const Rule& rule, c10::Stack* stack, const Operands& operands)
 }
 
 void run_on_host(
-    const c10::OperatorHandle& op, const Rule& rule, c10::DispatchKey cpu_key, c10::Device device,
-    c10::Stack* stack) {
+    const Door& door, const c10::OperatorHandle& op, const Rule& rule, c10::DispatchKey cpu_key,
+    c10::Device device, c10::Stack* stack) {
   const size_t base = stack->size() - rule.parameters.size();
   c10::IValue* arguments = arguments_of(rule, stack);
-  HostViews views(rule.touches_data);
+  HostViews views(door, rule.touches_data);
   {
     Lineage& current = lineage;
     const auto restore = c10::make_scope_exit(
         [&current, previous = current.bridging] { current.bridging = previous; });
     current.bridging = device.is_cuda() ? device.index() : -1;
-    // The CPU's autocast must not reach the ops that the kernel calls.
-    const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::DispatchKey::AutocastCPU);
 
     for (size_t i = 0; i < rule.parameters.size(); ++i) {
       views.to_host(arguments[i], rule.parameters[i].is_written);

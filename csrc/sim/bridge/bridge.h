@@ -4,26 +4,52 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 
 #include "sim/bridge/rules.h"
+#include "sim/device/door.h"
 
 namespace devcheck::sim {
 
 // Holds the call on `stack` to `rule`, and returns the device that its results belong on.
 c10::Device admit(const Rule& rule, c10::Stack* stack, const Operands& operands);
 
+// Runs `kernel` for the call on `stack`, between telling the door of its arguments and its results.
+void run_declared(
+    Door& door, const c10::OperatorHandle& op, const Rule& rule, c10::Stack* stack,
+    c10::function_ref<void()> kernel);
+void declare(Door& door, const at::Tensor& tensor, bool is_written);
+
+// Runs `kernel(door)` for an admitted call whose results belong on `device`.
+template <typename Kernel>
+void run_through_door(
+    const c10::OperatorHandle& op, const Rule& rule, c10::Device device, const Operands& operands,
+    c10::Stack* stack, const Kernel& kernel) {
+  // A download is the work of the GPU that it comes from.
+  for (size_t i = 0; i < operands.size() && !device.is_cuda(); ++i) {
+    device = operands[i].tensor->device();
+  }
+  Door door(rule.name, device);
+  if (door.wants_details()) {
+    run_declared(door, op, rule, stack, [&] { kernel(door); });
+  } else {
+    kernel(door);
+  }
+}
+
 // Runs the kernel for `cpu_key` on views of the arguments, and puts the results on `device`.
 void run_on_host(
-    const c10::OperatorHandle& op, const Rule& rule, c10::DispatchKey cpu_key, c10::Device device,
-    c10::Stack* stack);
+    const Door& door, const c10::OperatorHandle& op, const Rule& rule, c10::DispatchKey cpu_key,
+    c10::Device device, c10::Stack* stack);
 
 // The same step for arguments that are already on the host, supplying dtypes that only CUDA has.
 void call_widening(
     const c10::OperatorHandle& op, const Rule& rule, c10::DispatchKeySet keys, c10::Stack* stack);
 
-// Thrown by a placement error under --keep-going to a caller above autograd that offered to move
-// the arguments, so that gradients find their way back.
-struct RetryOn {
-  c10::Device device;
+// Under --keep-going, a kernel above autograd offers to move the arguments of a misplaced call, so
+// that gradients find their way back. admit() accepts by naming the device and throwing. The
+// exception carries nothing, because a dispatch mode in between turns it into Python's.
+struct RetryOffer {
+  bool is_open = false;
+  std::optional<c10::Device> device;
 };
-inline thread_local bool retry_is_offered = false;
+inline thread_local RetryOffer retry_offer;
 
 }  // namespace devcheck::sim

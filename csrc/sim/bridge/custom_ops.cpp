@@ -3,8 +3,8 @@
 
 #include "sim/bridge/bridge.h"
 #include "sim/bridge/kernels.h"
-#include "sim/fork_safe.h"
-#include "sim/registration.h"
+#include "sim/support/fork_safe.h"
+#include "sim/support/registration.h"
 
 namespace devcheck::sim {
 namespace {
@@ -42,9 +42,11 @@ void stand_in(const c10::OperatorHandle& op, DispatchKey cpu_key, c10::Stack* st
   } else if (is_ours) {
     return op.redispatchBoxed(c10::DispatchKeySet(DispatchKey::CUDA), stack);  // it refuses
   } else {
-    report("unverified", rule.name, "placement", rule.describe(operands, device));
+    report_unverified_placement(rule.name);
   }
-  run_on_host(op, rule, cpu_key, device, stack);
+  run_through_door(op, rule, device, operands, stack, [&](const Door& door) {
+    run_on_host(door, op, rule, cpu_key, device, stack);
+  });
 }
 
 void route(const c10::OperatorHandle& op, c10::DispatchKeySet keys, c10::Stack* stack) {
@@ -66,7 +68,7 @@ void route(const c10::OperatorHandle& op, c10::DispatchKeySet keys, c10::Stack* 
       return op.redispatchBoxed(keys, stack);
     }
     if (!op.hasComputedKernelForDispatchKey(cpu_key)) {
-      not_simulated(name, c10::str(name, ", a native CUDA kernel with no CPU counterpart,"));
+      report_not_simulated(name, c10::str(name, ", a native CUDA kernel with no CPU counterpart,"));
     }
     return stand_in(op, cpu_key, stack);
   }
@@ -74,9 +76,9 @@ void route(const c10::OperatorHandle& op, c10::DispatchKeySet keys, c10::Stack* 
     return op.redispatchBoxed(keys, stack);  // a catch-all kernel, or PyTorch's own error
   }
   if (cuda_build || !is_native(op, cpu_key)) {
-    report("no-cuda-kernel", name, c10::toString(key));
+    report_missing_kernel(name, key);
   }
-  report("unverified", name, "kernel");
+  report_unverified_kernel(name);
   stand_in(op, cpu_key, stack);
 }
 

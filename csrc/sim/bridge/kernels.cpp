@@ -6,25 +6,36 @@
 
 #include "sim/bridge/bridge.h"
 #include "sim/origins/origins.h"
-#include "sim/registration.h"
+#include "sim/support/registration.h"
 
 namespace devcheck::sim {
 namespace {
 
 using c10::DispatchKey;
 
-enum class Action { kBridge, kForeach, kDirect, kEmulate, kDecompose, kCpuOnly, kNotSimulated };
+enum class Action {
+  kBridge,
+  kForeach,
+  kUntraced,
+  kDirect,
+  kEmulate,
+  kDecompose,
+  kCpuOnly,
+  kNotSimulated
+};
 
 Action parse_action(const std::string& word) {
   static const std::map<std::string, Action> actions{
-      {"bridge", Action::kBridge},
-      {"foreach", Action::kForeach},
-      {"direct", Action::kDirect},
-      {"emulate", Action::kEmulate},
-      {"decompose", Action::kDecompose},
-      {"cpu-only", Action::kCpuOnly},
-      {"not-simulated", Action::kNotSimulated}};
+      {"bridge", Action::kBridge},     {"foreach", Action::kForeach},
+      {"untraced", Action::kUntraced}, {"direct", Action::kDirect},
+      {"emulate", Action::kEmulate},   {"decompose", Action::kDecompose},
+      {"cpu-only", Action::kCpuOnly},  {"not-simulated", Action::kNotSimulated}};
   return actions.at(word);
+}
+
+bool is_tracing() {
+  const auto keys = c10::impl::tls_local_dispatch_key_set();
+  return (keys.included_ - keys.excluded_).has(DispatchKey::Tracer);
 }
 
 class Kernel final : public c10::OperatorKernel {
@@ -48,15 +59,16 @@ class Kernel final : public c10::OperatorKernel {
     if (action_ == Action::kDecompose) {
       return op.callBoxedForDispatchKey(DispatchKey::CompositeImplicitAutograd, *stack);
     }
+    if (action_ == Action::kUntraced && is_tracing()) {
+      return op.callBoxedForDispatchKey(DispatchKey::CompositeExplicitAutograd, *stack);
+    }
     intercept_new_ops();
     const Operands operands = find_operands(torch::jit::last(*stack, rule_.parameters.size()));
     if (action_ == Action::kNotSimulated) {
-      not_simulated(rule_.name, c10::str("the ", key_, " kernel of ", rule_.name));
+      report_not_simulated(rule_.name, c10::str("the ", key_, " kernel of ", rule_.name));
     }
     if (action_ == Action::kCpuOnly) {
-      report(
-          "no-cuda-kernel", rule_.name, c10::toString(key_),
-          rule_.describe(operands, rule_.target(operands)));
+      report_missing_kernel(rule_.name, key_);
     }
     if (action_ == Action::kForeach && !rule_.accepts(operands, rule_.target(operands))) {
       return op.callBoxedForDispatchKey(DispatchKey::CompositeExplicitAutograd, *stack);
@@ -64,7 +76,10 @@ class Kernel final : public c10::OperatorKernel {
 
     const c10::Device device = admit(rule_, stack, operands);
     if (action_ == Action::kEmulate) {
-      return emulation_->callBoxed(op, keys, stack);
+      return run_through_door(op, rule_, device, operands, stack, [&](const Door&) {
+        const NoTorchFunction no_modes;
+        emulation_->callBoxed(op, keys, stack);
+      });
     }
     // Outside inference mode, the lineage kernel has done this already.
     std::optional<InheritFrom> inherit;
@@ -75,7 +90,9 @@ class Kernel final : public c10::OperatorKernel {
         inherit.emplace(*parent->tensor);
       }
     }
-    run_on_host(op, rule_, cpu_key_, device, stack);
+    run_through_door(op, rule_, device, operands, stack, [&](const Door& door) {
+      run_on_host(door, op, rule_, cpu_key_, device, stack);
+    });
   }
 
  private:

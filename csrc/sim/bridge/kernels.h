@@ -8,8 +8,8 @@
 
 namespace devcheck::sim {
 
-// Takes over one ATen op on one key of the CUDA family. rules.tsv defines
-// the actions. An op that this torch lacks is skipped.
+// Takes over one ATen op on one key of the CUDA family. rules.tsv defines the actions.
+// An op that this torch lacks is skipped.
 void take_over(
     const std::string& name, const std::string& key_name, const std::string& action_name,
     const RuleSpec& spec);

@@ -5,7 +5,7 @@
 
 #include "sim/bridge/bridge.h"
 #include "sim/bridge/kernels.h"
-#include "sim/registration.h"
+#include "sim/support/registration.h"
 
 namespace devcheck::sim {
 namespace {
@@ -16,7 +16,7 @@ bool needs_offer(const Operands& operands) {
   const auto differs = [&](const Operand& operand) {
     return operand.tensor->device() != operands.front().tensor->device();
   };
-  return c10::GradMode::is_enabled() && !retry_is_offered &&
+  return c10::GradMode::is_enabled() && !retry_offer.is_open &&
          std::ranges::any_of(operands, differs) &&
          std::ranges::any_of(
              operands, [](const Operand& o) { return o.tensor->requires_grad(); }) &&
@@ -56,20 +56,25 @@ class Retry final : public c10::OperatorKernel {
     const size_t base = stack->size() - parameters.size();
     c10::Stack call(arguments.begin(), arguments.end());
     try {
-      retry_is_offered = true;
-      const auto withdraw = c10::make_scope_exit([] { retry_is_offered = false; });
+      retry_offer = {true, std::nullopt};
+      const auto withdraw = c10::make_scope_exit([] { retry_offer.is_open = false; });
       autograd_.callBoxed(op, keys, stack);
-    } catch (RetryOn retry) {
+    } catch (const std::exception&) {
+      if (!retry_offer.device) {
+        throw;
+      }
+      discard_python_error();
+      c10::Device device = *retry_offer.device;
       // An argument that is written stays where it is, so that the write is kept.
       for (const Operand& operand : find_operands(call)) {
         const c10::AliasInfo* alias = parameters[operand.argument].alias_info();
         if (alias != nullptr && alias->isWrite()) {
-          retry.device = operand.tensor->device();
+          device = operand.tensor->device();
           break;
         }
       }
       for (c10::IValue& argument : call) {
-        move_to(retry.device, argument);
+        move_to(device, argument);
       }
       stack->resize(base);
       stack->insert(stack->end(), call.begin(), call.end());

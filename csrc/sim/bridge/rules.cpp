@@ -11,6 +11,7 @@ constexpr std::array kRoleNames{"same",         "anchor", "scalar",   "any-scala
                                 "host-or-same", "read",   "anywhere", "host"};
 constexpr std::array kWaitNames{"never", "on-device", "on-host", "elsewhere", "indices", "absent"};
 constexpr std::array kOpWaitNames{"never", "always", "copy", "index-put"};
+constexpr std::array kUnlistedNames{"never", "written", "if-training"};
 
 template <typename Enum, size_t kCount>
 Enum parse(const std::array<const char*, kCount>& names, const std::string& word) {
@@ -67,7 +68,7 @@ Operands find_operands(c10::ArrayRef<c10::IValue> arguments) {
 Rule::Rule(const c10::FunctionSchema& schema, const RuleSpec& spec)
     : name(c10::toString(schema.operator_name())),
       wait(parse<OpWait>(kOpWaitNames, look_up(spec.waits, "", "never"))),
-      touches_data(!name.starts_with("aten::set_") && !name.starts_with("aten::resize_")),
+      touches_data(look_up(spec.touches, "", "") != "nothing"),
       cpu_only_dtypes(spec.cpu_only_dtypes),
       cuda_only_dtypes(spec.cuda_only_dtypes) {
   const std::string default_role = look_up(spec.roles, "*", "same");
@@ -81,6 +82,8 @@ Rule::Rule(const c10::FunctionSchema& schema, const RuleSpec& spec)
       parameter.role = Role::kSame;  // an output is never exempt
     }
     parameter.wait = parse<Wait>(kWaitNames, look_up(spec.waits, argument.name(), "never"));
+    parameter.unlisted_write =
+        parse<Unlisted>(kUnlistedNames, look_up(spec.touches, argument.name(), "never"));
 
     const c10::TypeKind kind = kind_of(argument);
     if (kind == c10::TypeKind::DeviceObjType) {
@@ -91,6 +94,8 @@ Rule::Rule(const c10::FunctionSchema& schema, const RuleSpec& spec)
       storage_argument = position;
     } else if (argument.name() == "pin_memory") {
       pin_argument = position;
+    } else if (argument.name() == "training") {
+      training_argument = position;
     } else if (argument.name() == "half_to_float") {
       half_to_float_argument = position;
     } else if (argument.name() == "input_dtype" && name.find("softmax") != std::string::npos) {
@@ -183,6 +188,13 @@ bool Rule::waits(
                return false;
            }
          });
+}
+
+bool Rule::writes(c10::ArrayRef<c10::IValue> arguments, size_t argument) const {
+  const Parameter& parameter = parameters[argument];
+  return parameter.is_written || parameter.unlisted_write == Unlisted::kWritten ||
+         (parameter.unlisted_write == Unlisted::kIfTraining &&
+          arguments[training_argument].toBool());
 }
 
 std::vector<ReportedOperand> Rule::describe(const Operands& operands, c10::Device target) const {

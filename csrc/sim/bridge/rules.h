@@ -9,13 +9,16 @@
 #include <map>
 #include <string>
 
-#include "sim/report.h"
+#include "sim/support/reports.h"
 
 namespace devcheck::sim {
 
 enum class Role { kSame, kAnchor, kScalar, kAnyScalar, kHostOrSame, kRead, kAnywhere, kHost };
 enum class Wait { kNever, kOnDevice, kOnHost, kElsewhere, kIndices, kAbsent };
 enum class OpWait { kByArgument, kAlways, kCopy, kIndexPut };
+
+// Schemas leave out some writes, such as those to batch norm's running statistics.
+enum class Unlisted { kNever, kWritten, kIfTraining };
 
 // A set of ScalarTypes.
 using DtypeMask = uint64_t;
@@ -24,8 +27,9 @@ inline bool has(DtypeMask mask, c10::ScalarType dtype) {
 }
 
 struct RuleSpec {
-  std::map<std::string, std::string> roles;  // the key "*" is for the inputs not named
-  std::map<std::string, std::string> waits;  // the key "" is for the op as a whole
+  std::map<std::string, std::string> roles;    // the key "*" is for the inputs not named
+  std::map<std::string, std::string> waits;    // the key "" is for the op as a whole
+  std::map<std::string, std::string> touches;  // likewise
   DtypeMask cpu_only_dtypes = 0;
   DtypeMask cuda_only_dtypes = 0;
 };
@@ -45,7 +49,8 @@ class Rule {
     std::string name;
     Role role = Role::kSame;
     Wait wait = Wait::kNever;
-    bool is_written = false;
+    bool is_written = false;  // says the schema
+    Unlisted unlisted_write = Unlisted::kNever;
   };
 
   Rule(const c10::FunctionSchema& schema, const RuleSpec& spec);
@@ -56,6 +61,7 @@ class Rule {
   bool accepts_dtypes(const Operands& operands) const;
   bool waits(
       c10::ArrayRef<c10::IValue> arguments, const Operands& operands, c10::Device target) const;
+  bool writes(c10::ArrayRef<c10::IValue> arguments, size_t argument) const;
   std::vector<ReportedOperand> describe(const Operands& operands, c10::Device target) const;
 
   std::string name;
@@ -69,6 +75,7 @@ class Rule {
   int generator_argument = -1;
   int storage_argument = -1;
   int pin_argument = -1;
+  int training_argument = -1;
   int half_to_float_argument = -1;
   int input_dtype_argument = -1;
 

@@ -4,9 +4,10 @@
 #include <ATen/SparseCsrTensorImpl.h>
 #include <ATen/SparseTensorImpl.h>
 #include <c10/core/DeviceGuard.h>
+#include <c10/core/InferenceMode.h>
 
 #include "sim/device/memory.h"
-#include "sim/report.h"
+#include "sim/support/reports.h"
 
 namespace devcheck::sim {
 namespace {
@@ -94,16 +95,31 @@ c10::IValue map_list(const c10::IValue& list, Function&& change) {
 
 }  // namespace
 
+std::vector<at::Tensor> dense_parts(const at::Tensor& tensor) {
+  if (tensor.is_nested()) {
+    return {impl<at::native::NestedTensorImpl>(tensor)->get_unsafe_storage_as_tensor()};
+  }
+  if (tensor.is_sparse()) {
+    const auto* sparse = impl<at::SparseTensorImpl>(tensor);
+    return {sparse->indices(), sparse->values()};
+  }
+  if (has_parts(tensor)) {
+    const auto* sparse = impl<at::SparseCsrTensorImpl>(tensor);
+    return {sparse->compressed_indices(), sparse->plain_indices(), sparse->values()};
+  }
+  return tensor.has_storage() ? std::vector{tensor} : std::vector<at::Tensor>{};
+}
+
 c10::Storage HostViews::host_storage(const c10::Storage& storage) {
-  return storages_.emplace_back(Twins{storage, twin_of(storage)}).host;
+  return storages_.emplace_back(Backed{storage, backing_of(door_, storage)}).host;
 }
 
 c10::Storage HostViews::device_storage(const c10::Storage& storage, c10::Device device) {
   const bool is_shared = storage.use_count() > 1;
   if (is_shared) {
-    for (const Twins& twins : storages_) {
-      if (twins.host.is_alias_of(storage)) {
-        return twins.device;
+    for (const Backed& backed : storages_) {
+      if (backed.host.is_alias_of(storage)) {
+        return backed.device;
       }
     }
   }
@@ -131,6 +147,11 @@ at::Tensor HostViews::to_host(const at::Tensor& tensor, bool is_written) {
         !touches_data_ || tensor.numel() == 0 || tensor.storage().nbytes() > 0 ||
             tensor._is_zerotensor(),
         "CUDA error: an illegal memory access was encountered\nThe tensor's storage was freed.");
+    // A view made in inference mode would have no version to count the kernel's writes.
+    std::optional<c10::InferenceMode> normal_mode;
+    if (is_written && !tensor.is_inference() && c10::InferenceMode::is_enabled()) {
+      normal_mode.emplace(false);
+    }
     view = dense_like(tensor, host_storage(tensor.storage()));
   }
   if (first_views_.size() < kRemembered) {
@@ -163,7 +184,7 @@ void HostViews::write_back() {
     if (has_parts(original)) {
       copy_sparse_parts(view, original, [&](const at::Tensor& part) {
         at::Tensor converted = dense_to_device(part, device);
-        follow_twin(converted.storage());
+        follow_backing(converted.storage());
         return converted;
       });
     } else {
@@ -171,7 +192,7 @@ void HostViews::write_back() {
         original.unsafeGetTensorImpl()->set_storage_keep_dtype(
             device_storage(view.storage(), device));
       }
-      follow_twin(original.storage());
+      follow_backing(original.storage());
       if (view.sizes() != original.sizes() || view.strides() != original.strides() ||
           view.storage_offset() != original.storage_offset()) {
         copy_geometry(view, original);
@@ -206,7 +227,7 @@ at::Tensor HostViews::to_device(at::Tensor tensor, c10::Device device) {
     return tensor;
   }
   if (tensor.is_quantized() || tensor.is_mkldnn()) {
-    not_simulated("", "a quantized CUDA tensor");
+    report_not_simulated("", "a quantized CUDA tensor");
   }
   if (has_parts(tensor)) {
     return rebuild(

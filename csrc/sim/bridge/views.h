@@ -5,13 +5,19 @@
 #include <ATen/core/ivalue.h>
 #include <c10/util/SmallVector.h>
 
+#include "sim/device/door.h"
+
 namespace devcheck::sim {
+
+// The strided tensors that hold a tensor's data: itself, unless it is sparse or nested.
+std::vector<at::Tensor> dense_parts(const at::Tensor& tensor);
 
 // The views of one call. Tensors that alias on the device alias on the host, and the reverse.
 class HostViews {
  public:
   // Only an op that touches no data may be given a tensor whose storage was freed.
-  explicit HostViews(bool touches_data = true) : touches_data_(touches_data) {}
+  explicit HostViews(const Door& door, bool touches_data = true)
+      : door_(door), touches_data_(touches_data) {}
 
   // Replaces the CUDA tensors and storages in an argument, list members too.
   void to_host(c10::IValue& argument, bool is_written);
@@ -30,7 +36,7 @@ class HostViews {
     at::Tensor view;
     const c10::StorageImpl* storage = nullptr;  // the view's, before the kernel ran
   };
-  struct Twins {
+  struct Backed {
     c10::Storage device;
     c10::Storage host;
   };
@@ -42,10 +48,11 @@ class HostViews {
   // Bounded, so that a list of thousands of tensors is not searched for each of them.
   static constexpr size_t kRemembered = 12;
 
+  const Door& door_;
   const bool touches_data_;
   c10::SmallVector<Viewed, 2> written_;
   c10::SmallVector<Viewed, 4> first_views_;
-  c10::SmallVector<Twins, 6> storages_;
+  c10::SmallVector<Backed, 6> storages_;
 };
 
 }  // namespace devcheck::sim

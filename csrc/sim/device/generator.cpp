@@ -6,7 +6,7 @@
 #include <cstring>
 
 #include "sim/device/runtime.h"
-#include "sim/fork_safe.h"
+#include "sim/support/fork_safe.h"
 
 namespace devcheck::sim {
 namespace {

@@ -43,7 +43,7 @@ struct Hooks final : at::CUDAHooksInterface {
     return exchangeDevice(device);
   }
 
-  void deviceSynchronize(c10::DeviceIndex) const override { count_wait("synchronize"); }
+  void deviceSynchronize(c10::DeviceIndex device) const override { synchronize(device); }
 
   const at::Generator& getDefaultGenerator(c10::DeviceIndex device) const override {
     return default_generator(device);

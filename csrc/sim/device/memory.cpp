@@ -7,7 +7,7 @@
 
 #include "sim/device/address_space.h"
 #include "sim/device/runtime.h"
-#include "sim/fork_safe.h"
+#include "sim/support/fork_safe.h"
 
 namespace devcheck::sim {
 namespace {
@@ -20,7 +20,7 @@ constexpr size_t kUnlimitedTotal = size_t{80} << 30;
 
 // The context of a device DataPtr.
 struct Block {
-  c10::Storage twin;
+  c10::Storage backing;
   size_t bytes;
   c10::DeviceIndex device;
   Origin origin;
@@ -86,13 +86,13 @@ void account_for(Block& block) {
   }
 }
 
-c10::DataPtr device_pointer(c10::Storage twin, c10::DeviceIndex device, Origin origin) {
-  const size_t bytes = twin.nbytes();
-  auto block = std::make_unique<Block>(Block{std::move(twin), bytes, device, origin});
+c10::DataPtr device_pointer(c10::Storage backing, c10::DeviceIndex device, Origin origin) {
+  const size_t bytes = backing.nbytes();
+  auto block = std::make_unique<Block>(Block{std::move(backing), bytes, device, origin});
   if (bytes > 0) {
     account_for(*block);
     if (block->address == nullptr) {  // no reservation: show the real address
-      block->address = const_cast<void*>(block->twin.data());
+      block->address = const_cast<void*>(block->backing.data());
     }
   }
   void* address = block->address;
@@ -104,23 +104,23 @@ Block* block_of(const c10::DataPtr& pointer) {
 }
 
 // For pointers that reach us without their context, as through DLPack or from_blob.
-void* host_address(const void* address) {
+void* host_address(const Door& /*door*/, const void* address) {
   if (!is_device_address(address)) {
     return const_cast<void*>(address);
   }
-  c10::Storage twin;
+  c10::Storage backing;
   ptrdiff_t offset = 0;
   {
     const Locked<Memory> memory;
     const auto* block = static_cast<const Block*>(memory->addresses.owner_of(address));
     TORCH_CHECK(block != nullptr, "CUDA error: an illegal memory access was encountered");
-    twin = block->twin;
+    backing = block->backing;
     offset = static_cast<const char*>(address) - static_cast<const char*>(block->address);
   }
-  return static_cast<char*>(twin.mutable_data()) + offset;  // which ends any copy-on-write
+  return static_cast<char*>(backing.mutable_data()) + offset;  // which ends any copy-on-write
 }
 
-c10::Storage new_twin(size_t bytes, c10::DeviceIndex device) {
+c10::Storage new_backing(size_t bytes, c10::DeviceIndex device) {
   check_could_fit(bytes, device);
   return c10::Storage(
       c10::Storage::use_byte_size_t(), static_cast<int64_t>(bytes), c10::GetCPUAllocator(),
@@ -130,11 +130,20 @@ c10::Storage new_twin(size_t bytes, c10::DeviceIndex device) {
 struct SimulatedAllocator final : c10::DeviceAllocator {
   c10::DataPtr allocate(size_t bytes) override {
     const c10::Device device = resolve(c10::kCUDA);
-    return device_pointer(new_twin(bytes, device.index()), device.index(), new_origin(device));
+    return device_pointer(new_backing(bytes, device.index()), device.index(), new_origin(device));
   }
 
   void copy_data(void* to, const void* from, size_t bytes) const override {
-    std::memcpy(host_address(to), host_address(from), bytes);
+    Door door("copy_data", resolve(c10::kCUDA));
+    // We are told addresses alone, so the footprints get storages that merely point there.
+    const auto at = [bytes](const void* address) {
+      c10::DataPtr pointer(const_cast<void*>(address), resolve(c10::kCUDA));
+      return Footprint::of({c10::Storage::use_byte_size_t(), bytes, std::move(pointer)}, bytes);
+    };
+    door.declare(at(from), /*is_written=*/false);
+    door.declare(at(to), /*is_written=*/true);
+    std::memcpy(host_address(door, to), host_address(door, from), bytes);
+    door.close();
   }
 
   bool initialized() override { return true; }
@@ -201,31 +210,35 @@ void check_could_fit(size_t bytes, c10::DeviceIndex device) {
   }
 }
 
-c10::Storage adopt(c10::Storage twin, c10::DeviceIndex device) {
-  const size_t bytes = twin.nbytes();
+c10::Storage adopt(c10::Storage backing, c10::DeviceIndex device) {
+  const size_t bytes = backing.nbytes();
   return {
       c10::Storage::use_byte_size_t(), bytes,
-      device_pointer(std::move(twin), device, new_origin({c10::kCUDA, device})), device_allocator(),
+      device_pointer(std::move(backing), device, new_origin(c10::Device(c10::kCUDA, device))),
+      device_allocator(),
       /*resizable=*/true};
 }
 
-c10::Storage twin_of(const c10::Storage& storage) {
+c10::Storage backing_of(const Door& door, const c10::Storage& storage) {
   if (const Block* block = block_of(storage.data_ptr())) {
-    return block->twin;
+    if (block->backing.allocator() == nullptr) {  // sharing it took away the means to grow
+      block->backing.unsafeGetStorageImpl()->set_allocator(c10::GetCPUAllocator());
+    }
+    return block->backing;
   }
   return {
       c10::Storage::use_byte_size_t(), storage.nbytes(),
-      c10::DataPtr(host_address(storage.data()), c10::kCPU)};
+      c10::DataPtr(host_address(door, storage.data()), c10::kCPU)};
 }
 
-void follow_twin(const c10::Storage& storage) {
+void follow_backing(const c10::Storage& storage) {
   const Block* block = block_of(storage.data_ptr());
-  if (block != nullptr && block->twin.nbytes() != block->bytes) {
-    const size_t bytes = block->twin.nbytes();
+  if (block != nullptr && block->backing.nbytes() != block->bytes) {
+    const size_t bytes = block->backing.nbytes();
     try {
-      storage.set_data_ptr_noswap(device_pointer(block->twin, block->device, block->origin));
+      storage.set_data_ptr_noswap(device_pointer(block->backing, block->device, block->origin));
     } catch (const c10::OutOfMemoryError&) {
-      block->twin.set_nbytes(block->bytes);  // or every later write would ask again
+      block->backing.set_nbytes(block->bytes);  // or every later write would ask again
       throw;
     }
     storage.set_nbytes(bytes);
@@ -235,13 +248,17 @@ void follow_twin(const c10::Storage& storage) {
 void resize_storage(const c10::Storage& storage, size_t bytes) {
   TORCH_CHECK(storage.resizable(), "Trying to resize storage that is not resizable");
   const c10::DeviceIndex device = resolve(storage.device()).index();
-  c10::Storage twin = new_twin(bytes, device);
+  Door door("resize_storage", {c10::kCUDA, device});
+  c10::Storage backing = new_backing(bytes, device);
   if (const size_t kept = std::min(bytes, storage.nbytes()); kept > 0) {
-    std::memcpy(twin.mutable_data(), twin_of(storage).data(), kept);
+    door.declare(Footprint::of(storage, kept), /*is_written=*/true);  // they move
+    std::memcpy(backing.mutable_data(), backing_of(door, storage).data(), kept);
   }
   const Origin* origin = device_origin(storage.data_ptr());
-  storage.set_data_ptr_noswap(device_pointer(std::move(twin), device, origin ? *origin : Origin{}));
+  storage.set_data_ptr_noswap(
+      device_pointer(std::move(backing), device, origin ? *origin : Origin{}));
   storage.set_nbytes(bytes);
+  door.close();
 }
 
 Origin* device_origin(const c10::DataPtr& pointer) {

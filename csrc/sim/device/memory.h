@@ -1,5 +1,5 @@
-// Device memory. A device storage shows an unreadable address and keeps its bytes in a twin, a CPU
-// storage that only the bridge sees.
+// Device memory. A device storage shows an unreadable address and keeps its bytes in its backing, a
+// CPU storage that only the holder of a door sees.
 #pragma once
 
 #include <c10/core/Storage.h>
@@ -7,6 +7,7 @@
 #include <map>
 #include <optional>
 
+#include "sim/device/door.h"
 #include "sim/origins/sites.h"
 
 namespace devcheck::sim {
@@ -20,11 +21,11 @@ void set_memory_fraction(c10::DeviceIndex device, double fraction);
 // Raises at once for a size that no device could hold, before the host tries to supply it.
 void check_could_fit(size_t bytes, c10::DeviceIndex device);
 
-// Makes a CPU storage the twin of a new storage on `device`.
-c10::Storage adopt(c10::Storage twin, c10::DeviceIndex device);
-c10::Storage twin_of(const c10::Storage& storage);
-// Call after the twin may have been resized.
-void follow_twin(const c10::Storage& storage);
+// Makes a CPU storage the backing of a new storage on `device`.
+c10::Storage adopt(c10::Storage backing, c10::DeviceIndex device);
+c10::Storage backing_of(const Door& door, const c10::Storage& storage);
+// Call after the backing may have been resized.
+void follow_backing(const c10::Storage& storage);
 void resize_storage(const c10::Storage& storage, size_t bytes);
 
 // Null unless we allocated it.

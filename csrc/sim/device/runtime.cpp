@@ -11,8 +11,9 @@
 #include <cstdlib>
 #include <sstream>
 
+#include "sim/device/in_flight.h"
 #include "sim/device/syncs.h"
-#include "sim/fork_safe.h"
+#include "sim/support/fork_safe.h"
 
 namespace devcheck::sim {
 namespace {
@@ -60,6 +61,10 @@ std::vector<int> parse_visible(int physical) {
 // Work runs at once on the calling thread, so streams are only names and events only times.
 struct Guard final : c10::impl::DeviceGuardImplInterface {
   using Clock = std::chrono::steady_clock;
+  struct Event {
+    Clock::time_point time;
+    c10::DeviceIndex device;
+  };
 
   static c10::Stream stream(c10::Device device, c10::StreamId id) {
     return c10::Stream(c10::Stream::UNSAFE, device, id);
@@ -115,26 +120,37 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
         device == -1 || device == stream.device_index(), "Event device index ", device,
         " does not match recording stream's device index ", stream.device_index(), ".");
     if (*event == nullptr) {
-      *event = new Clock::time_point;
+      *event = new Event;
     }
-    *static_cast<Clock::time_point*>(*event) = Clock::now();
+    *static_cast<Event*>(*event) = {Clock::now(), stream.device_index()};
   }
 
   void destroyEvent(void* event, c10::DeviceIndex) const noexcept override {
-    delete static_cast<Clock::time_point*>(event);
+    delete static_cast<Event*>(event);
   }
 
   double elapsedTime(void* start, void* end, c10::DeviceIndex) const override {
-    const auto time = [](void* event) { return *static_cast<Clock::time_point*>(event); };
+    const auto time = [](void* event) { return static_cast<Event*>(event)->time; };
     return std::chrono::duration<double, std::milli>(time(end) - time(start)).count();
   }
 
   void block(void*, const c10::Stream&) const override {}
   bool queryEvent(void*) const override { return true; }
   bool queryStream(const c10::Stream&) const override { return true; }
-  void synchronizeStream(const c10::Stream&) const override { host_waits("Stream.synchronize"); }
-  void synchronizeEvent(void*) const override { count_wait("Event.synchronize"); }
-  void synchronizeDevice(c10::DeviceIndex) const override { count_wait("synchronize"); }
+
+  void synchronizeStream(const c10::Stream& stream) const override {
+    host_waits("Stream.synchronize");
+    wait_for_work(stream.device_index(), /*promised_only=*/true);
+  }
+
+  void synchronizeEvent(void* event) const override {
+    count_wait("Event.synchronize");
+    if (event != nullptr) {
+      wait_for_work(static_cast<Event*>(event)->device, /*promised_only=*/true);
+    }
+  }
+
+  void synchronizeDevice(c10::DeviceIndex device) const override { synchronize(device); }
 };
 
 }  // namespace
@@ -180,6 +196,10 @@ c10::DeviceIndex current_device() {
 
 void set_device(c10::DeviceIndex device) {
   current = resolve({c10::kCUDA, device}).index();
+}
+
+c10::Stream current_stream(c10::DeviceIndex device) {
+  return Guard::stream({c10::kCUDA, device}, current_streams[device]);
 }
 
 c10::Device resolve(c10::Device device) {

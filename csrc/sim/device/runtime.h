@@ -1,7 +1,7 @@
 // The simulated CUDA runtime: which devices exist, and each thread's current device and streams.
 #pragma once
 
-#include <c10/core/Device.h>
+#include <c10/core/Stream.h>
 
 #include <vector>
 
@@ -24,6 +24,7 @@ void forgive_fork();
 
 c10::DeviceIndex current_device();
 void set_device(c10::DeviceIndex device);
+c10::Stream current_stream(c10::DeviceIndex device);
 
 // Gives a device with no index the current one. Raises CUDA's error if it cannot be used.
 c10::Device resolve(c10::Device device);

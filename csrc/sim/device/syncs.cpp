@@ -2,8 +2,10 @@
 
 #include <utility>
 
-#include "sim/fork_safe.h"
-#include "sim/report.h"
+#include "sim/device/in_flight.h"
+#include "sim/device/runtime.h"
+#include "sim/support/fork_safe.h"
+#include "sim/support/reports.h"
 
 namespace devcheck::sim {
 namespace {
@@ -16,8 +18,7 @@ struct Waits {
 
 void host_waits(const std::string& op) {
   if (sync_settings.debug_mode == 2) {
-    report("host-sync", op);
-    return;
+    report_forbidden_wait(op);
   }
   if (sync_settings.debug_mode == 1) {
     TORCH_WARN("called a synchronizing CUDA operation");
@@ -30,6 +31,11 @@ void count_wait(const std::string& op) {
     const Site site = current_site();
     ++Locked<Waits>()->counts[{site, op}];
   }
+}
+
+void synchronize(c10::DeviceIndex device) {
+  count_wait("synchronize");
+  wait_for_work(device < 0 ? current_device() : device, /*promised_only=*/false);
 }
 
 WaitCounts take_wait_counts() {

@@ -21,6 +21,8 @@ inline SyncSettings sync_settings;
 void host_waits(const std::string& op);
 // A wait that it ignores, such as torch.cuda.synchronize().
 void count_wait(const std::string& op);
+// Waits for all of a device's streams, NCCL's too. -1 is the current device.
+void synchronize(c10::DeviceIndex device);
 
 using WaitCounts = std::map<std::pair<Site, std::string>, int64_t>;
 WaitCounts take_wait_counts();

@@ -55,11 +55,12 @@ class CpuAttention {
   template <typename... Arguments>
   void run(c10::Stack* stack, const c10::IValue& dropout, const Arguments&... arguments) const {
     if (dropout.toDouble() != 0) {
-      not_simulated("", "dropout in a direct call of a fused attention kernel");
+      report_not_simulated("", "dropout in a direct call of a fused attention kernel");
     }
     torch::jit::push(stack, arguments...);
     const Operands operands = find_operands(torch::jit::last(*stack, sizeof...(arguments)));
-    run_on_host(op_, rule_, c10::DispatchKey::CPU, rule_.target(operands), stack);
+    const c10::Device device = rule_.target(operands);
+    run_on_host(Door(rule_.name, device), op_, rule_, c10::DispatchKey::CPU, device, stack);
   }
 
  private:
@@ -83,7 +84,7 @@ void attend_backward(const c10::OperatorHandle&, c10::Stack* stack) {
       [grad, query, key, value, bias, out, log_sumexp, seed, offset, dropout, wanted, is_causal,
        scale] = pop_arguments<13>(stack);
   if (wanted.toBoolList().get(3)) {
-    not_simulated("", "the bias gradient in a direct call of a fused attention kernel");
+    report_not_simulated("", "the bias gradient in a direct call of a fused attention kernel");
   }
   const c10::IValue mask = bias.isTensor() && bias.toTensor().defined() ? bias : c10::IValue();
   cpu.run(

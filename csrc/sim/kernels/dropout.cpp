@@ -14,14 +14,14 @@ bool is_flat_float(const at::Tensor& tensor) {
          tensor.numel() > 0 && tensor.storage().nbytes() > 0 && !tensor.is_neg();
 }
 
-// Stays valid as long as the tensor keeps its storage.
+// Stays valid as long as the tensor keeps its storage. The op's own door has declared it.
 template <typename T>
 T* host_elements(const at::Tensor& tensor) {
-  const c10::Storage twin = twin_of(tensor.storage());
+  const c10::Storage backing = backing_of(Door("dropout", tensor.device()), tensor.storage());
   if constexpr (std::is_const_v<T>) {
-    return static_cast<T*>(twin.data()) + tensor.storage_offset();
+    return static_cast<T*>(backing.data()) + tensor.storage_offset();
   } else {
-    return static_cast<T*>(twin.mutable_data()) + tensor.storage_offset();
+    return static_cast<T*>(backing.mutable_data()) + tensor.storage_offset();
   }
 }
 

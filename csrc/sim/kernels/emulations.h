@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "sim/registration.h"
+#include "sim/support/registration.h"
 
 namespace devcheck::sim {
 

@@ -1,6 +1,6 @@
 // Kernels that only watch: they tell the allocators whose descendant a result is.
 #include "sim/origins/origins.h"
-#include "sim/registration.h"
+#include "sim/support/registration.h"
 
 namespace devcheck::sim {
 namespace {
@@ -94,7 +94,7 @@ class PassOnRoot final : public c10::OperatorKernel {
 void notice_foreign(const c10::OperatorHandle& op, c10::DispatchKeySet keys, c10::Stack* stack) {
   op.redispatchBoxed(keys & kAfterBackendSelect, stack);
   const at::Tensor& result = stack->back().toTensor();
-  record_foreign(result.unsafeGetTensorImpl()->unsafe_storage(), {current_site()});
+  record_foreign(result.unsafeGetTensorImpl()->unsafe_storage(), new_origin());
 }
 
 }  // namespace

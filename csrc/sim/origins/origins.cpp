@@ -8,7 +8,7 @@
 #include <unordered_map>
 
 #include "sim/device/memory.h"
-#include "sim/fork_safe.h"
+#include "sim/support/fork_safe.h"
 
 namespace devcheck::sim {
 namespace {
@@ -45,7 +45,7 @@ struct HostAllocator final : c10::Allocator {
     if (bridging >= 0) {
       check_could_fit(bytes, bridging);
     }
-    const Origin origin = bridging >= 0 ? Origin{} : new_origin(c10::kCPU);
+    const Origin origin = bridging >= 0 ? Origin{} : new_origin(c10::Device(c10::kCPU));
     if (bytes == 0) {
       const Site site = origin.root != 0 ? origin.root : origin.born;
       char* mark = &empty_marks[site < sizeof(empty_marks) ? site : 0];
@@ -153,6 +153,10 @@ Origin origin_of(const at::TensorBase& tensor) {
     origin.born = origin.assembled;
   }
   return origin;
+}
+
+uintptr_t storage_identity(const at::TensorBase& tensor) {
+  return reinterpret_cast<uintptr_t>(data_of(tensor).unsafeGetStorageImpl());
 }
 
 void record_foreign(const c10::Storage& storage, Origin origin) {

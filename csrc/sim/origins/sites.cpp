@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "sim/fork_safe.h"
+#include "sim/support/fork_safe.h"
 
 namespace devcheck::sim {
 namespace {

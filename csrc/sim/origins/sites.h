@@ -3,6 +3,7 @@
 
 #include <c10/core/Device.h>
 
+#include <atomic>
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -17,7 +18,11 @@ struct Origin {
   Site root = 0;       // `born` of the first ancestor on that device; 0 if it has none
   Site copied = 0;     // last copied it to another device
   Site assembled = 0;  // made it the values of a sparse tensor
+  uint32_t epoch = 0;  // when it was born
 };
+
+// Advances whenever a module is moved, which tells what was made before the move from what after.
+inline std::atomic<uint32_t> epoch{0};
 
 // Paths are UTF-32, which a Python string yields without the GIL. The longest prefix decides.
 struct PathRule {
@@ -46,8 +51,12 @@ struct Lineage {
 };
 inline thread_local Lineage lineage;
 
+inline Origin new_origin(Site root = 0) {
+  return {current_site(), root, 0, 0, epoch.load(std::memory_order_relaxed)};
+}
+
 inline Origin new_origin(c10::Device device) {
-  return {current_site(), lineage.device == device ? lineage.root : 0};
+  return new_origin(lineage.device == device ? lineage.root : 0);
 }
 
 }  // namespace devcheck::sim

@@ -175,6 +175,23 @@ def test_children_inherit_and_tensors_cross_queues(tmp_path):
     ]
 
 
+def test_tensors_that_share_a_storage_still_do_in_a_child(tmp_path):
+    source = """
+        import torch
+
+        def work(rank, whole, tail, halves):
+            assert tail.untyped_storage() is whole.untyped_storage() is halves.untyped_storage()
+            tail.add_(1)
+            print(tail.data_ptr() - whole.data_ptr(), torch.cuda.memory_allocated())
+
+        if __name__ == "__main__":
+            x = torch.zeros(4, device="cuda")
+            torch.multiprocessing.spawn(work, (x, x[2:], x.view(torch.half)))
+            print(x.resize_(100)[:4].tolist())
+    """
+    assert succeeded(run_source(tmp_path, source)) == "8 512\n[0.0, 0.0, 1.0, 1.0]\n"
+
+
 def test_a_workers_error_is_reported_once_with_its_own_line(tmp_path):
     source = """
         import torch

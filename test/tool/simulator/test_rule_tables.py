@@ -30,7 +30,7 @@ def test_every_row_has_evidence_and_names_real_ops_and_arguments():
         for pattern in row["ops"].split():
             assert list(table.matching(pattern, names)), pattern
         arguments = " ".join(FUNCTIONS[n].arguments for n in table.matching(row["ops"], names))
-        for word in f"{row['roles']} {row['waits']}".split():
+        for word in f"{row['roles']} {row['waits']} {row['touches']}".split():
             argument = word.rpartition("=")[0]
             assert argument in ("", "*") or f" {argument}" in arguments, (row, word)
 

@@ -230,3 +230,29 @@ def test_composites_that_call_a_devices_kernel_directly():
     torch.testing.assert_close(torch.kaiser_window(4, device="cuda").cpu(), torch.kaiser_window(4))
     wide = x.half().softmax(0, torch.float32)
     assert torch._softmax_backward_data(wide, wide, 0, torch.half).dtype == torch.half
+
+
+def test_a_write_in_inference_mode_counts_in_a_normal_tensors_version():
+    x = torch.zeros(3, device="cuda")
+    with torch.inference_mode():
+        torch._foreach_add_([x], 1)
+        x.add_(1)
+    assert x._version == 2
+
+
+def test_the_op_behind_traced_storage_resizing():
+    x = torch.ones(6, device="cuda")
+    torch.ops.inductor.resize_storage_bytes_(x, 0)
+    assert x.untyped_storage().nbytes() == 0
+    torch.ops.inductor.resize_storage_bytes_(x, 24)
+    assert x.fill_(2).tolist() == [2] * 6
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_nested_dropout_draws_from_the_devices_generator():
+    x = torch.nested.nested_tensor([torch.ones(200), torch.ones(100)], device="cuda")
+    host, device = torch.get_rng_state(), torch.cuda.get_rng_state()
+    first = torch.nn.functional.dropout(x).unbind()[0]
+    torch.cuda.set_rng_state(device)
+    assert torch.equal(first, torch.nn.functional.dropout(x).unbind()[0])
+    assert torch.equal(host, torch.get_rng_state()) and set(first.tolist()) == {0, 2}

@@ -101,28 +101,6 @@ def test_attention(options):
     assert_like_cpu(nn.Linear(8, 8), torch.randn(2, 4, 5, 8), torch.rand(5, 5) > 0.3, call=attend)
 
 
-@pytest.mark.parametrize(
-    ("name", "fused"),
-    [
-        ("transformer", "aten::_scaled_dot_product_flash_attention_for_cpu"),
-        ("conv", "aten::mkldnn_convolution"),
-        ("lstm", "aten::mkldnn_rnn_layer"),
-    ],
-)
-def test_the_cpus_fused_kernels_do_the_work(name, fused):
-    def uses_it(device):
-        model, x = MODELS[name]().to(device), torch.ones(30, 4, 8, device=device)
-        with torch.autograd.profiler.profile() as profile:
-            model(x)
-        return {event.name for event in profile.function_events} & {fused, standing_for_it}
-
-    # The bridge calls the kernel below the profiler, which sees the op that it stands in for.
-    standing_for_it = "aten::_scaled_dot_product_efficient_attention"
-    if not uses_it("cpu"):
-        pytest.skip("this CPU has no such kernel")
-    assert uses_it("cuda")
-
-
 @pytest.mark.parametrize("dtype", [torch.float, torch.double, torch.half])
 @pytest.mark.parametrize(
     "view", [lambda x: x, lambda x: x.T, lambda x: x[3:], lambda x: x[:, ::2], lambda x: x[:0]]

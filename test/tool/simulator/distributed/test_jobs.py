@@ -21,6 +21,10 @@ def test_collectives(how, ranks):
     )
 
 
+def test_order_memory_and_waits():
+    assert_clean(devcheck_run(*torchrun(2), PROGRAMS / "ordered_collectives.py"), 2)
+
+
 @pytest.mark.parametrize("ranks", [2, 4])
 def test_parallel_training_reaches_the_cpus_loss(ranks, tmp_path):
     program = PROGRAMS / "parallel_training.py"

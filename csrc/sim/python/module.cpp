@@ -1,12 +1,7 @@
 // The simulator as Python sees it. Loading the library changes nothing until install() is called.
-#include <pybind11/pybind11.h>
-#include <pybind11/stl.h>
-#include <torch/csrc/Exceptions.h>
 #include <torch/csrc/utils/device_lazy_init.h>
-#include <torch/csrc/utils/pybind.h>
 
 #include "sim/bridge/kernels.h"
-#include "sim/bridge/views.h"
 #include "sim/device/faults.h"
 #include "sim/device/generator.h"
 #include "sim/device/hooks.h"
@@ -14,17 +9,12 @@
 #include "sim/device/pinned.h"
 #include "sim/device/runtime.h"
 #include "sim/device/syncs.h"
-#include "sim/distributed.h"
 #include "sim/kernels/emulations.h"
 #include "sim/origins/origins.h"
-#include "sim/report.h"
+#include "sim/python/bindings.h"
 
 namespace devcheck::sim {
 namespace {
-
-// Never released: Python may be gone before static destructors run.
-py::handle on_report;
-py::handle on_host_access;
 
 // File names may hold lone surrogates, which pybind11's own conversions refuse.
 std::u32string to_path(const py::str& text) {
@@ -33,21 +23,6 @@ std::u32string to_path(const py::str& text) {
     path[i] = PyUnicode_ReadChar(text.ptr(), static_cast<Py_ssize_t>(i));
   }
   return path;
-}
-
-py::object site_to_python(Site site) {
-  if (site == 0) {
-    return py::none();
-  }
-  const auto [path, line] = describe_site(site);
-  PyObject* file = PyUnicode_FromKindAndData(
-      PyUnicode_4BYTE_KIND, path.data(), static_cast<Py_ssize_t>(path.size()));
-  return py::make_tuple(py::reinterpret_steal<py::object>(file), line);
-}
-
-py::tuple origin_to_python(Origin origin) {
-  return py::make_tuple(
-      site_to_python(origin.born), site_to_python(origin.root), site_to_python(origin.copied));
 }
 
 template <typename Counts>
@@ -59,25 +34,14 @@ py::list counts_to_python(const Counts& counts) {
   return rows;
 }
 
-void report_host_access(const void* address) {
-  const auto allocation = allocation_at(address).value_or(Allocation{-1, 0, {}});
-  const py::gil_scoped_acquire gil;
-  try {
-    on_host_access(int{allocation.device}, allocation.bytes, origin_to_python(allocation.origin));
-  } catch (py::error_already_set& error) {
-    error.discard_as_unraisable("reporting a host access");
-  }
-}
-
 c10::DeviceIndex to_index(int device) {
   // Beyond the range, but still an index that no device has.
   return static_cast<c10::DeviceIndex>(std::clamp(device, -1, kMaxDevices));
 }
 
 void bind_start_up(py::module_& m) {
-  m.def("install", [](size_t memory_limit, py::object reporter, py::object host_access_reporter) {
-    on_report = reporter.release();
-    on_host_access = host_access_reporter.release();
+  m.def("install", [](size_t memory_limit, py::object reports) {
+    set_report_handler(std::move(reports));
     install_runtime();
     install_hooks();
     install_pinned_memory();
@@ -87,10 +51,11 @@ void bind_start_up(py::module_& m) {
   m.def("catch_host_access", [] { catch_host_access(report_host_access); });
   m.def("set_physical_device_count", set_physical_device_count);
   m.def(
-      "take_over", [](const std::string& name, const std::string& key, const std::string& action,
-                      decltype(RuleSpec::roles) roles, decltype(RuleSpec::waits) waits,
-                      const std::vector<at::ScalarType>& cpu_only,
-                      const std::vector<at::ScalarType>& cuda_only) {
+      "take_over",
+      [](const std::string& name, const std::string& key, const std::string& action,
+         decltype(RuleSpec::roles) roles, decltype(RuleSpec::waits) waits,
+         decltype(RuleSpec::touches) touches, const std::vector<at::ScalarType>& cpu_only,
+         const std::vector<at::ScalarType>& cuda_only) {
         const auto mask = [](const std::vector<at::ScalarType>& dtypes) {
           DtypeMask bits = 0;
           for (const at::ScalarType dtype : dtypes) {
@@ -100,7 +65,8 @@ void bind_start_up(py::module_& m) {
         };
         take_over(
             name, key, action,
-            {std::move(roles), std::move(waits), mask(cpu_only), mask(cuda_only)});
+            {std::move(roles), std::move(waits), std::move(touches), mask(cpu_only),
+             mask(cuda_only)});
       });
   m.def("register_attention", register_attention);
   m.def("register_dropout", register_dropout);
@@ -136,16 +102,9 @@ void bind_device(py::module_& m) {
   m.def("set_memory_fraction", [](double fraction, int device) {
     set_memory_fraction(to_index(device), fraction);
   });
-  m.def("resize_storage", torch::wrap_pybind_function(resize_storage));
   m.def(
       "pin", [](uintptr_t address, size_t bytes) { pin(reinterpret_cast<void*>(address), bytes); });
   m.def("unpin", [](uintptr_t address) { unpin(reinterpret_cast<void*>(address)); });
-  m.def("host_view", [](const at::Tensor& tensor) { return HostViews().to_host(tensor); });
-  m.def("device_view", [](const at::Tensor& tensor, c10::Device device) {
-    HANDLE_TH_ERRORS
-    return HostViews().to_device(tensor, resolve(device));
-    END_HANDLE_TH_ERRORS_PYBIND
-  });
 
   m.def("sync_debug_mode", [] { return sync_settings.debug_mode.load(); });
   m.def("set_sync_debug_mode", [](int mode) { sync_settings.debug_mode = mode; });
@@ -166,9 +125,10 @@ void bind_origins(py::module_& m) {
   m.def("set_tracking", set_tracking);
   m.def("current_site", [] { return site_to_python(current_site()); });
   m.def("origin", [](const at::Tensor& tensor) { return origin_to_python(origin_of(tensor)); });
-  m.def("record_foreign", [](const c10::Storage& storage) {
-    record_foreign(storage, {current_site()});
-  });
+  m.def("storage_identity", [](const at::Tensor& tensor) { return storage_identity(tensor); });
+  m.def("begin_epoch", [] { return ++epoch; });
+  m.def(
+      "record_foreign", [](const c10::Storage& storage) { record_foreign(storage, new_origin()); });
   m.def("keeping_origin", [](const c10::Storage& storage, const py::function& replace_memory) {
     const Origin origin = origin_of(storage);
     py::object result = replace_memory();
@@ -179,16 +139,20 @@ void bind_origins(py::module_& m) {
 
 }  // namespace
 
-std::optional<c10::Device> report(
-    const char* kind, const std::string& op, const std::string& detail,
-    const std::vector<ReportedOperand>& operands) {
-  const py::gil_scoped_acquire gil;
-  py::list described;
-  for (const ReportedOperand& operand : operands) {
-    described.append(
-        py::make_tuple(operand.name, at::Tensor(operand.tensor), operand.role, operand.misplaced));
+py::object site_to_python(Site site) {
+  if (site == 0) {
+    return py::none();
   }
-  return on_report(kind, op, detail, described).cast<std::optional<c10::Device>>();
+  const auto [path, line] = describe_site(site);
+  PyObject* file = PyUnicode_FromKindAndData(
+      PyUnicode_4BYTE_KIND, path.data(), static_cast<Py_ssize_t>(path.size()));
+  return py::make_tuple(py::reinterpret_steal<py::object>(file), line);
+}
+
+py::tuple origin_to_python(Origin origin) {
+  return py::make_tuple(
+      site_to_python(origin.born), site_to_python(origin.root), site_to_python(origin.copied),
+      origin.epoch);
 }
 
 }  // namespace devcheck::sim
@@ -197,5 +161,8 @@ PYBIND11_MODULE(devcheck_sim, m) {
   devcheck::sim::bind_start_up(m);
   devcheck::sim::bind_device(m);
   devcheck::sim::bind_origins(m);
-  devcheck::sim::bind_distributed(m);
+  devcheck::sim::bind_door(m);
+  devcheck::sim::bind_work(m);
+  devcheck::sim::bind_error_watch(m);
+  devcheck::sim::bind_exit_hooks(m);
 }

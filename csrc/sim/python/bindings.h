@@ -1,0 +1,25 @@
+// What the files of this folder share. _devcheck/simulator/native.pyi describes the module.
+#pragma once
+
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+#include <torch/csrc/Exceptions.h>
+#include <torch/csrc/utils/pybind.h>
+
+#include "sim/origins/sites.h"
+
+namespace devcheck::sim {
+
+// `reports` has a method for each function of support/reports.h, and `host_access`.
+void set_report_handler(py::object reports);
+void report_host_access(const void* address);
+
+py::object site_to_python(Site site);
+py::tuple origin_to_python(Origin origin);
+
+void bind_door(py::module_& m);
+void bind_error_watch(py::module_& m);
+void bind_exit_hooks(py::module_& m);
+void bind_work(py::module_& m);
+
+}  // namespace devcheck::sim

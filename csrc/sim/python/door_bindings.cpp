@@ -1,0 +1,107 @@
+#include <c10/util/ScopeExit.h>
+
+#include "sim/bridge/bridge.h"
+#include "sim/bridge/views.h"
+#include "sim/device/memory.h"
+#include "sim/device/runtime.h"
+#include "sim/python/bindings.h"
+#include "sim/python/python_door.h"
+
+namespace devcheck::sim {
+namespace {
+
+// A function that any thread may copy, call and drop.
+template <typename... Args>
+std::function<void(Args...)> from_any_thread(py::function function) {
+  const std::shared_ptr<py::function> held(
+      new py::function(std::move(function)), [](py::function* released) {
+        const py::gil_scoped_acquire gil;
+        delete released;
+      });
+  return [held](Args... arguments) {
+    const py::gil_scoped_acquire gil;
+    (*held)(arguments...);
+  };
+}
+
+at::Tensor view_through(PythonDoor& self, const at::Tensor& tensor, bool is_written) {
+  declare(self.opened(), tensor, is_written);
+  return HostViews(self.opened()).to_host(tensor);
+}
+
+at::Tensor adopt_through(PythonDoor& self, const at::Tensor& host) {
+  at::Tensor tensor = HostViews(self.opened()).to_device(host, self.device);
+  declare(self.opened(), tensor, /*is_written=*/true);
+  return tensor;
+}
+
+struct Observation {
+  std::shared_ptr<const Observer> held;
+};
+
+void bind_passages(py::module_& m) {
+  py::class_<Footprint>(m, "Footprint")
+      .def_property_readonly("storage", [](const Footprint& self) { return self.storage; })
+      .def_readonly("offset", &Footprint::offset)
+      .def_readonly("element_bytes", &Footprint::element_bytes)
+      .def_property_readonly(
+          "sizes", [](const Footprint& self) { return c10::IntArrayRef(self.sizes).vec(); })
+      .def_property_readonly(
+          "strides", [](const Footprint& self) { return c10::IntArrayRef(self.strides).vec(); });
+  py::class_<Passage>(m, "Passage")
+      .def_readonly("op", &Passage::op)
+      .def_property_readonly("stream", [](const Passage& self) { return self.stream; })
+      .def_property_readonly("site", [](const Passage& self) { return site_to_python(self.site); })
+      .def_property_readonly("reads", [](const Passage& self) { return self.touched.reads; })
+      .def_property_readonly("writes", [](const Passage& self) { return self.touched.writes; })
+      .def("rerun", torch::wrap_pybind_function([](const Passage& self) { self.rerun(); }));
+  py::class_<Observation>(m, "Observation")
+      .def(py::init([](py::function observer) {
+        return Observation{observe(from_any_thread<const Passage&>(std::move(observer)))};
+      }))
+      .def("end", [](Observation& self) { self.held.reset(); });
+  m.def("take_passage_counts", take_passage_counts);
+}
+
+}  // namespace
+
+void bind_door(py::module_& m) {
+  bind_passages(m);
+  py::class_<PythonDoor>(m, "Door")
+      .def(py::init<std::string, c10::Device>())
+      .def(
+          "__enter__",
+          [](PythonDoor& self) -> PythonDoor& {
+            HANDLE_TH_ERRORS
+            self.device = resolve(self.device);
+            self.door.emplace(self.op, self.device, /*keeps_record=*/true);
+            self.no_modes.emplace();
+            return self;
+            END_HANDLE_TH_ERRORS_PYBIND
+          },
+          py::return_value_policy::reference)
+      .def(
+          "__exit__",
+          [](PythonDoor& self, const py::object& error_type, const py::args&) {
+            const auto leave = c10::make_scope_exit([&self] {
+              self.no_modes.reset();
+              self.door.reset();
+            });
+            if (error_type.is_none()) {
+              self.opened().close();
+            }
+          })
+      .def("read", torch::wrap_pybind_function([](PythonDoor& self, const at::Tensor& tensor) {
+             return view_through(self, tensor, /*is_written=*/false);
+           }))
+      .def("write", torch::wrap_pybind_function([](PythonDoor& self, const at::Tensor& tensor) {
+             return view_through(self, tensor, /*is_written=*/true);
+           }))
+      .def("adopt", torch::wrap_pybind_function(adopt_through))
+      .def("rerun_with", [](PythonDoor& self, py::function work) {
+        self.opened().rerun_with(from_any_thread<>(std::move(work)));
+      });
+  m.def("resize_storage", torch::wrap_pybind_function(resize_storage));
+}
+
+}  // namespace devcheck::sim

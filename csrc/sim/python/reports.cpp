@@ -1,0 +1,102 @@
+#include "sim/support/reports.h"
+
+#include <unistd.h>
+
+#include "sim/device/memory.h"
+#include "sim/python/bindings.h"
+
+namespace devcheck::sim {
+namespace {
+
+// Never released: Python may be gone before static destructors run.
+py::handle handler;
+
+template <typename... Args>
+void tell(const char* method, const Args&... arguments) {
+  const py::gil_scoped_acquire gil;
+  handler.attr(method)(arguments...);
+}
+
+template <typename... Args>
+[[noreturn]] void raise_through(const char* method, const Args&... arguments) {
+  tell(method, arguments...);
+  TORCH_INTERNAL_ASSERT(false, "the handler of ", method, " must raise");
+}
+
+}  // namespace
+
+void set_report_handler(py::object reports) {
+  handler = reports.release();
+}
+
+c10::Device report_misplaced(const std::string& op, const std::vector<ReportedOperand>& operands) {
+  const py::gil_scoped_acquire gil;
+  py::list described;
+  for (const ReportedOperand& operand : operands) {
+    described.append(
+        py::make_tuple(operand.name, at::Tensor(operand.tensor), operand.role, operand.misplaced));
+  }
+  return handler.attr("misplaced")(op, described).cast<c10::Device>();
+}
+
+void report_wrong_generator(const std::string& op, c10::DeviceType given) {
+  tell("wrong_generator", op, c10::DeviceTypeName(given, /*lower_case=*/true));
+}
+
+void report_unverified_kernel(const std::string& op) {
+  tell("unverified_kernel", op);
+}
+
+void report_unverified_placement(const std::string& op) {
+  tell("unverified_placement", op);
+}
+
+void report_missing_kernel(const std::string& op, c10::DispatchKey key) {
+  raise_through("missing_kernel", op, std::string(c10::toString(key)));
+}
+
+void report_missing_dtype(const std::string& op, c10::ScalarType dtype) {
+  raise_through("missing_dtype", op, dtype, std::string(c10::toString(dtype)));
+}
+
+void report_forbidden_wait(const std::string& op) {
+  raise_through("forbidden_wait", op);
+}
+
+void report_not_simulated(const std::string& op, const std::string& feature) {
+  raise_through("not_simulated", op, feature);
+}
+
+void report_host_access(const void* address) {
+  const auto allocation = allocation_at(address).value_or(Allocation{-1, 0, {}});
+  const py::gil_scoped_acquire gil;
+  try {
+    tell(
+        "host_access", int{allocation.device}, allocation.bytes,
+        origin_to_python(allocation.origin));
+  } catch (py::error_already_set& error) {
+    error.discard_as_unraisable("reporting a host access");
+  }
+}
+
+void block_until(c10::function_ref<bool(std::chrono::milliseconds)> wait_up_to) {
+  std::optional<py::gil_scoped_release> released;
+  if (PyGILState_Check() != 0) {
+    released.emplace();
+  }
+  while (!wait_up_to(std::chrono::milliseconds(100))) {
+    if (gettid() == getpid()) {  // only the main thread runs signal handlers
+      const py::gil_scoped_acquire gil;
+      if (PyErr_CheckSignals() != 0) {
+        throw py::error_already_set();
+      }
+    }
+  }
+}
+
+void discard_python_error() {
+  const py::gil_scoped_acquire gil;
+  PyErr_Clear();
+}
+
+}  // namespace devcheck::sim

@@ -1,0 +1,39 @@
+// What the native code asks of Python. A report raises the error that Python builds for it; where
+// Python returns instead, the program carries on. All take the GIL, so no lock may be held.
+#pragma once
+
+#include <ATen/core/TensorBase.h>
+#include <c10/util/FunctionRef.h>
+
+#include <chrono>
+#include <string>
+#include <vector>
+
+namespace devcheck::sim {
+
+struct ReportedOperand {
+  std::string name;
+  at::TensorBase tensor;
+  std::string role;
+  bool misplaced;
+};
+
+// Returns the device to carry on with.
+c10::Device report_misplaced(const std::string& op, const std::vector<ReportedOperand>& operands);
+void report_wrong_generator(const std::string& op, c10::DeviceType given);
+// A custom op's CPU kernel stands in, though we cannot tell that CUDA has one...
+void report_unverified_kernel(const std::string& op);
+// ...or that CUDA's would take these devices.
+void report_unverified_placement(const std::string& op);
+
+[[noreturn]] void report_missing_kernel(const std::string& op, c10::DispatchKey key);
+[[noreturn]] void report_missing_dtype(const std::string& op, c10::ScalarType dtype);
+[[noreturn]] void report_forbidden_wait(const std::string& op);
+[[noreturn]] void report_not_simulated(const std::string& op, const std::string& feature);
+
+// Calls `wait_up_to` until it returns true, while other Python threads and Ctrl-C keep working.
+void block_until(c10::function_ref<bool(std::chrono::milliseconds)> wait_up_to);
+// For C++ that catches an exception which has passed through Python.
+void discard_python_error();
+
+}  // namespace devcheck::sim
