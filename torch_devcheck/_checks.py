@@ -10,6 +10,12 @@ def matches(device: torch.device, pattern: torch.device) -> bool:
     )
 
 
+def check_tensor(op: str, name: str, value: object) -> None:
+    if not isinstance(value, torch.Tensor):
+        got = "None" if value is None else type(value).__name__
+        raise TypeError(f"{op}: expected a tensor for `{name}`, but got {got}.")
+
+
 def check_device(op: str, name: str, tensor: torch.Tensor, device: torch.device) -> None:
     if not matches(tensor.device, device):
         raise RuntimeError(

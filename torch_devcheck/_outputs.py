@@ -2,8 +2,9 @@
 
 import functools
 import inspect
+import warnings
 from collections.abc import Callable, Iterable
-from typing import Any, ParamSpec, TypeVar, overload
+from typing import Any, NamedTuple, ParamSpec, TypeVar, overload
 
 import torch
 
@@ -11,10 +12,15 @@ from _devcheck.support.containers import Found, Path, find_tensors
 
 from . import _checks
 from ._device import as_torch_device
+from ._producers import checking_results, of_the_same_kind
 
 P = ParamSpec("P")
 R = TypeVar("R")
 HostOutputs = bool | int | str | Iterable[int | str | Path]
+
+
+def _is_scalar(tensor: torch.Tensor) -> bool:
+    return not torch.nn.parameter.is_lazy(tensor) and tensor.dim() == 0
 
 
 def check_out(out: object, *inputs: object) -> None:
@@ -23,13 +29,15 @@ def check_out(out: object, *inputs: object) -> None:
     Both sides may be nested containers; ``None`` and other non-tensors are skipped. As in PyTorch's
     arithmetic, a 0-dim CPU input may accompany inputs on another device.
     """
-    found = find_tensors(inputs, "inputs")
-    placed = [each for each in found if each.tensor.dim() > 0 or not each.tensor.is_cpu]
-    for output in find_tensors(out, "out"):
-        for each in placed or found:
-            _checks.check_out(
-                "check_out", output.name, output.tensor, each.name, each.tensor.device
-            )
+    found = _placed(inputs, "inputs")
+    placed = [each for each in found if not each.tensor.is_cpu or not _is_scalar(each.tensor)]
+    deciding = _first_on_each_device(placed or found)
+    for output in _placed(out, "out"):
+        for each in deciding:
+            if output.tensor.device != each.tensor.device:  # names take time to make
+                _checks.check_out(
+                    "check_out", output.name, output.tensor, each.name, each.tensor.device
+                )
 
 
 @overload
@@ -39,9 +47,10 @@ def checked_outputs(*, host: HostOutputs = ()) -> Callable[[Callable[P, R]], Cal
 def checked_outputs(function: Callable[P, R] | None = None, /, *, host: HostOutputs = ()) -> Any:
     """Check a function's ``out`` before each call, and the tensors that it returns afterwards.
 
-    They must be on the function's ``device`` argument if it is given one, else on the device of
-    its tensor inputs (CPU inputs count only if there are no others), else on that of ``out``,
-    else on the default device.
+    They must be on the function's ``device`` argument or that parameter's default, else on the
+    device of its tensor inputs (CPU inputs count only if there are no others), else on that of
+    ``out``, else on its module's, else on the default device. What a generator yields and what a
+    coroutine returns are checked too.
 
     `host` declares outputs that must be on the CPU instead: ``True`` for all, an index, key or
     field name, or a list of them, in which a tuple is a path into nested containers.
@@ -52,21 +61,23 @@ def checked_outputs(function: Callable[P, R] | None = None, /, *, host: HostOutp
     declared = host_paths(host)
     positional = positional_names(function)
 
-    @functools.wraps(function)
-    def checked(*args: P.args, **kwargs: P.kwargs) -> R:
+    default_device, owner = _default_of_device(function), getattr(function, "__self__", None)
+
+    def checked(*args: P.args, **kwargs: P.kwargs) -> Any:
         arguments: dict[str, Any] = {
             positional[i] if i < len(positional) else f"args[{i}]": value
             for i, value in enumerate(args)
         }
         arguments.update(kwargs)
         out = arguments.pop("out", None)
-        expected = _expected_devices(arguments, out)
+        expected = _expected_devices(arguments, out, default_device, owner)
         check_outputs(op, out, "out", expected, declared)
-        result = function(*args, **kwargs)
-        check_outputs(op, result, "result", expected, declared)
-        return result
+        return checking_results(
+            function(*args, **kwargs),
+            lambda value, name: check_outputs(op, value, name, expected, declared),
+        )
 
-    return checked
+    return functools.wraps(function)(of_the_same_kind(function, checked))
 
 
 def host_paths(host: HostOutputs) -> list[Path]:
@@ -84,34 +95,73 @@ def positional_names(function: Callable[..., object]) -> list[str]:
     return [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
 
 
-def _expected_devices(arguments: dict[str, Any], out: object) -> list[tuple[torch.device, str]]:
-    """The devices that outputs may be on, each with the reason."""
+class Allowed(NamedTuple):
+    """A device that outputs may be on."""
+
+    device: torch.device
+    reason: str
+    is_doubtful: bool = False
+
+
+def _default_of_device(function: Callable[..., object]) -> torch.device | None:
+    try:
+        return as_torch_device(inspect.signature(function).parameters["device"].default)
+    except (KeyError, TypeError, ValueError, RuntimeError):  # none, or a word such as "auto"
+        return None
+
+
+def _expected_devices(
+    arguments: dict[str, Any], out: object, default_device: torch.device | None, owner: object
+) -> list[Allowed]:
     if arguments.get("device") is not None:
-        return [(as_torch_device(arguments["device"]), "the `device` argument")]
-    inputs = [each for name, value in arguments.items() for each in find_tensors(value, name)]
+        return [Allowed(as_torch_device(arguments["device"]), "the `device` argument")]
+    if "device" not in arguments and default_device is not None:
+        return [Allowed(default_device, "the default of `device`")]
+    inputs = [each for name, value in arguments.items() for each in _placed(value, name)]
     deciding = [each for each in inputs if not each.tensor.is_cpu] or inputs
-    deciding = deciding or find_tensors(out, "out")
-    reasons = [(each.tensor.device, f"the device of `{each.name}`") for each in deciding]
-    return reasons or [(torch.get_default_device(), "the default device")]
+    deciding = deciding or _placed(out, "out")
+    if deciding:
+        firsts = _first_on_each_device(deciding)
+        return [Allowed(each.tensor.device, f"the device of `{each.name}`") for each in firsts]
+    module = next(iter(arguments.values()), None) if owner is None else owner
+    held = [*module.parameters(), *module.buffers()] if isinstance(module, torch.nn.Module) else []
+    own = [Allowed(d, "its module's device") for d in dict.fromkeys([each.device for each in held])]
+    return [*own, Allowed(torch.get_default_device(), "the default device", is_doubtful=bool(own))]
+
+
+def _first_on_each_device(found: list[Found]) -> list[Found]:
+    firsts: list[Found] = []
+    for each in found:
+        if each.tensor.device not in [first.tensor.device for first in firsts]:
+            firsts.append(each)
+    return firsts
+
+
+def _placed(value: object, name: str) -> list[Found]:
+    return [each for each in find_tensors(value, name) if not each.is_host_side]
 
 
 def check_outputs(
-    op: str,
-    outputs: object,
-    name: str,
-    expected: list[tuple[torch.device, str]],
-    declared: list[Path],
+    op: str, outputs: object, name: str, expected: list[Allowed], declared: list[Path]
 ) -> None:
     for output in find_tensors(outputs, name):
-        on_host = any(_is_under(output, path, outputs) for path in declared)
-        allowed = [(torch.device("cpu"), "as it is declared host-side")] if on_host else expected
-        if not any(_checks.matches(output.tensor.device, device) for device, _ in allowed):
-            device, reason = allowed[0]
-            alternative = output.tensor.is_cpu and ", or declare it with checked_outputs(host=...)"
-            raise RuntimeError(
-                f"{op}: expected `{output.name}` on {device}, {reason}, but it is on "
-                f'{output.tensor.device}. Allocate it with device="{device}"{alternative or ""}.'
-            )
+        on_host = output.is_host_side or any(_is_under(output, path, outputs) for path in declared)
+        allowed = (
+            [Allowed(torch.device("cpu"), "as it is declared host-side")] if on_host else expected
+        )
+        fitting = [each for each in allowed if _checks.matches(output.tensor.device, each.device)]
+        if fitting and not fitting[0].is_doubtful:
+            continue
+        device, reason, _ = allowed[0]
+        alternative = output.tensor.is_cpu and ", or declare it with checked_outputs(host=...)"
+        message = (
+            f"{op}: expected `{output.name}` on {device}, {reason}, but it is on "
+            f'{output.tensor.device}. Allocate it with device="{device}"{alternative or ""}.'
+        )
+        if not fitting:
+            raise RuntimeError(message)
+        if not torch.compiler.is_compiling():  # a warning would break the graph
+            warnings.warn(message, stacklevel=5)
 
 
 def _is_under(output: Found, path: Path, outputs: object) -> bool:

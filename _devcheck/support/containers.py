@@ -2,17 +2,41 @@
 
 import dataclasses
 from collections.abc import Mapping
+from typing import Any
 
 import torch
+from torch.nn.utils.rnn import PackedSequence
 
 Path = tuple[object, ...]
+# The way to a value: that to its container, the text that selects it there, and its key.
+_Trail = tuple[Any, str, object]
 
 
 @dataclasses.dataclass(frozen=True)
 class Found:
-    name: str  # as the user would type it: result[0].logits
-    path: Path  # the indices, keys and field names that lead to it
     tensor: torch.Tensor
+    trail: _Trail
+    is_host_side: bool = False  # by its container's own rules
+
+    def _steps(self) -> list[_Trail]:
+        steps = [self.trail]
+        while steps[-1][0] is not None:
+            steps.append(steps[-1][0])
+        return steps[::-1]
+
+    @property
+    def name(self) -> str:
+        """As the user would type it: result[0].logits"""
+        return "".join([selector for _, selector, _ in self._steps()])
+
+    @property
+    def path(self) -> Path:
+        """The indices, keys and field names that lead to it."""
+        return tuple([key for _, _, key in self._steps()[1:]])
+
+
+def is_host_side_field(container: object, key: object) -> bool:
+    return issubclass(type(container), PackedSequence) and key == "batch_sizes"
 
 
 def children(container: object) -> list[tuple[str, object, object]]:
@@ -31,13 +55,27 @@ def children(container: object) -> list[tuple[str, object, object]]:
     return []
 
 
-def find_tensors(
-    value: object, name: str, path: Path = (), parents: tuple[object, ...] = ()
-) -> list[Found]:
-    if isinstance(value, torch.Tensor):
-        return [Found(name, path, value)]
+def _is_first_visit(container: object, seen: dict[int, object]) -> bool:
+    if torch.compiler.is_compiling():  # dynamo has no id() for every container
+        if any(container is each for each in seen.values()):
+            return False
+        seen[len(seen)] = container
+        return True
+    is_first = id(container) not in seen
+    seen[id(container)] = container
+    return is_first
+
+
+def find_tensors(value: object, name: str) -> list[Found]:
+    """In order. A container that is reached in several ways is opened once."""
     found: list[Found] = []
-    if not any(value is parent for parent in parents):
-        for selector, key, member in children(value):
-            found += find_tensors(member, name + selector, (*path, key), (*parents, value))
+    seen: dict[int, object] = {}
+    pending: list[tuple[object, _Trail, bool]] = [(value, (None, name, None), False)]
+    while pending:
+        value, trail, is_host_side = pending.pop()
+        if isinstance(value, torch.Tensor):
+            found.append(Found(value, trail, is_host_side))
+        elif _is_first_visit(value, seen):
+            for selector, key, member in children(value)[::-1]:
+                pending.append((member, (trail, selector, key), is_host_side_field(value, key)))
     return found

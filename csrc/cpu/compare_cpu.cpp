@@ -21,9 +21,9 @@ C10_ALWAYS_INLINE int count_block(
     const T* actual, const T* expected, int size, Tolerance<T> tolerance, const Summary& best,
     int ties_count) {
   int count = 0;
-  if constexpr (!kRivals && (std::is_integral_v<T> || kIsComplex<T>)) {
+  if constexpr (!kRivals && (kIsExact<T> || kIsComplex<T>)) {
     // Judging these is costly, and identical bytes settle it unless a NaN is among them.
-    if ((std::is_integral_v<T> || tolerance.equal_nan) &&
+    if ((kIsExact<T> || tolerance.equal_nan) &&
         std::memcmp(actual, expected, size * sizeof(T)) == 0) {
       return 0;
     }
@@ -169,14 +169,15 @@ compare::Result compare_cpu(
   validate(actual, expected, rtol, atol);
   Summary summary = Summary::none();
   DEVCHECK_DISPATCH_COMPARE(actual.scalar_type(), [&] {
+    using Element = stored_t<scalar_t>;
     // Unlike CUDA's, the CPU's `add` and complex `mul` round a Python number to the dtype first.
-    Tolerance<scalar_t> tolerance(rtol, atol, equal_nan);
-    tolerance.atol = rounded<scalar_t>(tolerance.atol);
-    if constexpr (kIsComplex<scalar_t>) {
-      tolerance.rtol = rounded<scalar_t>(tolerance.rtol);
+    Tolerance<Element> tolerance(rtol, atol, equal_nan);
+    tolerance.atol = rounded<Element>(tolerance.atol);
+    if constexpr (kIsComplex<Element>) {
+      tolerance.rtol = rounded<Element>(tolerance.rtol);
     }
-    const Comparison<scalar_t> comparison{
-        plan_walk(actual, expected), operand<scalar_t>(actual), operand<scalar_t>(expected),
+    const Comparison<Element> comparison{
+        plan_walk(actual, expected), operand<Element>(actual), operand<Element>(expected),
         tolerance};
     summary = summarize_in_parallel(actual.numel(), [&](int64_t begin, int64_t end) {
       return comparison.summarize(begin, end);

@@ -117,11 +117,12 @@ Result compare_cuda(
   auto* parts = static_cast<Summary*>(scratch.mutable_data_ptr());
 
   DEVCHECK_DISPATCH_COMPARE(actual.scalar_type(), [&] {
+    using Element = stored_t<scalar_t>;
     const bool packed = walk.dense && is_aligned(actual) && is_aligned(expected);
-    summarize<scalar_t><<<blocks, kThreads, 0, stream>>>(
-        walk, operand<scalar_t>(actual), operand<scalar_t>(expected),
-        Tolerance<scalar_t>(rtol, atol, equal_nan),
-        packed ? walk.numel / Packet<scalar_t>::kSize : 0, parts);
+    summarize<Element><<<blocks, kThreads, 0, stream>>>(
+        walk, operand<Element>(actual), operand<Element>(expected),
+        Tolerance<Element>(rtol, atol, equal_nan), packed ? walk.numel / Packet<Element>::kSize : 0,
+        parts);
     C10_CUDA_KERNEL_LAUNCH_CHECK();
   });
 

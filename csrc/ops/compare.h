@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "ops/compare_element.h"
+#include "ops/defined.h"
 
 #define DEVCHECK_DISPATCH_COMPARE(dtype, ...)                                                   \
   AT_DISPATCH_V2(                                                                               \
@@ -23,6 +24,8 @@ using Result = std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor, at::Te
 
 inline void validate(
     const at::Tensor& actual, const at::Tensor& expected, double rtol, double atol) {
+  ops::check_defined("devcheck::compare", {"actual", actual});
+  ops::check_defined("devcheck::compare", {"expected", expected});
   check_same_device("devcheck::compare", {{"actual", actual}, {"expected", expected}});
   TORCH_CHECK(
       actual.scalar_type() == expected.scalar_type(),

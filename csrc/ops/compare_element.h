@@ -16,6 +16,15 @@
 
 namespace devcheck::compare {
 
+// An element of a bool tensor. PyTorch takes any byte but 0 for true, which C++'s bool does not.
+enum class Truth : uint8_t {};
+
+// The type that elements of a dtype are read as.
+template <typename T>
+using stored_t = std::conditional_t<std::is_same_v<T, bool>, Truth, T>;
+template <typename T>
+inline constexpr bool kIsExact = std::is_integral_v<T> || std::is_same_v<T, Truth>;
+
 template <typename T>
 struct Component {
   using type = T;
@@ -35,8 +44,8 @@ inline constexpr bool kIsHalf =
 
 // The type that differences of T are held in.
 template <typename T>
-using real_t = std::conditional_t<
-    std::is_integral_v<T> || std::is_same_v<component_t<T>, double>, double, float>;
+using real_t =
+    std::conditional_t<kIsExact<T> || std::is_same_v<component_t<T>, double>, double, float>;
 
 // torch.isclose stores each intermediate in the input's dtype; for 16 bits that decides verdicts.
 template <typename T>
@@ -77,7 +86,13 @@ DEVCHECK_INLINE Verdict<T> judge(T actual, T expected, const Tolerance<T>& toler
   using Real = real_t<T>;
   int same;
   Real difference, magnitude, scaled;
-  if constexpr (std::is_integral_v<T>) {
+  if constexpr (std::is_same_v<T, Truth>) {
+    const int a = actual != Truth{}, e = expected != Truth{};
+    same = a == e;
+    difference = a ^ e;
+    magnitude = e;
+    scaled = tolerance.rtol * magnitude;
+  } else if constexpr (std::is_integral_v<T>) {
     // Subtracted before any rounding; unsigned, so that the widest gap cannot overflow.
     const auto a = static_cast<uint64_t>(actual), e = static_cast<uint64_t>(expected);
     same = actual == expected;
@@ -155,7 +170,7 @@ struct Operand {
       using Part = component_t<T>;
       const Part real = value.real(), imag = value.imag();
       return T(negated ? Part(-real) : real, negated != conjugated ? Part(-imag) : imag);
-    } else if constexpr (std::is_same_v<T, bool>) {
+    } else if constexpr (std::is_same_v<T, Truth>) {
       return value;
     } else {
       return negated ? T(-value) : value;

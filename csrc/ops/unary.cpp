@@ -5,6 +5,8 @@
 #include <c10/core/GradMode.h>
 #include <devcheck/checks.h>
 
+#include "ops/defined.h"
+
 namespace devcheck::ops {
 namespace {
 
@@ -59,6 +61,7 @@ class UnaryKernel final : public c10::OperatorKernel {
   void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet keys, c10::Stack* stack) {
     const auto arguments = torch::jit::last(*stack, form_ == Form::kOut ? 2 : 1);
     const at::Tensor& x = arguments.front().toTensor();
+    check_defined(name_, {"x", x});
     if (form_ == Form::kOut) {
       validate(x, arguments.back().toTensor());
     }
@@ -76,6 +79,7 @@ class UnaryKernel final : public c10::OperatorKernel {
 
  private:
   void validate(const at::Tensor& x, const at::Tensor& out) const {
+    check_defined(name_, {"out", out});
     check_out(name_, {"out", out}, {{"x", x}});
     if (layer_ == UnaryLayer::kAutograd) {
       TORCH_CHECK(

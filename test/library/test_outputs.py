@@ -1,5 +1,9 @@
+import asyncio
 import collections
 import dataclasses
+import functools
+import inspect
+import warnings
 
 import pytest
 import torch
@@ -85,3 +89,94 @@ def test_it_compiles(device, fresh_compiler):
 
     compiled = torch.compile(forward, fullgraph=True, backend="eager")
     assert compiled(torch.ones(1, device=device))[0].item() == 2
+
+
+def test_the_default_of_a_device_parameter():
+    assert checked_outputs(lambda n, device="meta": torch.ones(n, device=device))(2).is_meta
+    assert checked_outputs(lambda n, device="auto": torch.ones(n))(2).is_cpu
+    forgetful = checked_outputs(lambda n, *, device="meta": torch.ones(n))
+    assert forgetful(2, device=None).is_cpu
+    with pytest.raises(RuntimeError, match="on meta, the default of `device`"):
+        forgetful(2)
+
+
+def test_generators_are_checked_and_still_take_values_and_errors():
+    @checked_outputs
+    def produce(x):
+        try:
+            given = yield x
+        except KeyError:
+            given = x
+        return (yield given)
+
+    x = torch.ones(1, device="meta")
+    wrong, thrown, returning = produce(x), produce(x), produce(x)
+    assert next(wrong) is next(thrown) is next(returning) is thrown.throw(KeyError())
+    with pytest.raises(RuntimeError, match="expected `item` on meta"):
+        wrong.send(torch.ones(1))
+    returning.send(x)
+    with pytest.raises(RuntimeError, match="expected `result` on meta"):
+        returning.send(torch.ones(1))
+
+
+def test_coroutines_are_checked():
+    @checked_outputs
+    async def fetch(x):
+        return torch.ones(1)
+
+    @checked_outputs
+    async def stream(x):
+        yield torch.ones(1)
+
+    async def drain(x):
+        return [item async for item in stream(x)]
+
+    assert inspect.iscoroutinefunction(fetch)
+    for function in (fetch, drain):
+        assert asyncio.run(function(torch.ones(1))) is not None
+        with pytest.raises(RuntimeError, match="on meta, the device of `x`"):
+            asyncio.run(function(torch.ones(1, device="meta")))
+
+
+def test_a_packed_sequence_keeps_its_batch_sizes_on_the_host(other_device):
+    packed = checked_outputs(torch.nn.utils.rnn.pack_sequence)([torch.ones(2, device=other_device)])
+    check_out(packed, packed)
+    with pytest.raises(RuntimeError, match=r"`result\.data` on"):
+        checked_outputs(lambda x: packed._replace(data=torch.ones(2)))(packed)
+
+
+def test_each_container_of_a_cyclic_input_is_opened_once():
+    class Node(dict):
+        def items(self):
+            opened.append(self)
+            return super().items()
+
+    opened, nodes = [], [Node(x=torch.ones(1)) for _ in range(30)]
+    for node in nodes:
+        node["others"] = list(nodes)
+    chain = functools.reduce(lambda rest, _: [rest, torch.ones(1)], range(5000), nodes[0])
+    checked_outputs(lambda graph: None)(chain)
+    assert len(opened) == 30
+
+
+def test_a_modules_method_without_tensor_inputs(other_device):
+    class Net(torch.nn.Linear):
+        def sample(self, where):
+            return torch.ones(1, device=where)
+
+    net = Net(1, 1, device=other_device)
+    for sample in (
+        functools.partial(checked_outputs(Net.sample), net),
+        checked_outputs(net.sample),
+    ):
+        with warnings.catch_warnings(action="error"):
+            sample(other_device)
+        with pytest.warns(UserWarning, match="its module's device, but it is on cpu") as caught:
+            sample("cpu")
+        assert caught[0].filename == __file__
+
+
+def test_a_lazy_parameter_as_input():
+    weight = torch.nn.LazyLinear(2).weight
+    with pytest.raises(RuntimeError, match="expected `out` on cpu"):
+        check_out(torch.ones(1, device="meta"), weight)

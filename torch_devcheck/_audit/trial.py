@@ -19,7 +19,7 @@ from _devcheck.session.settings import Settings
 from _devcheck.support.containers import Path
 from _devcheck.support.simulation_state import is_simulating
 
-from .._outputs import check_outputs
+from .._outputs import Allowed, check_outputs
 
 SECONDS_PER_TRIAL = 120
 
@@ -94,7 +94,7 @@ def _call(trial: Trial) -> Outcome:
     except Exception as error:
         return _classify(error)
     try:
-        expected = [(torch.device(trial.home), "the inputs' device")]
+        expected = [Allowed(torch.device(trial.home), "the inputs' device")]
         check_outputs("output", result, "result", expected, trial.host_outputs)
     except RuntimeError as error:
         return Outcome("misplaced-output", str(error).removeprefix("output: ").partition(". ")[0])

@@ -20,11 +20,14 @@ def is_type(x: torch.Tensor, device: torch.device, dtype: torch.dtype | None = N
 
 
 def expect_device(x: torch.Tensor, device: torch.device, label: str = "") -> None:
+    _checks.check_tensor("devcheck::expect_device", label or "x", x)
     _checks.check_device("devcheck::expect_device", label or "x", x, torch.device(device))
 
 
 def expect_same_device(tensors: Sequence[torch.Tensor], label: str = "") -> None:
     named = {f"{label or 'tensors'}[{i}]": tensor for i, tensor in enumerate(tensors)}
+    for name, tensor in named.items():
+        _checks.check_tensor("devcheck::expect_same_device", name, tensor)
     _checks.check_same_device("devcheck::expect_same_device", named)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 import torch
+from torch.nn.parameter import is_lazy
 
 from .._device import DeviceLike, as_torch_device
 from . import fakes
@@ -16,13 +17,15 @@ _expect_same_device = ops.expect_same_device.default
 _compare = ops.compare.default
 
 
-def _wraps_other_tensors(x: object) -> bool:
-    # DTensor, jagged tensors and their like refuse ops that they have not heard of.
-    return type(x) is not torch.Tensor and hasattr(x, "__tensor_flatten__")
+def _refuses_our_ops(x: torch.Tensor) -> bool:
+    # DTensor, jagged tensors, lazy parameters and their like refuse ops that they do not know.
+    return type(x) is not torch.Tensor and (hasattr(x, "__tensor_flatten__") or is_lazy(x))
 
 
 def shape_as_tensor(x: torch.Tensor) -> torch.Tensor:
     """The sizes of `x` as an int64 tensor that is always on the CPU. Never waits for the GPU."""
+    if is_lazy(x):
+        return fakes.shape_as_tensor(x)  # which raises as x.shape does
     return _shape_as_tensor(x)
 
 
@@ -34,7 +37,7 @@ def is_type(x: object, device: DeviceLike, dtype: torch.dtype | None = None) -> 
     if not isinstance(x, torch.Tensor):
         return False
     # A compiled graph cannot return a bool from an op, nor can a trace.
-    if torch.compiler.is_compiling() or torch.jit.is_tracing() or _wraps_other_tensors(x):
+    if torch.compiler.is_compiling() or torch.jit.is_tracing() or _refuses_our_ops(x):
         return fakes.is_type(x, as_torch_device(device), dtype)
     return _is_type(x, as_torch_device(device), dtype)
 
@@ -46,7 +49,7 @@ def expect_device(x: torch.Tensor, device: DeviceLike, label: str = "") -> None:
     """
     if type(device) is not torch.device:
         device = as_torch_device(device)
-    if _wraps_other_tensors(x):
+    if _refuses_our_ops(x):
         fakes.expect_device(x, device, label)
     else:
         _expect_device(x, device, label)
@@ -58,7 +61,7 @@ def expect_same_device(tensors: Iterable[torch.Tensor], label: str = "") -> None
         raise TypeError("expect_same_device takes one list: expect_same_device([a, b]).")
     tensors = list(tensors)
     for tensor in tensors:
-        if _wraps_other_tensors(tensor):
+        if tensor is None or _refuses_our_ops(tensor):
             return fakes.expect_same_device(tensors, label)
     _expect_same_device(tensors, label)
 
