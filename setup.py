@@ -96,7 +96,7 @@ try:
     setup(
         packages=[
             *find_packages(include=["torch_devcheck*", "_devcheck*"]),
-            "_devcheck.session.child_site",
+            "_devcheck.child_site",
             "_devcheck.csrc",
         ],
         package_dir={"_devcheck.csrc": "csrc"},

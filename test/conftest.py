@@ -1,8 +1,10 @@
+import functools
 import os
 
 import pytest
 import torch
 from hypothesis import settings
+from support import shell
 
 import torch_devcheck
 from _devcheck.builder import cache
@@ -58,6 +60,11 @@ def device(request):
 def other_device(request):
     """A device that is not the CPU."""
     return torch.empty(0, device=request.param).device
+
+
+@pytest.fixture
+def sh(tmp_path):
+    return functools.partial(shell, tmp_path)
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -47,6 +48,38 @@ def torchrun(ranks, *options):
     """The arguments that start a job on this machine, over loopback."""
     rendezvous = options or ("--standalone", "--local-addr", "127.0.0.1")
     return ["-m", "torch.distributed.run", "--nproc-per-node", ranks, *rendezvous]
+
+
+BUG = "torch.ones(2, device='cuda') + torch.ones(2)"
+
+
+def expand(source):
+    """A program in which BUG is a device mismatch, after one line of imports."""
+    return "import os, sys, torch\n" + textwrap.dedent(source).lstrip().replace("BUG", BUG) + "\n"
+
+
+def shell(folder, line, source=None, **options):
+    """Run a shell line beside the program s.py. The result has the `findings` of r.json, if any."""
+    if source is not None:
+        (folder / "s.py").write_text(expand(source), encoding="utf-8")
+    (report := folder / "r.json").unlink(missing_ok=True)
+    path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
+    options["env"] = {"PATH": path, "GLOO_SOCKET_IFNAME": "lo", **options.get("env", {})}
+    done = run("bash", "-c", line, cwd=folder, **options)
+    done.report = json.loads(report.read_text()) if report.exists() else {"findings": []}
+    done.findings = done.report["findings"]
+    done.kinds = [each["kind"] for each in done.findings]
+    done.lines = [each["location"] and each["location"]["line"] for each in done.findings]
+    return done
+
+
+RUN = "devcheck run --json r.json"
+PYTEST = "pytest -q -p no:cacheprovider --devcheck --devcheck-json=r.json"
+
+
+def without_usage(text):
+    """The count of ops differs between torch releases."""
+    return re.sub(r"; checked [\d,]+ ops? on \d+ simulated GPUs?( in \d+ processes)?", "", text)
 
 
 def devcheck_run(*arguments, **options):

@@ -10,7 +10,7 @@ from support import ROOT, devcheck_run, python, succeeded
 # From the top. A module is in the layer of the longest name that it starts with.
 LAYERS = [
     ["torch_devcheck.__main__"],
-    ["_devcheck.cli", "_devcheck.plugin", "_devcheck.session.child_site"],
+    ["_devcheck.cli", "_devcheck.plugin", "_devcheck.child_site", "_devcheck.autoload"],
     ["torch_devcheck.__init__"],
     ["torch_devcheck._audit", "torch_devcheck._simulate"],
     ["torch_devcheck"],

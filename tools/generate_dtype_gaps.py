@@ -20,10 +20,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
 import torch_devcheck
-from _devcheck.simulator.errors import native_reports
-from _devcheck.simulator.rules import table
+from _devcheck.simulator.rules import native_functions, table
 from _devcheck.simulator.rules.native_functions import base_name
 
+RULES = table.derive(native_functions.read(), ())
 TARGET = Path(table.__file__).with_name("dtype_gaps.json")
 COMPOSITE = torch._C.DispatchKey.CompositeExplicitAutograd
 SAMPLES = 12
@@ -49,7 +49,7 @@ class Recorder(TorchDispatchMode):
         kwargs = kwargs or {}
         name = op.name().removeprefix("aten::")
         tensors = [each for each in tree_leaves((args, kwargs)) if isinstance(each, torch.Tensor)]
-        if name not in native_reports.rules or not any(tensor.is_cuda for tensor in tensors):
+        if name not in RULES or not any(tensor.is_cuda for tensor in tensors):
             if op.has_kernel_for_dispatch_key(COMPOSITE) and not op.is_view:
                 with self:
                     return op._op_dk(COMPOSITE, *args, **kwargs)

@@ -21,8 +21,8 @@ import torch
 from _devcheck.session.session import Session
 from _devcheck.session.settings import Settings
 from _devcheck.simulator import native
-from _devcheck.simulator.errors import native_reports, process_exit, reporter
-from _devcheck.simulator.rules import native_functions
+from _devcheck.simulator.errors import reporter
+from _devcheck.simulator.rules import native_functions, table
 
 ESCAPED = re.compile(r"DispatchStub|driver|ATen_cuda|compiled with(out)? CUDA")
 # These read their arguments from the host, so they crash on a real GPU too.
@@ -58,16 +58,16 @@ def main() -> int:
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
     torch.cuda.init()
-    found = []
-    for name in native_functions.read().keys() - native_reports.rules.keys():
+    found, functions = [], native_functions.read()
+    for name in functions.keys() - table.derive(functions, ()).keys():
         base, _, overload = name.partition(".")
         if (child := os.fork()) == 0:
             native.forgive_fork()
             os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
             os.dup2(1, 2)
             signal.alarm(10)
-            reporter.begin(Session(Settings(), os.getcwd()))  # which reports to nobody
-            process_exit.last_words.append(lambda: os._exit(7))
+            private = reporter.begin(Session(Settings(), os.getcwd()))  # which reports to nobody
+            private.last_words = lambda: os._exit(7)
             with contextlib.suppress(Exception):
                 os._exit(7 * escapes(getattr(getattr(torch.ops.aten, base), overload or "default")))
             os._exit(0)

@@ -4,7 +4,7 @@ import collections
 
 import torch
 
-from _devcheck.blame.holdings import Holding, held_tensors
+from _devcheck.blame.holdings import Holding, Search
 
 from ._checks import matches
 from ._device import DeviceLike, as_torch_device
@@ -16,9 +16,7 @@ def misplaced(obj: object, device: DeviceLike | None = None) -> dict[str, torch.
     Without `device`, an optimizer's state is expected beside its parameter, and all else on the
     device other than the CPU that holds the most tensors.
     """
-    found = [
-        (h, h.value) for h in held_tensors([Holding("", obj)]) if isinstance(h.value, torch.Tensor)
-    ]
+    found = [(each, each.value) for each in Search().tensors([Holding("", obj)], {})]
     usual = collections.Counter(tensor.device for _, tensor in found if not tensor.is_cpu)
     common = usual.most_common(1)[0][0] if usual else torch.device("cpu")
 

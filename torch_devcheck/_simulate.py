@@ -1,5 +1,6 @@
 """``simulate()``. The simulator itself is imported and built only when started."""
 
+import dataclasses
 import os
 from collections.abc import Sequence
 
@@ -27,7 +28,7 @@ def simulate(
     chosen = settings.load(given, prefix="")
     if not is_simulating():
         # Without a report at the end, carrying on would hide errors.
-        chosen = settings.Settings(**{**vars(chosen), "keep_going": False, "syncs": False})
+        chosen = dataclasses.replace(chosen, keep_going=False, syncs=False)
         start.start(Session(chosen, os.getcwd()))
         start.announce()
         return

@@ -9,21 +9,23 @@ from types import FrameType
 
 import torch
 
-from _devcheck.findings.record import Culprit, Place
+from _devcheck.findings.record import Culprit, Finding, Place, Related
 
 from . import hints, source
-from .holdings import Holding, held_tensors
-from .source import Site
+from .holdings import Holding, Search
+from .inspection import class_name, is_a
+from .source import Origin, Site
 
-Origin = tuple[Site | None, Site | None, Site | None, int]  # born, root, last copied, epoch
-_SEARCH_LIMIT = 20_000
+# Enough for a model of a thousand modules, and some milliseconds beside any corpus.
+_BUDGET_FOR_MODELS, _BUDGET_FOR_VARIABLES = 100_000, 20_000
+_MODELS = (torch.nn.Module, torch.optim.Optimizer)
 
 
 @dataclasses.dataclass(frozen=True)
 class Operand:
     name: str
     tensor: torch.Tensor
-    role: str = "same"  # see rules.tsv
+    role: str = "same"  # see simulator/rules/rules.tsv
     misplaced: bool = True
 
 
@@ -35,20 +37,13 @@ def describe_tensor(tensor: torch.Tensor) -> str:
     return f"{layout}{dtype}[{', '.join(map(str, tensor.shape))}]"
 
 
-def _memory_of(tensor: torch.Tensor) -> int | None:
-    """Equal for a tensor and its views."""
-    has_storage = (
-        torch._C._has_storage(tensor)
-        and type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
-    )
-    return tensor.untyped_storage()._cdata if has_storage else None
-
-
 @dataclasses.dataclass(frozen=True)
 class Explainer:
     root: str
     origin: Callable[[torch.Tensor], Origin]
     is_user_file: Callable[[str], bool]
+    storage_identity: Callable[[torch.Tensor], int]
+    last_move: Callable[[torch.nn.Module], hints.Move | None]
 
     def place(self, site: Site | None) -> Place | None:
         if site is None:
@@ -73,22 +68,37 @@ class Explainer:
             self.place(root if root != born else None),
         )
 
+    def with_hint(self, finding: Finding, evidence: hints.Evidence) -> Finding:
+        """Unless it has one already."""
+        hint = None if finding.hint else hints.for_misplaced(evidence)
+        if hint is None:
+            return finding
+        related = [
+            Related(role, place) for role, site in hint.related if (place := self.place(site))
+        ]
+        return dataclasses.replace(finding, hint=hint.text, related=(*finding.related, *related))
+
     def blame(
-        self, operand: Operand, wanted: torch.device, frames: Sequence[FrameType]
-    ) -> tuple[Culprit, str | None]:
-        """The culprit and a hint. `frames` go from the innermost outwards."""
+        self, finding: Finding, operand: Operand, wanted: torch.device, frames: Sequence[FrameType]
+    ) -> Finding:
+        """Adds the culprit and a hint. `frames` go from the innermost outwards."""
         tensor = operand.tensor
-        holding, is_derived = self._find(tensor, frames)
+        try:
+            holding, is_derived = self._find(tensor, frames)
+        except RuntimeError:  # another thread changed a container; a name is not worth a failure
+            holding, is_derived = None, False
         origin = self.origin(tensor)
         culprit = dataclasses.replace(
             self.culprit_at(origin, str(tensor.device), describe_tensor(tensor)),
             argument=operand.name or None,
-            name=holding and ("derived from " * is_derived + holding.name),  # type: ignore[arg-type]
+            name="derived from " * is_derived + holding.name if holding else None,
         )
-        if is_derived and holding and isinstance(holding.value, torch.Tensor):
-            origin = (*origin[:2], *self.origin(holding.value)[2:])
-        evidence = hints.Evidence(tensor.device, wanted, *origin[:3], holding, frames)
-        return culprit, hints.for_misplaced(evidence)
+        if is_derived and holding:
+            held = self.origin(holding.value)
+            origin = origin._replace(copied=held.copied, epoch=held.epoch)
+        move = self.last_move(holding.module) if holding and holding.module is not None else None
+        evidence = hints.Evidence(tensor.device, wanted, origin, holding, move, frames)
+        return self.with_hint(dataclasses.replace(finding, culprit=culprit), evidence)
 
     def choose(self, operands: Sequence[Operand]) -> tuple[Operand, torch.device]:
         """The operand that a person would move, and where to."""
@@ -107,7 +117,7 @@ class Explainer:
 
         def innocence(operand: Operand) -> tuple[bool, int, bool, bool]:
             device = operand.tensor.device
-            evidence = hints.Evidence(device, device, *self.origin(operand.tensor)[:3], None, ())
+            evidence = hints.Evidence(device, device, self.origin(operand.tensor))
             base = operand.tensor._base if operand.tensor._is_view() else operand.tensor
             is_weight = isinstance(base, torch.nn.Parameter)
             return not hints.is_bare_cuda(evidence), votes[device], is_weight, not operand.misplaced
@@ -115,53 +125,49 @@ class Explainer:
         culprit = min(gpus, key=innocence)
         return culprit, next(d for d, _ in votes.most_common() if d != culprit.tensor.device)
 
-    def _roots(self, frames: Sequence[FrameType]) -> Iterator[list[Holding]]:
-        """Groups of variables to search: models before locals, the user's before a library's."""
+    def _held(self, frames: Sequence[FrameType]) -> Iterator[Holding]:
+        """The tensors in reach: models' before variables', the user's before a library's."""
         users = [frame for frame in frames if self.is_user_file(frame.f_code.co_filename)]
-        others = [frame for frame in frames if frame not in users]
-
-        def variables(frame: FrameType) -> list[Holding]:
-            return [
-                Holding(type(value).__name__ if name == "self" else name, value)
-                for name, value in source.variables(frame).items()
-                if not name.startswith("_")
+        outermost_first = dict.fromkeys([*reversed(users), *reversed(frames)])
+        variables = {
+            frame: [
+                Holding(class_name(type(value)) if name == "self" else name, value)
+                for name, value in list(source.variables(frame).items())
+                if type(name) is str and not name.startswith("_")
             ]
-
-        models = (torch.nn.Module, torch.optim.Optimizer)
-        for frame in [*reversed(users), *reversed(others)]:
-            # One at a time, so that a loop variable does not hide the model that it came from.
-            owners = [each for each in variables(frame) if isinstance(each.value, models)]
-            yield from ([owner] for owner in sorted(owners, key=_size, reverse=True))
-        yield from map(variables, users)
+            for frame in outermost_first
+        }
+        search = Search(_BUDGET_FOR_MODELS)
+        covered: dict[int, object] = {}
+        for frame in outermost_first:
+            found = []
+            for owner in variables[frame]:
+                if is_a(owner.value, _MODELS) and id(owner.value) not in covered:
+                    seen: dict[int, object] = {}
+                    found.append(list(search.tensors([owner], seen)))
+                    covered.update(seen)
+            # The largest first, so that a loop variable does not hide the model that it came from.
+            for tensors in sorted(found, key=len, reverse=True):
+                yield from tensors
+        search, seen = Search(_BUDGET_FOR_VARIABLES), {}
+        for frame in users:
+            yield from search.tensors(variables[frame], seen)
 
     def _find(
         self, tensor: torch.Tensor, frames: Sequence[FrameType]
     ) -> tuple[Holding | None, bool]:
         """Who holds `tensor`, or else the one ancestor that a model holds; and which it is."""
-        memory, root = _memory_of(tensor), self.origin(tensor)[1]
+        memory, root = self.storage_identity(tensor), self.origin(tensor).root
         ancestors: dict[int, Holding] = {}
         local = None
-        for roots in self._roots(frames):
-            for holding in _search(roots):
-                held = holding.value
-                assert isinstance(held, torch.Tensor)
-                if held is tensor or (memory is not None and _memory_of(held) == memory):
-                    if holding.link:
-                        return holding, False
-                    local = local or holding
-                elif root and holding.link and self.origin(held)[0] == root:
-                    ancestors.setdefault(id(held), holding)
+        for holding in self._held(frames):
+            held = holding.value
+            if held is tensor or (memory and self.storage_identity(held) == memory):
+                if holding.link:
+                    return holding, False
+                local = local or holding
+            elif root and holding.link and self.origin(held).born == root:
+                ancestors.setdefault(id(held), holding)
         if len(ancestors) == 1:
             return next(iter(ancestors.values())), True
         return local, False
-
-
-def _search(roots: list[Holding]) -> Iterator[Holding]:
-    try:
-        yield from held_tensors(roots, _SEARCH_LIMIT)
-    except Exception:  # a user's container may raise when read; a name is not worth a failure
-        return
-
-
-def _size(holding: Holding) -> int:
-    return sum(1 for _ in _search([holding]))

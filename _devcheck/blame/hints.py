@@ -2,165 +2,180 @@
 
 import ast
 import dataclasses
-import re
 from collections.abc import Sequence
 from types import FrameType
+from typing import NamedTuple
 
 import torch
 
-from . import source
+from . import makers, source
 from .holdings import Holding
-from .source import Site
+from .inspection import MISSING, attributes, is_a
+from .source import Origin, Site
 
-_FACTORIES = re.compile(
-    r"torch\.(tensor|as_tensor|asarray|zeros|ones|empty|full|eye|arange|linspace|logspace|rand|randn"
-    r"|randint|randperm|\w+_window|tri[lu]_indices|sparse_\w+_tensor|fft\.r?fftfreq|scalar_tensor)"
-)
-_CPU_ONLY_MAKERS = re.compile(
-    r"torch\.(from_numpy|frombuffer|(Float|Double|Half|Long|Int|Bool|Byte)?Tensor)"
-)
+
+class Move(NamedTuple):
+    """A module's last ``.to()`` or its like."""
+
+    epoch: int
+    site: Site | None
+
+
+class Hint(NamedTuple):
+    text: str
+    related: tuple[tuple[str, Site | None], ...] = ()
 
 
 @dataclasses.dataclass(frozen=True)
 class Evidence:
     device: torch.device
     wanted: torch.device
-    born: Site | None
-    root: Site | None
-    copied: Site | None  # where it was last copied to another device
-    holding: Holding | None
-    frames: Sequence[FrameType]
+    origin: Origin
+    holding: Holding | None = None
+    move: Move | None = None  # of the holding's module
+    frames: Sequence[FrameType] = ()
 
     @property
     def link(self) -> str:
         return self.holding.link if self.holding else ""
 
     @property
-    def calls(self) -> list[tuple[str, ast.Call]]:
-        """The calls on the line that chose the tensor's device."""
-        return source.calls_at(self.root or self.born)
+    def chosen_at(self) -> Site | None:
+        """The line that chose the tensor's device."""
+        return self.origin.root or self.origin.born
 
 
-def is_bare_factory(call: ast.Call) -> bool:
-    """Whether `call` makes a tensor without saying on which device."""
-    keywords = {keyword.arg for keyword in call.keywords}
-    return bool(_FACTORIES.fullmatch(ast.unparse(call.func))) and not keywords & {"device", None}
-
-
-def _left_behind_by_a_move(evidence: Evidence) -> str | None:
-    statement = source.statement_at(evidence.copied)
+def _left_behind_by_a_move(evidence: Evidence) -> Hint | None:
+    copied = evidence.origin.copied
+    statement = source.statement_at(copied)
     call = statement.value if isinstance(statement, ast.Expr) else None
-    if not (
-        evidence.copied and isinstance(call, ast.Call) and isinstance(call.func, ast.Attribute)
-    ):
+    if not (copied and isinstance(call, ast.Call) and isinstance(call.func, ast.Attribute)):
         return None
-    if call.func.attr not in ("to", "cuda", "cpu"):
+    # Keeping the result helps only if that move went the right way.
+    if call.func.attr not in ("to", evidence.wanted.type):
         return None
-    file, line = evidence.copied
-    frames = [frame for frame in evidence.frames if frame.f_code.co_filename == file]
-    receivers = [source.evaluate(call.func.value, frame) for frame in frames]
-    receiver = next((each for each in receivers if each is not source.MISSING), None)
-    if isinstance(receiver, torch.nn.Module) or (receiver is None and evidence.link == "contained"):
+    receiver = source.evaluate(call.func.value, source.names_at(copied, evidence.frames))
+    if is_a(receiver, torch.nn.Module) or (receiver is MISSING and evidence.link == "contained"):
         return _stale_copy(evidence)
     text = ast.unparse(call.func.value)
-    return (
-        f"the result of {text}.{call.func.attr}() on line {line} is dropped, and a tensor does not "
-        f"move in place; write {text} = {ast.unparse(call)}"
+    return Hint(
+        f"the result of {text}.{call.func.attr}() on line {copied[1]} is dropped, and a tensor "
+        f"does not move in place; write {text} = {ast.unparse(call)}",
+        (("its moved copy is dropped here", copied),),
     )
 
 
-def _stale_copy(evidence: Evidence) -> str | None:
-    if evidence.copied and evidence.link in ("contained", "attribute"):
-        return (
+def _stale_copy(evidence: Evidence) -> Hint | None:
+    if evidence.origin.copied and evidence.link in ("contained", "attribute"):
+        return Hint(
             "this still refers to the tensor from before the move, which Module.to() replaced; "
             "read the buffer from the module each time"
         )
     return None
 
 
-def _structure(evidence: Evidence) -> str | None:
+def _awaits_a_move(module: torch.nn.Module | None) -> bool:
+    """Whether it has weights that somebody has yet to move."""
+    stored = attributes(module)
+    weights = stored["_parameters"] if type(stored.get("_parameters")) is dict else {}
+    return any(type(each) is torch.nn.Parameter and each.is_cpu for each in weights.values())
+
+
+def _made_too_late(evidence: Evidence) -> Hint | None:
+    """A buffer follows a later move, so where none is to come, registering it would not help."""
+    move, holding = evidence.move, evidence.holding
+    if holding is None or holding.link not in ("attribute", "contained"):
+        return None
+    if evidence.origin.epoch < move.epoch if move else _awaits_a_move(holding.module):
+        return None
+    hint = _maker(evidence) or Hint(
+        "no later Module.to() moves it; create it on the other tensors' device"
+    )
+    return hint._replace(related=(("its module had already moved here", move and move.site),))
+
+
+def _structure(evidence: Evidence) -> Hint | None:
     holding = evidence.holding
     if holding is None or holding.link == "":
         return None
     if holding.link == "state":
         if holding.parameter is not None and holding.parameter.device != evidence.device:
-            return (
+            return Hint(
                 "the optimizer's state was made before its parameters moved; "
                 "move the model first, then build the optimizer and load its state"
             )
         return None
     if evidence.device.type != "cpu":
         return None
+    if late := _made_too_late(evidence):
+        return late
     if holding.link == "attribute":
         attribute = holding.name.rpartition(".")[2]
-        return (
+        return Hint(
             "Module.to() does not move a plain attribute; "
             f'use self.register_buffer("{attribute}", ...)'
         )
     if holding.link == "unregistered":
-        return (
+        return Hint(
             "Module.to() does not see layers in a Python list or dict; "
             "use nn.ModuleList or nn.ModuleDict"
         )
     if holding.link == "contained":
-        return _stale_copy(evidence) or (
+        return _stale_copy(evidence) or Hint(
             "Module.to() does not move tensors inside a plain container or object; "
             "use self.register_buffer() or nn.ParameterList"
         )
-    return f'its module is not on {evidence.wanted}; call .to("{evidence.wanted}") on it'
+    return Hint(f'its module is not on {evidence.wanted}; call .to("{evidence.wanted}") on it')
 
 
-def _bare_cuda(evidence: Evidence) -> str | None:
-    for function, call in evidence.calls if evidence.device.type == "cuda" else ():
+def _bare_cuda(evidence: Evidence) -> Hint | None:
+    for call in source.calls_at(evidence.chosen_at) if evidence.device.type == "cuda" else ():
         arguments = [*call.args, *(keyword.value for keyword in call.keywords)]
-        names_device = call.args or any(
-            keyword.arg in ("device", None) for keyword in call.keywords
-        )
-        if function.endswith(".cuda") and not names_device:
+        names_device = call.args or makers.has_keyword(call, "device")
+        if makers.method_of(call) == "cuda" and not names_device:
             written = "a bare .cuda()"
         elif any(isinstance(each, ast.Constant) and each.value == "cuda" for each in arguments):
             written = '"cuda" without an index'
         else:
             continue
-        return (
+        return Hint(
             f"{written} means the current device, {evidence.device}; "
             "name the device, as in .to(x.device)"
         )
     return None
 
 
-def _maker(evidence: Evidence) -> str | None:
-    for function, call in evidence.calls:
-        keywords = {keyword.arg for keyword in call.keywords}
-        if (
-            function == "torch.load"
-            and len(call.args) < 2
-            and not keywords & {"map_location", None}
-        ):
-            return (
+def _maker(evidence: Evidence) -> Hint | None:
+    if not (site := evidence.chosen_at):
+        return None
+    names, calls = source.names_at(site, evidence.frames), source.calls_at(site)
+    # A tensor that the line moves is not the one that stayed behind.
+    for call in makers.unmoved(calls, names) if evidence.device.type == "cpu" else calls:
+        name, role = makers.maker_of(call, names) or ("", "")
+        if role == "load" and len(call.args) < 2 and not makers.has_keyword(call, "map_location"):
+            return Hint(
                 "torch.load() restores each tensor to the device it was saved from; "
                 "pass map_location="
             )
         if evidence.device.type != "cpu":
             continue
-        if function.endswith(".cpu"):
-            return f'.cpu() moved it to the host; move it back with .to("{evidence.wanted}")'
-        if _CPU_ONLY_MAKERS.fullmatch(function):
-            return (
-                f"{function}() makes a CPU tensor whatever the default device; "
+        if makers.method_of(call) == "cpu":
+            return Hint(f'.cpu() moved it to the host; move it back with .to("{evidence.wanted}")')
+        if role == "cpu-only":
+            return Hint(
+                f"{name}() makes a CPU tensor whatever the default device; "
                 "use torch.as_tensor(..., device=...)"
             )
-        if is_bare_factory(call):
-            return (
-                f"{function}() has no device=, so it made a CPU tensor; "
-                "pass the other tensors' device"
+        if makers.is_bare_factory(call, names):
+            return Hint(
+                f"{name}() has no device=, so it made a CPU tensor; pass the other tensors' device"
             )
     return None
 
 
-def for_misplaced(evidence: Evidence) -> str | None:
+def for_misplaced(evidence: Evidence) -> Hint | None:
     if evidence.wanted.type == "cpu":
-        return "this must be a CPU tensor; call .cpu() on it"
+        return Hint("this must be a CPU tensor; call .cpu() on it")
     hints = (hint(evidence) for hint in (_left_behind_by_a_move, _structure, _bare_cuda, _maker))
     return next(filter(None, hints), None)
 

@@ -1,35 +1,61 @@
 """What the user's source says, and what its names refer to. Runs none of their code."""
 
 import ast
+import collections
+import dataclasses
 import functools
 import inspect
 import linecache
 import sys
-from collections.abc import Iterator
+import types
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
 from types import FrameType
+from typing import Any, NamedTuple
 
 import torch
 
+from .inspection import MISSING, attributes, class_attribute, is_a
+
 Site = tuple[str, int]
-MISSING = object()
+Names = Mapping[str, Any]
 
 
-@functools.lru_cache(maxsize=32)
-def _statements(file: str) -> list[ast.stmt]:
+class Origin(NamedTuple):
+    """See csrc/sim/origins/sites.h."""
+
+    born: Site | None
+    root: Site | None = None
+    copied: Site | None = None  # where it was last copied to another device
+    epoch: int = 0
+
+
+@dataclasses.dataclass
+class _File:
+    statements: dict[int, ast.stmt]  # the innermost that covers each line
+    imports: list[ast.Import | ast.ImportFrom]
+
+
+@functools.lru_cache(maxsize=256)
+def _parse(file: str) -> _File:
+    parsed = _File({}, [])
     try:
-        tree = ast.parse("".join(linecache.getlines(file)))
-    except (SyntaxError, ValueError):
-        return []
-    return [node for node in ast.walk(tree) if isinstance(node, ast.stmt)]
+        with warnings.catch_warnings(action="ignore"):  # the program has heard them once
+            tree = ast.parse("".join(linecache.getlines(file)))
+    except (SyntaxError, ValueError, RecursionError):
+        return parsed
+    for node in ast.walk(tree):  # outer statements first
+        if isinstance(node, ast.stmt):
+            first = min(each.lineno for each in [node, *getattr(node, "decorator_list", ())])
+            lines = range(first, (node.end_lineno or node.lineno) + 1)
+            parsed.statements.update(dict.fromkeys(lines, node))
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            parsed.imports.append(node)
+    return parsed
 
 
 def statement_at(site: Site | None) -> ast.stmt | None:
-    """The innermost statement that covers the line."""
-    if site is None:
-        return None
-    file, line = site
-    covering = [s for s in _statements(file) if s.lineno <= line <= (s.end_lineno or s.lineno)]
-    return covering[-1] if covering else None
+    return _parse(site[0]).statements.get(site[1]) if site else None
 
 
 def expressions_at(site: Site | None) -> Iterator[ast.AST]:
@@ -45,48 +71,90 @@ def expressions_at(site: Site | None) -> Iterator[ast.AST]:
         yield from visit(statement)
 
 
-def calls_at(site: Site | None) -> list[tuple[str, ast.Call]]:
-    """The calls that cover the line, each with its function as written."""
+def calls_at(site: Site | None) -> list[ast.Call]:
+    """The calls that cover the line."""
     return [
-        (ast.unparse(node.func), node)
+        node
         for node in expressions_at(site)
         if isinstance(node, ast.Call) and site and node.lineno <= site[1] <= (node.end_lineno or 0)
     ]
 
 
-def variables(frame: FrameType) -> dict[str, object]:
-    """A copy of the frame's variables that leaves none of them pinned."""
+def variables(frame: FrameType) -> Names:
+    """The frame's variables, leaving none of them pinned."""
     snapshot = frame.f_locals
-    copied = {name: value for name, value in snapshot.items() if isinstance(name, str)}
+    if not frame.f_code.co_flags & inspect.CO_OPTIMIZED:  # a module's or a class's
+        return snapshot if type(snapshot) is dict else {}
+    copied = dict(snapshot)
     # Before Python 3.13 the frame keeps the snapshot, and with it what the program then deletes.
     # The three references are the frame's, ours and the call's; a fourth is the user's locals().
-    is_function = frame.f_code.co_flags & inspect.CO_OPTIMIZED
-    if is_function and type(snapshot) is dict and sys.getrefcount(snapshot) <= 3:
+    if type(snapshot) is dict and sys.getrefcount(snapshot) <= 3:
         code = frame.f_code
         for name in code.co_varnames + code.co_cellvars + code.co_freevars:
             snapshot.pop(name, None)
     return copied
 
 
-def evaluate(node: ast.AST, frame: FrameType) -> object:
-    """The value of a name, attribute or subscript in `frame`, or MISSING."""
+def names_in(frame: FrameType) -> Names:
+    return collections.ChainMap(variables(frame), frame.f_globals)  # type: ignore[arg-type]
+
+
+def _imported_by(file: str) -> dict[str, object]:
+    names: dict[str, object] = {}
+    for node in _parse(file).imports:
+        for alias in node.names:
+            if isinstance(node, ast.Import):
+                module = alias.name if alias.asname else alias.name.partition(".")[0]
+                names[alias.asname or module] = sys.modules.get(module)
+            elif not node.level and alias.name != "*":
+                members = attributes(sys.modules.get(node.module or ""))
+                names[alias.asname or alias.name] = members.get(alias.name)
+    return names
+
+
+def _globals_of(file: str) -> Names:
+    for module in list(sys.modules.values()):
+        if type(module) is types.ModuleType and vars(module).get("__file__") == file:
+            return vars(module)
+    return attributes(sys.modules.get("__main__"))  # a notebook's cells have no module each
+
+
+def names_at(site: Site, frames: Sequence[FrameType]) -> Names:
+    """The names that the line could see, although its function may have returned."""
+    file, line = site
+    in_file = [frame for frame in frames if frame.f_code.co_filename == file]
+    for frame in in_file:
+        is_function = frame.f_code.co_flags & inspect.CO_OPTIMIZED
+        if is_function and any(line == each for _, _, each in frame.f_code.co_lines()):
+            return names_in(frame)
+    scope = in_file[0].f_globals if in_file else _globals_of(file)
+    return collections.ChainMap(scope, _imported_by(file))  # type: ignore[arg-type]
+
+
+def _attribute(owner: object, name: str) -> object:
+    stored = attributes(owner)
+    for table in ("_parameters", "_buffers", "_modules") if is_a(owner, torch.nn.Module) else ():
+        if is_a(stored.get(table), dict) and dict.__contains__(stored[table], name):
+            return dict.get(stored[table], name)
+    if type(owner) in (torch.Tensor, torch.nn.Parameter) and name == "grad":
+        return owner.grad if owner.is_leaf else MISSING  # type: ignore[attr-defined]
+    return stored[name] if name in stored else class_attribute(type(owner), name)
+
+
+def evaluate(node: ast.AST, names: Names) -> object:
+    """The value of a name, attribute or subscript, or MISSING."""
     if isinstance(node, ast.Constant):
         return node.value
     if isinstance(node, ast.Name):
-        return variables(frame).get(node.id, frame.f_globals.get(node.id, MISSING))
+        return names.get(node.id, MISSING)
     if isinstance(node, ast.Attribute):
-        owner = evaluate(node.value, frame)
-        if isinstance(owner, torch.nn.Module):
-            for table in ("_parameters", "_buffers", "_modules"):
-                if node.attr in vars(owner).get(table, ()):
-                    return vars(owner)[table][node.attr]
-        if isinstance(owner, torch.Tensor) and node.attr == "grad" and owner.is_leaf:
-            return owner.grad
-        return inspect.getattr_static(owner, node.attr, MISSING)
+        return _attribute(evaluate(node.value, names), node.attr)
     if isinstance(node, ast.Subscript):
-        owner, key = evaluate(node.value, frame), evaluate(node.slice, frame)
-        if isinstance(owner, dict) and isinstance(key, str | int):
+        owner, key = evaluate(node.value, names), evaluate(node.slice, names)
+        if is_a(owner, dict) and type(key) in (str, int):
             return dict.get(owner, key, MISSING)
-        if isinstance(owner, list | tuple) and isinstance(key, int) and 0 <= key < len(owner):
-            return owner[key]
+        sequence: Any
+        for sequence in (list, tuple):
+            if is_a(owner, sequence) and type(key) is int and 0 <= key < sequence.__len__(owner):
+                return sequence.__getitem__(owner, key)
     return MISSING

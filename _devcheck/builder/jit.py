@@ -11,6 +11,8 @@ from pathlib import Path
 
 import filelock
 
+from _devcheck.support.console import say
+
 from . import cache, toolchain
 from .library import BuildError, Library, extra_flags
 
@@ -119,4 +121,4 @@ def _describe_failure(log: Path, with_cuda: bool) -> str:
 
 
 def _say(message: str) -> None:
-    print(f"devcheck: {message}", file=sys.stderr, flush=True)
+    say(f"devcheck: {message}")

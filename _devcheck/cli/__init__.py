@@ -7,7 +7,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from _devcheck.session.options import OPTIONS
+from _devcheck.findings.text import printable
+from _devcheck.session import settings
+from _devcheck.session.session import VARIABLE
+from _devcheck.session.values import SettingError
+from _devcheck.support.console import say
 
 
 class _Parser(argparse.ArgumentParser):
@@ -27,12 +31,12 @@ class _Parser(argparse.ArgumentParser):
 
 
 def _given(options: argparse.Namespace) -> dict[str, Any]:
-    return {name: getattr(options, name.replace("-", "_"), None) for name in OPTIONS}
+    return {
+        name: getattr(options, name.replace("-", "_"), None) for name in settings.options("run")
+    }
 
 
 def _run(options: argparse.Namespace) -> int:
-    from _devcheck.session import settings
-
     from .run import run
 
     rest = options.script[options.script[:1] == ["--"] :]
@@ -41,17 +45,14 @@ def _run(options: argparse.Namespace) -> int:
     elif options.code is not None:
         rest = ["-c", *options.code, *options.script]
     if rest in ([], ["-m"], ["-c"]):
-        raise settings.SettingError("nothing to run: give a script, or -m and a module")
+        raise SettingError("nothing to run: give a script or a command")
     return run(settings.load(_given(options)), rest)
 
 
 def _report(options: argparse.Namespace) -> int:
-    from _devcheck.session import settings
+    from .report import merge_reports
 
-    from .run import merge_reports
-
-    chosen = settings.Settings(json=options.json, sarif=options.sarif, exit_zero=options.exit_zero)
-    return merge_reports(chosen, options.files)
+    return merge_reports(settings.load_without_pyproject(_given(options)), options.files)
 
 
 def _audit(options: argparse.Namespace) -> int:
@@ -84,13 +85,13 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     run = commands.add_parser(
         "run",
-        help="run a Python program with CUDA simulated",
-        usage="%(prog)s [options] (script.py | -m module | -c code) [arguments ...]",
-        epilog="Exit status: the program's own; 1 if --keep-going found errors; 2 for a bad "
-        "setting; 3 if the program needs something that is not simulated.",
+        help="run a script or any command with CUDA simulated",
+        usage="%(prog)s [options] (script.py | -m module | -c code | command) [arguments ...]",
+        epilog="Exit status: the program's own; 1 if it succeeded despite errors; 2 for a bad "
+        "setting or command; 3 if the program needs something that is not simulated.",
         allow_abbrev=False,
     )
-    for name, details in OPTIONS.items():
+    for name, details in settings.options("run").items():
         run.add_argument(f"--{name}", **details)
     run.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="run a module")
     run.add_argument("-c", dest="code", nargs=argparse.REMAINDER, help="run a string")
@@ -98,8 +99,8 @@ def _parser() -> argparse.ArgumentParser:
     run.set_defaults(command=_run)
 
     report = commands.add_parser("report", help="merge and show JSON reports")
-    for name in ("json", "sarif", "exit-zero"):
-        report.add_argument(f"--{name}", **OPTIONS[name])
+    for name in ("json", "sarif", "baseline", "exit-zero"):
+        report.add_argument(f"--{name}", **settings.options("run")[name])
     report.add_argument("files", nargs="+", type=Path, metavar="FILE")
     report.set_defaults(command=_report)
 
@@ -121,15 +122,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if arguments and arguments[0].endswith(".py"):
         parser.error("a script goes after `devcheck run`")
     options = parser.parse_args(arguments)
-    os.environ["DEVCHECK_SESSION"] = ""  # these commands stay out of an enclosing session
-    from _devcheck.findings.text import printable
-    from _devcheck.session.settings import SettingError
-
+    if options.command is not _run:
+        os.environ[VARIABLE] = ""  # they need no devices of an enclosing session's
     try:
         return int(options.command(options))
     except SettingError as error:
-        print(printable(f"devcheck: {error}"), file=sys.stderr)
+        say(printable(f"devcheck: {error}"))
         return 2
     except ImportError as error:  # torch is missing or broken, or a build failed
-        print(f"devcheck: {error}", file=sys.stderr)
+        say(f"devcheck: {error}")
         return 1

@@ -7,7 +7,7 @@ import pkgutil
 import sys
 from collections.abc import Mapping
 
-from _devcheck.session.settings import SettingError
+from _devcheck.session.values import SettingError
 
 
 def audit_samples(target: str) -> int:

@@ -7,10 +7,11 @@ import contextlib
 import ctypes
 import os
 import signal
-import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
+
+from _devcheck.session import escapes
 
 _RELAYED = {
     signal.SIGHUP,
@@ -71,12 +72,7 @@ def _reap() -> dict[int, int]:
 
 
 def _children() -> list[int]:
-    children = []
-    for path in Path("/proc").glob("[0-9]*/stat"):
-        with contextlib.suppress(OSError):
-            if int(path.read_bytes().rpartition(b")")[2].split()[1]) == os.getpid():
-                children.append(int(path.parent.name))
-    return children
+    return [pid for pid in escapes.all_pids() if escapes.parent_of(pid) == os.getpid()]
 
 
 def _end_orphans(inherited: set[int]) -> None:
@@ -97,28 +93,53 @@ def _end_orphans(inherited: set[int]) -> None:
         time.sleep(0.02)
 
 
-def supervise(command: Sequence[str], environment: Mapping[str, str]) -> int:
+class CannotStart(Exception):
+    pass
+
+
+def _start(command: Sequence[str], environment: Mapping[str, str], mask: Iterable[int]) -> int:
+    reader, writer = os.pipe()  # closed by a successful exec
+    program = os.fork()
+    if program == 0:
+        try:
+            _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+            for number in (signal.SIGPIPE, signal.SIGXFSZ):  # which only Python ignores
+                signal.signal(number, signal.SIG_DFL)
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+            os.execvpe(command[0], list(command), environment)
+        except OSError as error:
+            os.write(writer, str(error.errno).encode())
+        finally:
+            os._exit(127)
+    os.close(writer)
+    with open(reader, "rb") as pipe:
+        if code := pipe.read():
+            raise CannotStart(os.strerror(int(code)))
+    return program
+
+
+def supervise(
+    command: Sequence[str],
+    environment: Mapping[str, str],
+    on_idle: Callable[[], None],
+) -> int:
     """Run `command` to its end, and return its exit code: negative if a signal killed it.
 
     Leaves the relayed signals blocked, so that a second Ctrl-C cannot cut the report short.
     """
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    original_mask = signal.pthread_sigmask(signal.SIG_BLOCK, _RELAYED | {signal.SIGCHLD})
+    awaited = _RELAYED | {signal.SIGCHLD}
+    original_mask = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)
     inherited = set(_children())  # a shell's, if it started us with exec
     witness = _Witness()
-    program = os.fork()
-    if program == 0:
-        try:
-            _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-            signal.pthread_sigmask(signal.SIG_SETMASK, original_mask)
-            os.execve(command[0], list(command), environment)
-        finally:
-            os._exit(127)
+    program = _start(command, environment, original_mask)
     while program not in (ended := _reap()):
-        number = signal.sigwait(_RELAYED | {signal.SIGCHLD})
-        if number != signal.SIGCHLD and not witness.received(number):
-            os.kill(program, number)
+        received = signal.sigtimedwait(awaited, escapes.SECONDS_BETWEEN_LOOKS)
+        if received is None or received.si_signo == signal.SIGCHLD:
+            on_idle()
+        elif not witness.received(received.si_signo):
+            os.kill(program, received.si_signo)
     witness.stop()
     if ended[program] != 0:
         _end_orphans(inherited)
@@ -129,7 +150,6 @@ def die_of(number: int) -> None:
     """End as the program did, so that the caller sees the same signal."""
     import resource
 
-    sys.stderr.flush()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     if number != signal.SIGKILL:
         signal.signal(number, signal.SIG_DFL)

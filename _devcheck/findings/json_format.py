@@ -4,9 +4,11 @@ import json
 from pathlib import Path
 from typing import Any
 
-from .record import SEVERITIES, Culprit, Finding, Place, Report
+from .kinds import SEVERITIES
+from .record import Culprit, Finding, Place, Related, Report, Usage
 
 SCHEMA = 1
+_FLAGS = ("stopped", "caught", "known")  # written only where true
 
 
 class UnreadableReport(ValueError):
@@ -17,23 +19,39 @@ def _place_to_json(place: Place | None) -> dict[str, Any] | None:
     return place and {"file": place.file, "line": place.line}  # type: ignore[return-value]
 
 
-def _finding_to_json(finding: Finding) -> dict[str, Any]:
-    culprit, places = finding.culprit, [finding.location]
-    data = {**vars(finding), "location": _place_to_json(finding.location)}
-    if culprit:
-        places += [culprit.born, culprit.root]
+def finding_to_json(finding: Finding) -> dict[str, Any]:
+    data = {name: value for name, value in vars(finding).items() if value or name not in _FLAGS}
+    data["location"] = _place_to_json(finding.location)
+    if culprit := finding.culprit:
         born, root = _place_to_json(culprit.born), _place_to_json(culprit.root)
         data["culprit"] = {**vars(culprit), "born": born, "root": root}
+    data["related"] = [
+        {"role": each.role, "file": each.place.file, "line": each.place.line}
+        for each in finding.related
+    ]
     # The lines travel with the report, which may be rendered where the files are not.
-    data["sources"] = {str(place): place.source for place in places if place and place.source}
+    data["sources"] = {str(place): place.source for place in finding.places if place.source}
     return data
 
 
+def report_to_json(report: Report) -> dict[str, Any]:
+    optional = {
+        "stopped_early": report.stopped_early,
+        "checked": report.checked.processes and vars(report.checked),
+        "lost": report.lost,
+        "notices": report.notices,
+        "gone": list(map(finding_to_json, report.gone)),
+        "program": report.program,
+    }
+    return {
+        "schema": SCHEMA,
+        "findings": list(map(finding_to_json, report.findings)),
+        **{name: value for name, value in optional.items() if value},
+    }
+
+
 def dumps(report: Report) -> str:
-    data = {"schema": SCHEMA, "findings": [_finding_to_json(each) for each in report.findings]}
-    if report.stopped_early:
-        data["stopped_early"] = True
-    return json.dumps(data, indent=2) + "\n"
+    return json.dumps(report_to_json(report), indent=2) + "\n"
 
 
 def _field(data: Any, name: str, kind: type, default: Any = ...) -> Any:
@@ -51,14 +69,16 @@ def _list_field(data: Any, name: str, kind: type) -> tuple[Any, ...]:
     return tuple(_field({name: member}, name, kind) for member in _field(data, name, list, []))
 
 
-def _finding_from_json(data: Any) -> Finding:
+def finding_from_json(data: Any) -> Finding:
     sources = _field(data, "sources", dict, {})
 
-    def place(holder: Any, name: str) -> Place | None:
-        if (found := _field(holder, name, dict, None)) is None:
-            return None
+    def as_place(found: Any) -> Place:
         file, line = _field(found, "file", str), _field(found, "line", int)
         return Place(file, line, _field(sources, f"{file}:{line}", str, ""))
+
+    def place(holder: Any, name: str) -> Place | None:
+        found = _field(holder, name, dict, None)
+        return None if found is None else as_place(found)
 
     if _field(data, "severity", str) not in SEVERITIES:
         raise UnreadableReport(f"`severity` should be one of {', '.join(SEVERITIES)}")
@@ -83,21 +103,37 @@ def _finding_from_json(data: Any) -> Finding:
         else None,
         ranks=_list_field(data, "ranks", int),
         tests=_list_field(data, "tests", str),
+        related=tuple(
+            Related(_field(each, "role", str), as_place(each))
+            for each in _list_field(data, "related", dict)
+        ),
+        **{flag: _field(data, flag, bool, False) for flag in _FLAGS},
+    )
+
+
+def report_from_json(data: Any) -> Report:
+    schema = _field(data, "schema", int)
+    if schema != SCHEMA:
+        raise UnreadableReport(
+            f"it has schema {schema}, and this version reads schema {SCHEMA}; "
+            "upgrade torch-devcheck"
+        )
+    checked = _field(data, "checked", dict, {})
+    return Report(
+        tuple(map(finding_from_json, _field(data, "findings", list))),
+        _field(data, "stopped_early", bool, False),
+        Usage(*(_field(checked, name, int, 0) for name in vars(Usage()))),
+        _list_field(data, "lost", str),
+        _list_field(data, "notices", str),
+        tuple(map(finding_from_json, _list_field(data, "gone", dict))),
+        _field(data, "program", str, None),
     )
 
 
 def read(path: Path) -> Report:
     """Raises UnreadableReport, with a message that names the file."""
     try:
-        data = json.loads(path.read_bytes())
-        schema = _field(data, "schema", int)
-        if schema != SCHEMA:
-            raise UnreadableReport(
-                f"it has schema {schema}, and this version reads schema {SCHEMA}; "
-                "upgrade torch-devcheck"
-            )
-        findings = tuple(map(_finding_from_json, _field(data, "findings", list)))
-        return Report(findings, _field(data, "stopped_early", bool, False))
+        return report_from_json(json.loads(path.read_bytes()))
     except OSError as error:
         raise UnreadableReport(f"cannot read {path}: {error.strerror}") from error
     except (ValueError, RecursionError) as error:

@@ -1,30 +1,12 @@
 """A finding is immutable data; text, JSON and SARIF are views of it."""
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeVar
 
-# Each kind with its usual severity and a one-line description.
-KINDS = {
-    "device-mismatch": ("error", "A tensor is not on the device that the call needs."),
-    "wrong-generator": ("error", "A generator is of another device type than the tensor."),
-    "no-cuda-kernel": ("error", "The op has no CUDA kernel."),
-    "unsupported-dtype": ("error", "The op's CUDA kernel lacks this dtype."),
-    "invalid-device": ("error", "The device does not exist."),
-    "moved-leaf": ("error", "An optimizer was given the moved copy of a trainable tensor."),
-    "cuda-after-fork": ("error", "A forked process used CUDA after its parent had."),
-    "host-access": ("error", "Host code read or wrote device memory."),
-    "duplicate-device": ("error", "Two ranks of an NCCL group use one GPU."),
-    "not-simulated": ("error", "The program needs something that the simulator lacks."),
-    "stray-device": ("warning", "A rank put data on another rank's GPU."),
-    "default-cpu": ("warning", "A device-generic test made a tensor on the default CPU."),
-    "state-leak": (
-        "warning",
-        "A test left the current device, default device or sync mode changed.",
-    ),
-    "host-sync": ("note", "The host waits for the GPU."),
-    "unverified": ("note", "A custom op ran, but whether it would on CUDA is unknown."),
-}
-SEVERITIES = ("error", "warning", "note")
+from .kinds import KINDS, SEVERITIES
+
+T = TypeVar("T")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,6 +30,14 @@ class Culprit:
 
 
 @dataclasses.dataclass(frozen=True)
+class Related:
+    """Another line that is part of the story."""
+
+    role: str  # "written here"
+    place: Place
+
+
+@dataclasses.dataclass(frozen=True)
 class Finding:
     kind: str
     severity: str
@@ -59,46 +49,107 @@ class Finding:
     culprit: Culprit | None = None
     ranks: tuple[int, ...] = ()
     tests: tuple[str, ...] = ()
+    related: tuple[Related, ...] = ()
+    stopped: bool = False  # it ended the program, or one of its threads, tasks or tests
+    caught: bool = False  # the program handled it each time, and failed later
+    known: bool = False  # the baseline has it
+
+    @classmethod
+    def of(cls, kind: str, message: str, **details: Any) -> "Finding":
+        """One with its kind's usual severity."""
+        return cls(kind, KINDS[kind].severity, message, **details)
+
+    @property
+    def cause(self) -> Place | str | None:
+        """What tells it from other findings of its kind on its line."""
+        # One misplaced tensor on one line is one bug, however many ops it trips there.
+        if origin := self.culprit and (self.culprit.root or self.culprit.born):
+            return origin
+        # A later release's report may have kinds that we do not know.
+        is_one_per_line = self.kind in KINDS and KINDS[self.kind].is_one_per_line
+        return None if is_one_per_line and self.location else self.message
 
     @property
     def identity(self) -> tuple[object, ...]:
         """Equal for findings that are one bug."""
-        # One misplaced tensor on one line is one bug, however many ops it trips there.
-        cause = self.culprit and (self.culprit.root or self.culprit.born)
-        per_rank = self.kind in ("stray-device", "duplicate-device", "invalid-device")
-        what = cause or (None if per_rank and self.location else self.message)
-        return self.kind, self.severity, self.location, what
+        return self.kind, self.severity, self.location, self.cause
 
-    def merged_with(self, other: "Finding") -> "Finding":
-        return dataclasses.replace(
-            self,
-            count=self.count + other.count,
-            ranks=tuple(sorted({*self.ranks, *other.ranks})),
-            tests=tuple(dict.fromkeys(self.tests + other.tests)),
-        )
+    @property
+    def places(self) -> list[Place]:
+        origins = (self.culprit.born, self.culprit.root) if self.culprit else ()
+        places = (self.location, *origins, *(each.place for each in self.related))
+        return [place for place in places if place]
+
+
+@dataclasses.dataclass(frozen=True)
+class Usage:
+    """How much ran on simulated GPUs."""
+
+    ops: int = 0
+    devices: int = 0
+    processes: int = 0
+
+    def __add__(self, other: "Usage") -> "Usage":
+        devices = max(self.devices, other.devices)
+        return Usage(self.ops + other.ops, devices, self.processes + other.processes)
 
 
 @dataclasses.dataclass(frozen=True)
 class Report:
     findings: tuple[Finding, ...] = ()
     stopped_early: bool = False
+    checked: Usage = Usage()
+    lost: tuple[str, ...] = ()  # why findings may be missing
+    notices: tuple[str, ...] = ()  # about the user's input, such as a mistyped comment
+    gone: tuple[Finding, ...] = ()  # the baseline's entries that did not occur
+    program: str | None = None  # its main file
+
+    @property
+    def new(self) -> list[Finding]:
+        return [finding for finding in self.findings if not finding.known]
 
     @property
     def errors(self) -> list[Finding]:
-        return [finding for finding in self.findings if finding.severity == "error"]
+        """Those that the baseline does not have."""
+        return [finding for finding in self.new if finding.severity == "error"]
 
 
-def merge(reports: Iterable[Report]) -> Report:
-    """Fold identical findings. Errors keep their order; notes go most frequent first."""
-    folded: dict[tuple[object, ...], Finding] = {}
-    stopped_early = False
-    for report in reports:
-        stopped_early |= report.stopped_early
-        for finding in report.findings:
-            known = folded.get(finding.identity)
-            folded[finding.identity] = known.merged_with(finding) if known else finding
+def _joined(groups: Iterable[Iterable[T]]) -> tuple[T, ...]:
+    return tuple(dict.fromkeys(member for group in groups for member in group))
+
+
+def _fold(same: Sequence[Finding]) -> Finding:
+    return dataclasses.replace(
+        same[0],
+        count=sum(each.count for each in same),
+        ranks=tuple(sorted(_joined(each.ranks for each in same))),
+        tests=_joined(each.tests for each in same),
+        stopped=any(each.stopped for each in same),
+        caught=all(each.caught for each in same),
+        known=all(each.known for each in same),
+    )
+
+
+def fold(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+    """Join identical findings. Errors keep their order; notes go most frequent first."""
+    groups: dict[tuple[object, ...], list[Finding]] = {}
+    for finding in findings:
+        groups.setdefault(finding.identity, []).append(finding)
 
     def order(finding: Finding) -> tuple[int, int]:
         return SEVERITIES.index(finding.severity), -finding.count * (finding.severity == "note")
 
-    return Report(tuple(sorted(folded.values(), key=order)), stopped_early)
+    return tuple(sorted(map(_fold, groups.values()), key=order))
+
+
+def merge(reports: Sequence[Report]) -> Report:
+    gone = [{finding.identity for finding in report.gone} for report in reports]
+    return Report(
+        fold(finding for report in reports for finding in report.findings),
+        any(report.stopped_early for report in reports),
+        sum((report.checked for report in reports), Usage()),
+        _joined(report.lost for report in reports),
+        _joined(report.notices for report in reports),
+        tuple(f for f in reports[0].gone if all(f.identity in each for each in gone)),
+        next(filter(None, (report.program for report in reports)), None),
+    )

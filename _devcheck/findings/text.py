@@ -5,7 +5,8 @@ import os
 import unicodedata
 from typing import TextIO
 
-from .record import SEVERITIES, Culprit, Finding, Place, Report
+from .kinds import SEVERITIES
+from .record import Culprit, Finding, Place, Report, Usage
 
 _COLOURS = {"error": "1;31", "warning": "1;33", "note": "1;36", "hint": "1;32", "source": "2"}
 _MAX_SOURCE = 160
@@ -23,8 +24,12 @@ def printable(text: str) -> str:
     )
 
 
-def wants_colour(stream: TextIO) -> bool:
-    return stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+def wants_colour(stream: TextIO | None) -> bool:
+    return (
+        bool(stream and stream.isatty())
+        and not os.environ.get("NO_COLOR")
+        and os.environ.get("TERM") != "dumb"
+    )
 
 
 def _paint(text: str, role: str, colour: bool) -> str:
@@ -65,20 +70,52 @@ def render_finding(finding: Finding, colour: bool = False) -> str:
     lines += _quote(finding.location, colour)
     if finding.culprit:
         lines += _describe_culprit(finding.culprit, finding.location, colour)
+    for related in finding.related:
+        lines += [printable(f"  {related.role}: {related.place}"), *_quote(related.place, colour)]
+    if finding.caught:
+        lines.append("  the program caught this error, and failed later")
     if finding.hint:
         lines.append(f"  {_paint('hint:', 'hint', colour)} {printable(finding.hint)}")
     return "\n".join(lines)
 
 
+def _counted(count: int, noun: str, plural: str = "s") -> str:
+    return f"{count:,} {noun}{plural * (count != 1)}"
+
+
+def _describe_usage(usage: Usage) -> str:
+    text = f"checked {_counted(usage.ops, 'op')} on {_counted(usage.devices, 'simulated GPU')}"
+    return text + f" in {usage.processes} processes" * (usage.processes > 1)
+
+
 def summarize(report: Report) -> str:
-    counts = collections.Counter(finding.severity for finding in report.findings)
-    parts = [
-        f"{counts[name]} {name}{'s' * (counts[name] > 1)}" for name in SEVERITIES if counts[name]
-    ]
-    ending = "; the run stopped early, so there may be more" if report.stopped_early else ""
-    return f"devcheck: {', '.join(parts) or 'no findings'}{ending}"
+    counts = collections.Counter(finding.severity for finding in report.new)
+    known = len(report.findings) - counts.total()
+    found = ", ".join(_counted(counts[name], name) for name in SEVERITIES if counts[name])
+    parts = [found or ("no new findings" if known else "no findings")]
+    if known:
+        parts.append(f"{known} known from the baseline")
+    if report.lost:
+        parts.append("findings may have been lost, so the run fails")
+    elif report.stopped_early:
+        parts.append("the run stopped early, so there may be more")
+    elif report.checked.ops and not report.errors:
+        parts.append(_describe_usage(report.checked))
+    return f"devcheck: {'; '.join(parts)}"
+
+
+def render_remarks(report: Report) -> list[str]:
+    """The lines between the findings and the summary."""
+    lines = []
+    if report.gone:
+        lines.append("devcheck: in the baseline, but not in this run:")
+    for finding in report.gone:
+        place = f" {finding.location}:" if finding.location else ""
+        lines.append(f"  [{finding.kind}]{place} {finding.message}")
+    lines += [f"devcheck: {remark}" for remark in (*report.notices, *report.lost)]
+    return list(map(printable, lines))
 
 
 def render_report(report: Report, colour: bool = False) -> str:
-    blocks = [render_finding(finding, colour) for finding in report.findings]
-    return "\n\n".join([*blocks, summarize(report)])
+    blocks = [render_finding(finding, colour) for finding in report.new]
+    return "\n\n".join([*blocks, "\n".join([*render_remarks(report), summarize(report)])])

@@ -9,7 +9,9 @@ from typing import Any
 
 import pytest
 
-from _devcheck.session.options import OPTIONS
+from _devcheck.session import settings
+from _devcheck.session.session import Session
+from _devcheck.support.simulation_state import is_simulating
 
 from .capture import output_shown
 
@@ -18,39 +20,54 @@ _MARKERS = (
     "devcheck_devices(n): skip unless there are n CUDA devices, real or simulated",
     "devcheck_no_sync: fail if the test makes the host wait for the GPU",
 )
-_STARTED = "devcheck-simulation"
+_JUDGE = "devcheck-judge"
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("devcheck", "simulated CUDA")
     group.addoption("--devcheck", action="store_true", help="run the tests with CUDA simulated")
-    for name, details in OPTIONS.items():
+    for name, details in settings.options("pytest").items():
         group.addoption(f"--devcheck-{name}", **details)
-    group.addoption(
-        "--devcheck-strict",
-        action="store_true",
-        default=None,
-        help="fail, rather than skip, a test that needs something that is not simulated",
-    )
+
+
+def _given(options: Any) -> dict[str, Any]:
+    names = settings.options("pytest")
+    values = {name: getattr(options, f"devcheck_{name}".replace("-", "_")) for name in names}
+    return {name: value for name, value in values.items() if value is not None}
 
 
 def _start(config: pytest.Config, options: Any) -> None:
-    if not options.devcheck or config.pluginmanager.has_plugin(_STARTED):
+    if not options.devcheck or config.pluginmanager.has_plugin(_JUDGE):
         return
     # An xdist worker joins its controller's session, as any child does when it imports torch.
     is_worker = os.environ.get("DEVCHECK_PYTEST_CONTROLLER") == str(os.getppid())
     is_worker &= "PYTEST_XDIST_WORKER" in os.environ
     if not is_worker:
-        os.environ.pop("DEVCHECK_SESSION", None)  # our options win over an enclosing run's
         os.environ.pop("PYTEST_XDIST_WORKER", None)
         os.environ["DEVCHECK_PYTEST_CONTROLLER"] = str(os.getpid())
+    # So does a pytest under `devcheck run`, if another plugin has imported torch already.
+    has_joined = is_simulating() and _is_in_a_session() and not _given(options)
     try:
         with output_shown(config):  # a first build announces itself
-            from .simulation import Simulation
+            if not (is_worker or has_joined):
+                if is_simulating():
+                    raise RuntimeError(
+                        "CUDA was already simulated when --devcheck came to start it"
+                    )
+                from .summary import Summary
 
-            config.pluginmanager.register(Simulation(config, options, is_worker), _STARTED)
+                config.pluginmanager.register(Summary(config, _given(options)), "devcheck-summary")
+            from .judge import Judge
+            from .state import Restorer
     except (ImportError, RuntimeError, ValueError) as error:
         raise pytest.UsageError(f"devcheck: {error}") from error
+    config.pluginmanager.register(Judge(changes_outcomes=True), _JUDGE)
+    config.pluginmanager.register(Restorer(), "devcheck-restorer")
+
+
+def _is_in_a_session() -> bool:
+    session = Session.inherited()
+    return session is not None and session.spool is not None
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -62,6 +79,16 @@ def pytest_configure(config: pytest.Config) -> None:
     for marker in _MARKERS:
         config.addinivalue_line("markers", marker)
     _start(config, config.option)  # an xdist worker may learn its options only now
+    if config.option.devcheck:
+        return
+    if _is_in_a_session():
+        from .judge import Judge
+
+        config.pluginmanager.register(Judge(changes_outcomes=False), _JUDGE)
+    if (given := _given(config.option)) and not hasattr(config, "workerinput"):
+        names = ", ".join(f"--devcheck-{name}" for name in given)
+        warning = pytest.PytestConfigWarning(f"{names}: no effect without --devcheck")
+        config.issue_config_time_warning(warning, stacklevel=2)
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:

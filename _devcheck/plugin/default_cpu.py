@@ -7,7 +7,7 @@ import textwrap
 
 import pytest
 
-from _devcheck.blame.hints import is_bare_factory
+from _devcheck.blame import makers, source
 from _devcheck.findings.record import Finding, Place
 
 from . import state
@@ -20,10 +20,9 @@ def _default_cpu_lines(item: pytest.Item) -> list[Place]:
         nodes = list(ast.walk(ast.parse(textwrap.dedent("".join(lines)))))
     except (OSError, TypeError, SyntaxError):
         return []
-    moved = [n.value for n in nodes if isinstance(n, ast.Attribute) and n.attr in ("to", "cuda")]
-    bare = [
-        n.lineno for n in nodes if isinstance(n, ast.Call) and is_bare_factory(n) and n not in moved
-    ]
+    names = source.names_at((str(item.path), first), ())
+    calls = makers.unmoved((node for node in nodes if isinstance(node, ast.Call)), names)
+    bare = [call.lineno for call in calls if makers.is_bare_factory(call, names)]
     return [Place(item.location[0], first + n - 1, lines[n - 1].strip()) for n in sorted(set(bare))]
 
 
@@ -39,4 +38,4 @@ def tell_of_default_cpu(item: pytest.Item, failure: str | None) -> None:
     for place in places:
         message = "this test takes devcheck_device, but makes a tensor on the default CPU"
         hint = "pass device=devcheck_device"
-        state.tell(item, Finding("default-cpu", "warning", message, location=place, hint=hint))
+        state.tell(item, Finding.of("default-cpu", message, location=place, hint=hint))

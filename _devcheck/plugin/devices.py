@@ -14,7 +14,9 @@ from .default_cpu import tell_of_default_cpu
 
 def parametrize(metafunc: pytest.Metafunc) -> None:
     for marker in metafunc.definition.iter_markers("parametrize"):
-        if "devcheck_device" in marker.args[0]:  # the test chooses for itself
+        names = marker.args[0] if marker.args else marker.kwargs.get("argnames", ())
+        names = map(str.strip, names.split(",")) if isinstance(names, str) else names
+        if "devcheck_device" in names:  # the test chooses for itself
             return
     gpus: list[Any] = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
     absent = pytest.param("cuda", marks=pytest.mark.skip(reason="no GPU; --devcheck simulates one"))

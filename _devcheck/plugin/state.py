@@ -18,7 +18,7 @@ def tell(item: pytest.Item, finding: Finding) -> None:
     if item.config.getoption("devcheck") and torch_devcheck.is_simulating():
         from _devcheck.simulator.errors import reporter
 
-        reporter.ledger.add(finding)
+        reporter.current().ledger.add(finding)
     else:
         warnings.warn(pytest.PytestWarning(render_finding(finding)), stacklevel=2)
 
@@ -55,4 +55,12 @@ def restored(item: pytest.Item) -> Iterator[None]:
     if leaks:
         file, line, _ = item.location
         message = f"{item.name} left {' and '.join(leaks)}; it has been restored"
-        tell(item, Finding("state-leak", "warning", message, location=Place(file, (line or 0) + 1)))
+        tell(item, Finding.of("state-leak", message, location=Place(file, (line or 0) + 1)))
+
+
+class Restorer:
+    @pytest.fixture(autouse=True)
+    def _devcheck_state(self, request: pytest.FixtureRequest) -> Iterator[None]:
+        # A fixture, so that what a wider-scoped one sets on purpose is not taken for a leak.
+        with restored(request.node):
+            yield

@@ -1,105 +1,153 @@
-"""One process's findings."""
+"""One process's findings, and what became of each."""
 
 import collections
-import contextlib
 import dataclasses
 import os
 import threading
 import time
-from collections.abc import Callable, Hashable
-from pathlib import Path
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any, Literal
 
-from _devcheck.findings import files, json_format
-from _devcheck.findings.record import Finding, Report, merge
-from _devcheck.findings.text import render_finding
+from _devcheck.findings.json_format import finding_from_json, finding_to_json
+from _devcheck.findings.record import Finding, fold
+from _devcheck.findings.text import printable, render_finding
+from _devcheck.support.console import say
 
-from .session import Session
+from . import spool
+from .session import BLOCK_VARIABLE, TEST_VARIABLE, Session
 from .suppression import is_suppressed
 
+Outcome = Literal[
+    "found",  # the program carried on
+    "raised",  # as an exception, which the program may yet catch
+    "expected",  # by pytest.raises or its like
+    "ended",  # a program, thread, task or test
+    "relayed",  # the same, but as the text of another exception, whose end may be on record too
+    "stored",  # in a future
+    "retrieved",  # from there
+]
 _SECONDS_BETWEEN_SAVES = 1.0
+
+
+@dataclasses.dataclass(eq=False)
+class _Entry:
+    number: int
+    finding: Finding
+    is_suppressed: bool
+    counts: collections.Counter[Outcome] = dataclasses.field(default_factory=collections.Counter)
 
 
 class Ledger:
     def __init__(self, session: Session) -> None:
         self.session = session
         self.rank: Callable[[], int | None] = lambda: None
-        self.test: str | None = None  # the pytest item that is running
         self.reset()
 
     def reset(self) -> None:
         """Start empty, as a forked child must."""
+        self.process = f"{os.getpid()}-{time.time_ns()}"
+        self.block = os.environ.get(BLOCK_VARIABLE)
+        self.test = self._inherited_test = os.environ.get(TEST_VARIABLE)
         self._lock = threading.RLock()
-        self._name = f"{time.time_ns()}-{os.getpid()}"
-        self._findings: dict[Hashable, Finding | None] = {}
-        self._counts: collections.Counter[Hashable] = collections.Counter()
-        self._raised: collections.deque[Finding] = collections.deque(maxlen=64)
+        self._entries: dict[str | None, dict[Hashable, _Entry]] = collections.defaultdict(dict)
+        self._count = 0
+        self._by_text: dict[str, list[Finding]] = collections.defaultdict(list)
+        self._unsaved: collections.Counter[tuple[int, Outcome]] = collections.Counter()
         self._saved_at = 0.0
+        self._notices: set[str] = set()
 
-    def add(self, finding: Finding) -> None:
-        self.add_lazily(finding.identity, lambda: finding, finding.count)
+    @property
+    def has_report(self) -> bool:
+        """Whether somebody collects what is recorded here. Under simulate(), nobody does."""
+        return self.session.spool is not None
 
-    def add_lazily(self, key: Hashable, explain: Callable[[], Finding], count: int = 1) -> None:
-        """Count a finding, calling `explain` only the first time that `key` is seen."""
-        key = (key, self.test)
-        is_new = key not in self._findings
-        finding = self._tag(explain()) if is_new else None
+    def record(self, event: str, **fields: Any) -> None:
         with self._lock:
-            self._findings.setdefault(key, finding)
-            self._counts[key] += count
-            is_urgent = finding is not None and finding.kind != "host-sync"
-            if is_urgent or time.monotonic() - self._saved_at > _SECONDS_BETWEEN_SAVES:
-                self.save()
+            self._save(self._event(event, **fields))
 
-    def _tag(self, finding: Finding) -> Finding | None:
-        if is_suppressed(finding, self.session):
-            return None
-        rank = self.rank()
-        return dataclasses.replace(
+    def notify(self, notice: str) -> None:
+        if notice not in self._notices:
+            self._notices.add(notice)
+            if not self._save(self._event("notice", text=notice)):
+                say(printable(f"devcheck: {notice}"))
+
+    def add(self, finding: Finding, outcome: Outcome = "found", text: str | None = None) -> None:
+        """`text` is a line of its exception, by which another process can know it."""
+        self.add_lazily(finding.identity, lambda: finding, outcome, finding.count, text)
+
+    def add_lazily(
+        self,
+        key: Hashable,
+        explain: Callable[[], Finding],
+        outcome: Outcome = "found",
+        count: int = 1,
+        text: str | None = None,
+    ) -> None:
+        """Count a finding, calling `explain` only the first time that `key` is seen."""
+        test = self.test
+        explained = None if key in self._entries[test] else explain()
+        with self._lock:
+            if explained is not None and key not in self._entries[test]:
+                self._entries[test][key] = self._open(explained, test, text)
+            entry = self._entries[test][key]
+            if entry.is_suppressed:
+                return
+            is_news = not entry.counts[outcome]
+            entry.counts[outcome] += count
+            self._unsaved[entry.number, outcome] += count
+            if is_news or time.monotonic() - self._saved_at > _SECONDS_BETWEEN_SAVES:
+                is_lost = not self._save() and self.has_report
+                if is_lost and is_news and outcome in ("found", "ended", "relayed"):
+                    say(f"devcheck: this could not be recorded:\n{render_finding(entry.finding)}")
+
+    def _open(self, finding: Finding, test: str | None, text: str | None) -> _Entry:
+        self._count += 1
+        number, rank = self._count, self.rank()
+        if text:
+            self._by_text[text].append(finding)
+        tagged = dataclasses.replace(
             finding,
             ranks=finding.ranks or (() if rank is None else (rank,)),
-            tests=(self.test,) if self.test else (),
+            tests=(test,) if test else (),
         )
+        self.record(
+            "finding",
+            number=number,
+            finding=finding_to_json(tagged),
+            text=text,
+            block=self.block,
+            is_own_test=test != self._inherited_test,
+        )
+        return _Entry(number, tagged, is_suppressed(finding, self.session, self.notify))
 
-    def report(self, test: str | None = None) -> Report:
-        """What has been found, in all or during one test."""
-        with self._lock:
-            counted = [
-                dataclasses.replace(finding, count=self._counts[key])
-                for key, finding in self._findings.items()
-                if finding and (test is None or test in finding.tests)
-            ]
-        return merge([Report(tuple(counted))])
+    def _event(self, event: str, **fields: Any) -> spool.Event:
+        return {"event": event, "process": self.process, **fields}
+
+    def _save(self, *events: spool.Event) -> bool:
+        unsaved, self._unsaved = self._unsaved, collections.Counter()
+        self._saved_at = time.monotonic()
+        if unsaved:  # first, since an excuse covers only what precedes it
+            counts = [[*key, count] for key, count in unsaved.items()]
+            events = (self._event("counts", counts=counts), *events)
+        folder = self.session.spool
+        return folder is not None and (not events or spool.append(folder, *events))
 
     def save(self) -> None:
         with self._lock:
-            self._saved_at = time.monotonic()
-            if self._findings:
-                self._write("findings", self.report())
+            self._save()
 
-    def _write(self, suffix: str, report: Report) -> None:
-        if self.session.spool:
-            # The spool is gone if this process has outlived its job.
-            with contextlib.suppress(FileNotFoundError):
-                path = Path(self.session.spool, f"{self._name}.{suffix}")
-                files.write_atomically(path, json_format.dumps(report))
-
-    def note_raised(self, finding: Finding, for_parent: bool) -> None:
-        """Remember a finding whose exception the program may yet catch."""
+    def findings(self) -> tuple[Finding, ...]:
+        """What the running test, or the program outside any, carried on after or died of."""
         with self._lock:
-            self._raised.append(finding)
-            if for_parent:
-                self._write("raised", Report(tuple(self._raised)))
+            entries = list(self._entries[self.test].values())
+        counted = ((each, each.counts["found"] + each.counts["ended"]) for each in entries)
+        return fold(dataclasses.replace(each.finding, count=n) for each, n in counted if n)
 
-    def claim_raised(self, text: str) -> Finding | None:
-        """The raised finding that `text` explains.
-
-        By text, because workers and replicas hand exceptions on as text.
-        """
-        with self._lock:
-            for finding in reversed(self._raised):
-                if render_finding(finding) in text:
-                    self._raised.remove(finding)
-                    self._write("raised", Report(tuple(self._raised)))
-                    return finding
-        elsewhere = (f for report in self.session.read_spool("raised") for f in report.findings)
-        return next((finding for finding in elsewhere if render_finding(finding) in text), None)
+    def raised_with(self, message: str) -> Iterator[Finding]:
+        """The findings whose text is in `message`, latest first: ours, then other processes'."""
+        for text, findings in reversed(list(self._by_text.items())):
+            if text in message:
+                yield from reversed(findings)
+        for event in reversed(spool.peek(self.session.spool) if self.session.spool else []):
+            if event["event"] == "finding" and event["text"] and event["text"] in message:
+                yield finding_from_json(event["finding"])

@@ -1,8 +1,4 @@
-"""One run of a job, shared by all its processes through the environment.
-
-Each process keeps its findings in a file of its own in the spool folder, so one that crashes loses
-nothing that it had found, and nobody else's.
-"""
+"""One run of a job, shared by all its processes through the environment."""
 
 import dataclasses
 import json
@@ -10,20 +6,19 @@ import os
 from pathlib import Path
 from typing import Any
 
-from _devcheck.findings import json_format
-from _devcheck.findings.record import Report, merge
-
 from .settings import Settings
 
-VARIABLE = "DEVCHECK_SESSION"
-_CHILD_SITE = str(Path(__file__).resolve().with_name("child_site"))
+VARIABLE = "DEVCHECK_SESSION"  # empty in a process that stays out on purpose
+# The test, and the block that expects an error, in which a child process was started.
+TEST_VARIABLE, BLOCK_VARIABLE = "DEVCHECK_TEST", "DEVCHECK_EXPECTING"
+CHILD_SITE = str(Path(__file__).resolve().parents[1] / "child_site")
 
 
 @dataclasses.dataclass(frozen=True)
 class Session:
     settings: Settings
     root: str  # files below this folder are reported relative to it
-    spool: str | None = None  # None where nobody collects a report
+    spool: str | None = None  # the folder of spool.py; None where nobody collects a report
 
     @classmethod
     def inherited(cls) -> "Session | None":
@@ -38,17 +33,8 @@ class Session:
     def environment(self) -> dict[str, str]:
         """What a Python child needs in order to join."""
         others = os.environ.get("PYTHONPATH", "").split(os.pathsep)
-        others = [] if others == [""] else [each for each in others if each != _CHILD_SITE]
+        others = [] if others == [""] else [each for each in others if each != CHILD_SITE]
         return {
             VARIABLE: json.dumps(dataclasses.asdict(self)),
-            "PYTHONPATH": os.pathsep.join([_CHILD_SITE, *others]),
+            "PYTHONPATH": os.pathsep.join([CHILD_SITE, *others]),
         }
-
-    def read_spool(self, suffix: str = "findings") -> list[Report]:
-        paths = sorted(Path(self.spool).glob(f"*.{suffix}")) if self.spool else []
-        return [json_format.read(path) for path in paths]
-
-    def collect(self) -> Report:
-        """Everything that the session's processes have found, lowest rank first."""
-        reports = self.read_spool()
-        return merge(sorted(reports, key=lambda r: r.findings[0].ranks if r.findings else ()))

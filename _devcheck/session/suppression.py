@@ -5,65 +5,97 @@ import functools
 import linecache
 import os
 import re
-import sys
 import tokenize
+from collections.abc import Callable
 
+from _devcheck.findings.kinds import KINDS
 from _devcheck.findings.record import Finding
-from _devcheck.findings.text import printable
 
 from .session import Session
-from .settings import SettingError, check_kind
+from .values import SettingError, check_kind
 
-_DIRECTIVE = re.compile(r"#\s*devcheck:\s*ignore\b(?:\s*\[([^\]]*)\]?)?")
-_EVERY_KIND = "*"
-
-
-@functools.cache
-def _directives(path: str) -> dict[int, set[str]]:
-    """The kinds ignored on each line. A comment covers its whole statement."""
-    lines = linecache.getlines(path)
-    ignored: dict[int, set[str]] = {}
-    if not any("devcheck:" in line for line in lines):
-        return ignored
-    kinds: set[str] = set()
-    first = None
-    try:
-        for token in tokenize.generate_tokens(iter(lines).__next__):
-            if token.type == tokenize.COMMENT and (found := _DIRECTIVE.search(token.string)):
-                kinds |= _parse_kinds(found[1], f"{path}:{token.start[0]}")
-            elif token.type == tokenize.NEWLINE:
-                ignored.update(dict.fromkeys(range(first or 0, token.start[0] + 1), kinds))
-                kinds, first = set(), None
-            elif token.string.strip() and token.type != tokenize.COMMENT:
-                first = first or token.start[0]
-    except (tokenize.TokenError, SyntaxError):  # the file has changed since it was compiled
-        pass
-    return ignored
+_MENTION = re.compile(r"#\s*devcheck(?:\s*:|\s+ignore)[^#]*", re.IGNORECASE)
+_DIRECTIVE = re.compile(r"#\s*devcheck:\s*ignore(?:\s*\[([^\]]*)\].*|((?:[\s,;.:].*)?))")
+_FORMS = "write `# devcheck: ignore` or `# devcheck: ignore[kind, ...]`"
 
 
-def _parse_kinds(listed: str | None, place: str) -> set[str]:
+def _names_a_kind(reason: str) -> bool:
+    import difflib
+
+    word = re.match(r"\W*([\w-]*)", reason)
+    return bool(word and difflib.get_close_matches(word[1], KINDS, 1, 0.8))
+
+
+def _parse(comment: str, complain: Callable[[str], None]) -> set[str]:
+    found = _DIRECTIVE.fullmatch(comment)
+    listed, reason = found.groups() if found else (None, None)
     if listed is None:
-        return {_EVERY_KIND}
+        # A reason may follow, but `ignore host-sync` was not meant to hide every kind.
+        if reason is not None and not re.match(r"\s*\[", reason) and not _names_a_kind(reason):
+            return set(KINDS)
+        complain(f"`{comment.strip()}` hides nothing; {_FORMS}")
+        return set()
     kinds = {kind.strip() for kind in listed.split(",")}
     for kind in sorted(kinds):
         try:
             check_kind(kind)
         except SettingError as error:
-            print(printable(f"devcheck: {place}: {error}"), file=sys.stderr)
+            complain(str(error))
     return kinds
 
 
-def is_suppressed(finding: Finding, session: Session) -> bool:
+@functools.cache
+def _directives(path: str) -> tuple[dict[int, set[str]], list[tuple[int, str]]]:
+    """The kinds ignored on each line, and the mistakes. A comment covers its own statement."""
+    lines = linecache.getlines(path)
+    ignored: dict[int, set[str]] = {}
+    mistakes: list[tuple[int, str]] = []
+    if not any("devcheck" in line.lower() and "#" in line for line in lines):
+        return ignored, mistakes
+    kinds: set[str] = set()
+    first = None
+
+    def complain(text: str) -> None:
+        mistakes.append((token.start[0], text))
+
+    try:
+        for token in tokenize.generate_tokens(iter(lines).__next__):
+            if token.type == tokenize.COMMENT:
+                if first is not None:
+                    kinds = kinds.union(
+                        *(_parse(m, complain) for m in _MENTION.findall(token.string))
+                    )
+                elif _DIRECTIVE.match(token.string):
+                    complain(
+                        "a comment on a line of its own hides nothing; put it on the statement"
+                    )
+            elif token.type == tokenize.NEWLINE and first is not None:
+                ignored.update(dict.fromkeys(range(first, token.start[0] + 1), kinds))
+                kinds, first = set(), None
+            elif token.string.strip():
+                first = first or token.start[0]
+    except (tokenize.TokenError, SyntaxError):  # the file has changed since it was compiled
+        pass
+    return ignored, mistakes
+
+
+def is_suppressed(
+    finding: Finding, session: Session, notify: Callable[[str], None] | None = None
+) -> bool:
+    """`notify` hears of the mistyped comments in the finding's file."""
     place = finding.location
     path = "" if place is None else place.file
     if path and not path.startswith("<"):
         path = os.path.join(session.root, path)
     for entry in session.settings.ignore:
         kind, _, pattern = entry.partition(":")
-        if kind == finding.kind and (
-            fnmatch.fnmatchcase(path, pattern)
-            or path == pattern
-            or path.startswith(pattern + os.sep)
+        if kind == finding.kind and any(
+            fnmatch.fnmatchcase(path, each) for each in (pattern, f"{pattern}/*")
         ):
             return True
-    return bool(place and _directives(path).get(place.line, set()) & {finding.kind, _EVERY_KIND})
+    if place is None:
+        return False
+    ignored, mistakes = _directives(path)
+    for line, mistake in mistakes if notify else ():
+        notify(f"{place.file}:{line}: {mistake}")  # type: ignore[misc]
+    return finding.kind in ignored.get(place.line, ())

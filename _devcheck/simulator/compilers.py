@@ -2,13 +2,13 @@
 
 import functools
 import os
-import sys
 from collections.abc import Callable
 from typing import Any
 
 import torch
 import torch.utils._triton
 
+from _devcheck.support.console import say
 from _devcheck.support.import_hook import when_imported
 
 from .cuda.stand_ins import unavailable
@@ -17,7 +17,7 @@ from .patching import assign, wrap
 
 @functools.cache
 def _say_once() -> None:
-    print("devcheck: torch.compile runs eagerly; no GPU code is generated", file=sys.stderr)
+    say("devcheck: torch.compile runs eagerly; no GPU code is generated")
 
 
 def _run_eagerly(model: Callable[..., Any]) -> Any:

@@ -3,15 +3,41 @@
 import os
 import sys
 import sysconfig
+import weakref
 from typing import Any
 
 import torch
 
+from _devcheck.blame.hints import Move
+from _devcheck.blame.source import Origin
 from _devcheck.builder.library import PACKAGE
 from _devcheck.session.settings import Settings
+from _devcheck.support.console import say
 
 from . import native
 from .patching import wrap
+
+# By id, since a module's class may define equality.
+_moves: dict[int, tuple[weakref.ref[torch.nn.Module], Move]] = {}
+
+
+def origin_of(tensor: torch.Tensor) -> Origin:
+    return Origin(*native.origin(tensor))
+
+
+def last_move(module: torch.nn.Module) -> Move | None:
+    return _moves.get(id(module), (None, None))[1]
+
+
+def _watch_moves() -> None:
+    @wrap(torch.nn.Module, "_apply")
+    def apply(original: Any, module: torch.nn.Module, *args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        if not torch.compiler.is_dynamo_compiling():
+            key = id(module)
+            watcher = weakref.ref(module, lambda _, forget=_moves.pop: forget(key, None))  # type: ignore[misc]
+            _moves[key] = watcher, Move(native.begin_epoch(), native.current_site())
+        return original(module, *args, **kwargs)
 
 
 def _path_rules(settings: Settings) -> list[tuple[str, bool]]:
@@ -58,9 +84,9 @@ def install(settings: Settings) -> None:
     native.set_tracking(works)
     if works:
         _watch_foreign_memory()
+        _watch_moves()
     else:
-        print(
+        say(
             "devcheck: this Python's frames cannot be read, so findings will not say where "
-            "tensors were made",
-            file=sys.stderr,
+            "tensors were made"
         )

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import sys
 import warnings
 from collections.abc import Iterator
 
@@ -12,20 +11,21 @@ from _devcheck.session.banner import announcement
 from _devcheck.session.session import Session
 from _devcheck.session.settings import Settings
 from _devcheck.support import torch_releases
+from _devcheck.support.console import say
 from _devcheck.support.simulation_state import state
 
 from . import autograd, compilers, cuda, dispatch, distributed, native, origins
-from .errors import native_reports, process_exit, reporter
+from .errors import expected, native_reports, process_exit, reporter, unhandled
 
 _failure: RuntimeError | None = None
 
 
 def running_settings() -> Settings:
-    return reporter.ledger.session.settings
+    return reporter.current().settings
 
 
 def announce() -> None:
-    print(announcement(running_settings().devices), file=sys.stderr)
+    say(announcement(running_settings().devices))
 
 
 def start(session: Session) -> None:
@@ -60,6 +60,8 @@ def start(session: Session) -> None:
     for device in range(len(native.visible_devices())):
         torch._C._accelerator_resetPeakStats(device)
         torch._C._accelerator_resetAccumulatedStats(device)
+    native.take_passage_counts()  # the self-test's
+    reporter.current().ledger.record("start", pid=os.getpid())
     native.set_counting_waits(session.settings.syncs)
     os.environ.update(session.environment())
     state.is_running = True
@@ -68,20 +70,22 @@ def start(session: Session) -> None:
 def _install(session: Session) -> None:
     settings, torch_has_cuda = session.settings, torch.version.cuda is not None
     reporter.begin(session)
-    is_protected = native.install(settings.memory or 0, native_reports.NativeReports())
+    reports = native_reports.NativeReports()
+    is_protected = native.install(settings.memory or 0, reports)
     if not is_protected:
-        print(
+        say(
             "devcheck: the system refused to reserve address space (ulimit -v?), so host code "
-            "that touches device memory will not be caught",
-            file=sys.stderr,
+            "that touches device memory will not be caught"
         )
     autograd.install()
     native.set_physical_device_count(settings.devices)
-    native_reports.rules = dispatch.install(torch_has_cuda, settings.keep_going)
+    reports.rules = dispatch.install(torch_has_cuda, settings.keep_going)
     cuda.install(torch_has_cuda)
     compilers.install()
     distributed.install()
     process_exit.install()
+    unhandled.install()
+    expected.install()
     state.unlisted_waits = _not_counting_waits
 
 

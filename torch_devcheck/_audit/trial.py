@@ -118,7 +118,7 @@ def _classify(error: Exception) -> Outcome:
 def _simulate_privately(results: Connection) -> None:
     """Simulate with default settings, reporting to nobody but the audit."""
     from _devcheck.simulator import native, start
-    from _devcheck.simulator.errors import process_exit, reporter
+    from _devcheck.simulator.errors import reporter
 
     native.forgive_fork()
     session = Session(Settings(), os.getcwd())
@@ -130,10 +130,10 @@ def _simulate_privately(results: Connection) -> None:
     native.set_auditing(True)
 
     def report_host_access() -> None:
-        finding = reporter.ledger.report().errors[-1]
+        finding = next(f for f in reporter.current().ledger.findings() if f.kind == "host-access")
         results.send(Outcome("crashed", finding.message))
 
-    process_exit.last_words[:] = [report_host_access]
+    reporter.current().last_words = report_host_access
 
 
 def _child(trial: Trial, simulated: bool, results: Connection) -> None:
@@ -152,7 +152,7 @@ def _child(trial: Trial, simulated: bool, results: Connection) -> None:
     if simulated and is_simulating():
         from _devcheck.simulator.errors import reporter
 
-        if any(finding.kind == "unverified" for finding in reporter.ledger.report().findings):
+        if any(finding.kind == "unverified" for finding in reporter.current().ledger.findings()):
             outcome = Outcome(
                 "unknown", "a CPU build of torch has no CUDA kernel of this op to call"
             )

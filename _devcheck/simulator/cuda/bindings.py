@@ -3,6 +3,8 @@
 Replacing this layer leaves the public functions of ``torch.cuda`` as PyTorch wrote them.
 """
 
+import functools
+import os
 import re
 import sys
 import types
@@ -16,6 +18,7 @@ import torch
 from _devcheck.support import torch_releases
 
 from .. import native
+from ..errors import reporter
 from ..patching import assign
 from .stand_ins import nothing, unavailable
 
@@ -23,14 +26,26 @@ CUDA_VERSION = "13.0"  # what a CPU wheel claims
 _C: Any = torch._C
 
 
+@functools.cache
+def _note_hidden(setting: str) -> None:
+    reporter.current().note_devices_hidden(setting)
+
+
+def _visible_count() -> int:
+    if not (count := len(native.visible_devices())):
+        _note_hidden(os.environ.get("CUDA_VISIBLE_DEVICES", ""))
+    return count
+
+
 def _device_count() -> int:
     native.start_driver()
-    return len(native.visible_devices())
+    return _visible_count()
 
 
 def _init() -> None:
     if _device_count() == 0:
         raise RuntimeError("No CUDA GPUs are available")
+    reporter.current().note_cuda_started()
     generators = tuple(map(native.default_generator, range(_device_count())))
     assign(torch.cuda, default_generators=generators)
 
@@ -192,7 +207,7 @@ def install() -> None:
         _exchange_device=_exchange_device,
         _maybe_exchange_device=_C._cuda_maybeExchangeDevice,
         _is_in_bad_fork=native.in_bad_fork,
-        _device_count_nvml=lambda: len(native.visible_devices()),
+        _device_count_nvml=_visible_count,
         _cached_device_count=None,
         _get_device_properties=_properties,
         has_magma=True,

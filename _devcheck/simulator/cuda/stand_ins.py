@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from ..errors.reporter import not_simulated
+from ..errors import reporter
 
 
 def unavailable(feature: str) -> Callable[..., NoReturn]:
     def refuse(*args: Any, **kwargs: Any) -> NoReturn:
         __tracebackhide__ = True
-        raise not_simulated(feature)
+        raise reporter.current().not_simulated(feature)
 
     return refuse
 

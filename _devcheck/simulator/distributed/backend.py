@@ -64,7 +64,7 @@ def backend_of(group: dist.ProcessGroup) -> Any:
     backend = group._get_backend(torch.device("cuda"))
     backend = getattr(backend, "wrapped_pg", backend)  # TORCH_DISTRIBUTED_DEBUG=DETAIL
     if not isinstance(backend, dist.ProcessGroupGloo):
-        raise reporter.not_simulated(f"the {backend.name()} backend with CUDA tensors")
+        raise reporter.current().not_simulated(f"the {backend.name()} backend with CUDA tensors")
     return backend
 
 

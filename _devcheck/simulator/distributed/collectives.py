@@ -225,7 +225,7 @@ def _admit(op: str, backend: Any, arguments: dict[str, Any], peer: int | None) -
     if any(tensor.layout != torch.strided for _, tensor in tensors):
         if is_nccl:
             raise ValueError("Tensors must be CUDA and dense")
-        raise reporter.not_simulated("a sparse CUDA tensor in a gloo collective")
+        raise reporter.current().not_simulated("a sparse CUDA tensor in a gloo collective")
     if is_nccl:
         backend.communicator.join(device, op, peer)
     return device
@@ -236,7 +236,7 @@ def _start(name: str, backend: Any, arguments: dict[str, Any]) -> Any:
     op, source, peer = f"c10d::{name}", arguments.get("src"), arguments.get("dst")
     peer = source if peer is None else peer
     if peer == backend.rank():
-        raise reporter.not_simulated("a rank sending to itself")
+        raise reporter.current().not_simulated("a rank sending to itself")
     if peer is not None and isinstance(backend, ProcessGroupNCCL):
         arguments["tag"] = 0  # NCCL has no tags
     with native.Door(op, _admit(op, backend, arguments, peer)) as door:
@@ -262,7 +262,7 @@ def _kernel(name: str, *args: Any) -> Any:
     __tracebackhide__ = True
     schema = getattr(torch.ops.c10d, name).default._schema
     if not hasattr(Call, name):
-        raise reporter.not_simulated(f"c10d::{name} on CUDA tensors")
+        raise reporter.current().not_simulated(f"c10d::{name} on CUDA tensors")
     arguments = {each.name: each.default_value for each in schema.arguments}
     arguments.update(zip(arguments.copy(), args, strict=False))
     backend = backend_of(dist.ProcessGroup.unbox(arguments.pop("process_group")))

@@ -8,10 +8,11 @@ import torch
 import torch.distributed as dist
 
 from _devcheck.blame import hints
+from _devcheck.blame.source import Origin
 from _devcheck.findings.record import Finding
 
 from .. import native
-from ..errors import process_exit, reporter
+from ..errors import reporter
 
 _own: set[str] = set()
 _others: dict[str, int] = {}  # the GPUs of other ranks, with their global ranks
@@ -64,7 +65,7 @@ class Communicator:
 
     def _duplicate(self, other: int, device: torch.device, op: str) -> Exception:
         first, second = sorted([self.rank, other])
-        finding = reporter.here(
+        finding = reporter.current().here(
             "duplicate-device",
             f"ranks {first} and {second} of one node both use {device}",
             op,
@@ -75,7 +76,7 @@ class Communicator:
             "NCCL error: invalid usage\nDuplicate GPU detected : "
             f"rank {self.rank} and rank {other} both on CUDA device {device.index}"
         )
-        return reporter.explained(dist.DistBackendError, words, finding)
+        return reporter.current().error(dist.DistBackendError, words, finding)
 
 
 def collect_strays() -> None:
@@ -85,13 +86,16 @@ def collect_strays() -> None:
         if site is None or gpu in _own or gpu not in _others or new == 0:
             continue
         _reported[site, index] = count
-        evidence = hints.Evidence(device, device, site, None, None, None, ())
+        active = reporter.current()
         message = f"data was put on {device}, which is rank {_others[gpu]}'s GPU"
-        place, hint = reporter.explainer.place(site), hints.for_misplaced(evidence)
-        reporter.ledger.add(Finding("stray-device", "warning", message, None, new, place, hint))
+        finding = Finding.of(
+            "stray-device", message, count=new, location=active.explainer.place(site)
+        )
+        evidence = hints.Evidence(device, device, Origin(site))
+        active.ledger.add(active.explainer.with_hint(finding, evidence))
 
 
 def install() -> None:
-    reporter.ledger.rank = global_rank
-    process_exit.collectors.append(collect_strays)
+    reporter.current().ledger.rank = global_rank
+    reporter.current().collectors.append(collect_strays)
     os.register_at_fork(after_in_child=_own.clear)

@@ -12,7 +12,7 @@ from _devcheck.blame import hints
 from _devcheck.blame.explainer import describe_tensor
 from _devcheck.findings.record import Finding
 
-from .. import native
+from .. import origins
 from . import reporter
 
 _INVALID = re.compile(
@@ -26,11 +26,15 @@ _handed_over = threading.local()
 def remember(source: str, gradients: object) -> None:
     members = gradients if isinstance(gradients, tuple | list) else (gradients,)
     described = [
-        (native.origin(each), each.device, each.dtype, each.shape)
+        (origins.origin_of(each), each.device, each.dtype, each.shape)
         for each in members
         if type(each) is torch.Tensor and not each.is_nested
     ]
     setattr(_handed_over, source, described)
+
+
+def is_invalid_gradient(message: str) -> bool:
+    return _INVALID.search(message) is not None
 
 
 def explain_invalid_gradient(message: str, frames: Sequence[FrameType]) -> Finding | None:
@@ -39,20 +43,13 @@ def explain_invalid_gradient(message: str, frames: Sequence[FrameType]) -> Findi
     function, device, wanted = match["function"], match["device"], match["wanted"]
     subject = f"{function} returned gradient" if function else "backward() was given gradient"
     text = f"{subject} {match['index']} on {device}, for a tensor on {wanted}"
-    finding = Finding("device-mismatch", "error", text)
-    for (born, root, copied, epoch), found_on, dtype, shape in getattr(
+    finding, explainer = Finding.of("device-mismatch", text), reporter.current().explainer
+    for origin, found_on, dtype, shape in getattr(
         _handed_over, "results" if function else "seeds", ()
     ):
         if str(found_on) == device:
             description = describe_tensor(torch.empty(shape, dtype=dtype, device="meta"))
-            evidence = hints.Evidence(
-                found_on, torch.device(wanted), born, root, copied, None, frames
-            )
-            return dataclasses.replace(
-                finding,
-                culprit=reporter.explainer.culprit_at(
-                    (born, root, copied, epoch), device, description
-                ),
-                hint=hints.for_misplaced(evidence),
-            )
+            culprit = explainer.culprit_at(origin, device, description)
+            evidence = hints.Evidence(found_on, torch.device(wanted), origin, frames=frames)
+            return explainer.with_hint(dataclasses.replace(finding, culprit=culprit), evidence)
     return finding

@@ -7,19 +7,20 @@ import torch
 
 
 @dataclasses.dataclass(frozen=True)
-class Symptom:
+class Pattern:
     """A PyTorch message, and how to find the tensor that it is about.
 
-    The pattern's group `on` is the culprit's device and `to` the right one. Without a `suspect`,
+    The text's group `on` is the culprit's device and `to` the right one. Without a `suspect`,
     the culprit is chosen from tensors on several devices.
     """
 
-    pattern: str
+    text: str
     kind: str = "device-mismatch"
     suspect: Callable[[torch.Tensor], bool] | None = None
     variable: str = ""  # what PyTorch's code calls it
     hint: str | None = None
     wanted: str = "cpu"  # where a suspect belongs
+    needs_culprit: bool = False  # whether the message alone may be about something else
 
 
 def _is_moved_copy(tensor: torch.Tensor) -> bool:
@@ -30,65 +31,80 @@ def _on_gpu(tensor: torch.Tensor) -> bool:
     return tensor.is_cuda
 
 
-SYMPTOMS = [
-    Symptom(
+# Each of those messages has one of these, so that most exceptions need no closer look.
+WORDS = ("evice", "cuda", "CUDA", "cpu", "CPU", "Tensor")
+
+PATTERNS = [
+    Pattern(
         r"can't convert (?P<on>cuda:\d+) device type tensor to numpy",
         suspect=_on_gpu,
         hint="NumPy reads host memory only; use .cpu() first, or .item() for a single number",
     ),
-    Symptom(
+    Pattern(
         r"'lengths' argument should be a 1D CPU int64 tensor, but got \d+D cuda",
         suspect=_on_gpu,
         variable="lengths",
     ),
-    Symptom(
+    Pattern(
         r"tensor_indices_or_sections to be on cpu|batch_sizes should always be on CPU",
         suspect=_on_gpu,
     ),
-    Symptom(r"RNG state must be a torch.ByteTensor", suspect=_on_gpu, variable="new_state"),
-    Symptom(
+    Pattern(
+        r"RNG state must be a torch.ByteTensor",
+        suspect=_on_gpu,
+        variable="new_state",
+        needs_culprit=True,
+    ),
+    Pattern(
         r"module must have its parameters and buffers on device (?P<to>\S+) "
         r".* on device: (?P<on>\S+)",
         suspect=lambda tensor: True,
         variable="t",
         hint="DataParallel needs the module on device_ids[0]; move it, or reorder device_ids",
     ),
-    Symptom(
+    Pattern(
         r"No backend type associated with device type (?P<on>cpu)",
         suspect=lambda tensor: True,
         wanted="cuda",
         hint='an NCCL group takes CUDA tensors only; move this one, or use "cpu:gloo,cuda:nccl"',
     ),
-    Symptom(
+    Pattern(
         r"can't optimize a non-leaf Tensor",
         "moved-leaf",
         _is_moved_copy,
         "param",
         ".to() made a copy that is not a leaf; create it with both device= and requires_grad=True",
+        needs_culprit=True,
     ),
-    Symptom(
+    Pattern(
         r"attempting to assign a gradient (with device type|located on device)",
         hint="a gradient must be on its tensor's device; assign grad.to(tensor.device)",
     ),
-    Symptom(
+    Pattern(
         r"legacy constructor expects device type",
         hint="torch.FloatTensor and its like fix the device; use torch.tensor(..., device=...)",
     ),
-    Symptom(
+    Pattern(
         r"deserialize object on CUDA device|invalid device ordinal|Invalid device id",
         "invalid-device",
         hint="choose an index below torch.cuda.device_count(), or simulate more with --devices",
     ),
-    Symptom(
+    Pattern(
         r"Cannot re-initialize CUDA in forked subprocess|CUDA error: initialization error",
         "cuda-after-fork",
         hint="keep the workers on the CPU, or start them with the 'spawn' method",
     ),
-    Symptom(
-        r"^devcheck::|^check_out:|: expected `.*` on \S+.* but it is on"
-        r"|attribute 'device' do not match"
+    Pattern(
+        r": expected `.*` on (?:cpu|cuda)\S*, the device of `.*`, but it is on (?:cpu|cuda)"
+        r"|attribute 'device' do not match.*cuda"
+        r"|^Expected all tensors to be on the same device.*cuda"
     ),
-    Symptom(
-        r"(?i)same device|different devices?\b|Expected tensor.* to have (cpu|cuda) DeviceType"
+    Pattern(
+        r": expected `.*` on (?P<to>cpu|cuda[:0-9]*),.* but it is on (?P<on>cpu|cuda:\d+)",
+        suspect=lambda tensor: True,
+    ),
+    Pattern(
+        r"(?i)same device|different devices?\b|Expected tensor.* to have (cpu|cuda) DeviceType",
+        needs_culprit=True,
     ),
 ]

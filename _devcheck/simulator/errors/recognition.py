@@ -1,4 +1,4 @@
-"""Explaining an exception that nobody caught: one of ours, or a device error of PyTorch's own."""
+"""Which finding an exception is: one of ours, or a device error that PyTorch raised itself."""
 
 import ast
 import dataclasses
@@ -11,117 +11,195 @@ import torch
 
 from _devcheck.blame import source
 from _devcheck.blame.explainer import Operand
-from _devcheck.findings.record import KINDS, Finding
-from _devcheck.support.containers import find_tensors
+from _devcheck.blame.holdings import Holding, Search
+from _devcheck.blame.inspection import class_attribute, is_a
+from _devcheck.findings.kinds import KINDS
+from _devcheck.findings.record import Finding, Place, Related
 
 from .. import native
 from . import gradients, reporter
-from .patterns import SYMPTOMS, Symptom
+from .patterns import PATTERNS, Pattern
+from .reporter import RIDE, Ride, ride_on
 
+RAISED_AS = (RuntimeError, TypeError, ValueError, AssertionError)
 _EXPLANATION = re.compile(r"^\w+\[(?:{})\] ".format("|".join(KINDS)), re.M)
+_BUDGET_FOR_OPERANDS = 2000
 
 
-def _chain(error: BaseException | None) -> Iterator[BaseException]:
-    seen: list[BaseException] = []
-    pending = [error]
+def message_of(error: BaseException) -> str:
+    """Not str(error), which may be the program's code."""
+    return " ".join(each for each in error.args if type(each) is str)
+
+
+def is_second_hand(error: BaseException) -> bool:
+    """Whether it quotes another exception, as workers' and replicas' errors do."""
+    text, earlier = message_of(error), error.__context__
+    if earlier is not None and (quoted := message_of(earlier)) and quoted in text:
+        return True
+    return "Traceback (most recent call last)" in text or _EXPLANATION.search(text) is not None
+
+
+def chain(error: BaseException) -> Iterator[tuple[BaseException, bool]]:
+    """It and the exceptions behind it, each with whether the program named it as a cause."""
+    seen: set[int] = set()
+    pending: list[tuple[BaseException | None, bool]] = [(error, True)]
     while pending:
-        error = pending.pop()
-        if error is not None and not any(error is each for each in seen):
-            seen.append(error)
-            yield error
-            # An error that was caught and replaced counts only if the program says `from`.
-            pending.append(error.__context__ if isinstance(error, SystemExit) else error.__cause__)
-            pending += (
-                getattr(error, "exceptions", ()) if isinstance(error, BaseExceptionGroup) else ()
-            )
+        each, is_cause = pending.pop()
+        if each is not None and id(each) not in seen:
+            seen.add(id(each))
+            yield each, is_cause
+            pending.append((each.__context__, is_cause and is_a(each, SystemExit)))
+            pending.append((each.__cause__, is_cause))
+            if is_a(each, BaseExceptionGroup):
+                pending += [(member, is_cause) for member in reversed(each.exceptions)]
+
+
+def relayed(error: BaseException) -> Finding | None:
+    """The finding whose exception this one quotes. By text, as that is all that workers hand on."""
+    if not is_second_hand(error):
+        return None
+    text = message_of(error)
+    candidates = list(reporter.current().ledger.raised_with(text))
+    # PyTorch's own message is the same on every line, but a quoted traceback names the line.
+    on_their_line = (f for f in candidates if f.location and f"line {f.location.line}," in text)
+    return next(on_their_line, None) or next(iter(candidates), None)
+
+
+def recognise(error: BaseException) -> Ride | None:
+    """Looks at this exception alone, and leaves the answer on it."""
+    ride = ride_on(error)
+    if ride is not None and ride.finding is not None:
+        return ride
+    if finding := relayed(error):
+        place = _location(_steps(error))
+        if place and place != finding.location:
+            related = (*finding.related, Related("it reached the program here", place))
+            finding = dataclasses.replace(finding, related=related)
+        ride = Ride(finding, is_relayed=True)
+    elif is_a(error, RAISED_AS) and not is_explained(error):
+        with torch._C.DisableTorchFunction():
+            ride = Ride(_explain_pytorchs(error))
+    if ride is None or ride.finding is None:
+        return None
+    vars(error)[RIDE] = ride
+    return ride
 
 
 def is_explained(error: BaseException) -> bool:
     """Whether the message already carries an explanation."""
-    return _EXPLANATION.search(_message(error)) is not None
+    return _EXPLANATION.search(message_of(error)) is not None
 
 
-def _message(error: BaseException) -> str:
-    return "".join(traceback.format_exception_only(error))
+def rides_in(error: BaseException) -> list[tuple[BaseException, Ride, Finding]]:
+    """The findings that `error` ends with, those that it hides included."""
+    found: dict[object, tuple[BaseException, Ride, Finding]] = {}
+    # The earliest first, so that an exception which quotes another finds it on record.
+    for each, is_cause in reversed(list(chain(error))):
+        ride = note_raised(each)
+        # A program may well try something that is not simulated, and then fail for its own reasons.
+        if ride and ride.finding and (is_cause or ride.finding.kind != "not-simulated"):
+            found.setdefault(ride.finding.identity, (each, ride, ride.finding))
+    return list(found.values())
 
 
-def diagnose(error: BaseException) -> Finding | None:
-    for each in _chain(error):
-        if is_explained(each):
-            return reporter.ledger.claim_raised(_message(each))
-        if isinstance(each, RuntimeError | TypeError | ValueError | AssertionError):
-            with torch._C.DisableTorchFunction():
-                if finding := _diagnose_pytorchs(each):
-                    return finding
-    return None
+def note_raised(error: BaseException) -> Ride | None:
+    """Recognise it and, if this is the first we see of one of PyTorch's, put it on record."""
+    is_new = ride_on(error) is None
+    ride = recognise(error)
+    if is_new and ride and ride.finding and not ride.is_relayed:
+        first_line = message_of(error).strip().partition("\n")[0]
+        reporter.current().ledger.add(ride.finding, "raised", first_line)
+    return ride
 
 
-def _diagnose_pytorchs(error: Exception) -> Finding | None:
+def _steps(error: BaseException) -> list[tuple[FrameType, int]]:
+    """From the innermost outwards."""
     steps = list(traceback.walk_tb(error.__traceback__))[::-1]
-    frames = [frame for frame, _ in steps]
-    sites = [(frame.f_code.co_filename, line) for frame, line in steps]
-    location = reporter.explainer.place(next((s for s in sites if native.is_user_file(s[0])), None))
-    text = _message(error).partition(": ")[2]
+    # The traceback of an error that was caught ends at its handler.
+    if steps and (caller := steps[-1][0].f_back):
+        steps += traceback.walk_stack(caller)
+    return steps
+
+
+def _location(steps: list[tuple[FrameType, int]]) -> Place | None:
+    sites = ((frame.f_code.co_filename, line) for frame, line in steps)
+    site = next((each for each in sites if native.is_user_file(each[0])), None)
+    return reporter.current().explainer.place(site)
+
+
+def _explain_pytorchs(error: BaseException) -> Finding | None:
+    text = message_of(error)
+    matches = [(pattern, match) for pattern in PATTERNS if (match := re.search(pattern.text, text))]
+    # pytest's account of a failed assert may quote any message.
+    if text.startswith("assert ") or not (matches or gradients.is_invalid_gradient(text)):
+        return None
+    explainer, steps = reporter.current().explainer, _steps(error)
+    frames, location = [frame for frame, _ in steps], _location(steps)
     if finding := gradients.explain_invalid_gradient(text, frames):
         return dataclasses.replace(finding, location=location)
 
-    for symptom in SYMPTOMS:
-        if not (match := re.search(symptom.pattern, text)):
-            continue
+    for pattern, match in matches:
         # A worker's error arrives inside its traceback; keep the line that matched.
         line = text[text.rfind("\n", 0, match.start()) + 1 :].partition("\n")[0]
         line = re.sub(r"^\w+Error: ", "", line).partition(". ")[0].rstrip(".")
-        finding = Finding(symptom.kind, "error", line, location=location, hint=symptom.hint)
-        if found := _find_culprit(symptom, match, steps):
-            culprit, hint = reporter.explainer.blame(*found, frames)
-            return dataclasses.replace(finding, culprit=culprit, hint=symptom.hint or hint)
-        if symptom.hint and symptom.kind != "moved-leaf":
+        finding = Finding.of(pattern.kind, line, location=location, hint=pattern.hint)
+        if found := _find_culprit(pattern, match, steps):
+            return explainer.blame(finding, *found, frames)
+        if not pattern.needs_culprit:
             return finding
     return None
 
 
 def _find_culprit(
-    symptom: Symptom, match: re.Match[str], steps: list[tuple[FrameType, int]]
+    pattern: Pattern, match: re.Match[str], steps: list[tuple[FrameType, int]]
 ) -> tuple[Operand, torch.device] | None:
-    if symptom.kind not in ("device-mismatch", "moved-leaf"):
+    if pattern.kind not in ("device-mismatch", "moved-leaf"):
         return None
     groups = match.groupdict()
     for frame, line in steps:
         operands = _operands_in(frame, line)
-        if symptom.suspect:
+        if pattern.suspect:
             suspects = [
                 each
                 for each in operands
-                if symptom.suspect(each.tensor)
+                if pattern.suspect(each.tensor)
                 and groups.get("on") in (None, str(each.tensor.device))
             ]
             if suspects:
-                chosen = min(suspects, key=lambda each: each.name != symptom.variable)
-                return chosen, torch.device(groups.get("to") or symptom.wanted)
+                chosen = min(suspects, key=lambda each: each.name != pattern.variable)
+                return chosen, torch.device(groups.get("to") or pattern.wanted)
             continue
         placed = [each for each in operands if each.tensor.is_cuda or each.tensor.dim() > 0]
         for candidates in (placed, operands):
             if len({each.tensor.device for each in candidates}) > 1:
-                return reporter.explainer.choose(candidates)
+                return reporter.current().explainer.choose(candidates)
     return None
+
+
+def _is_safe_to_ask(tensor: torch.Tensor) -> bool:
+    """Whether its class leaves to PyTorch the questions that blame asks."""
+    return all(
+        class_attribute(type(tensor), name) is class_attribute(torch.Tensor, name)
+        for name in ("device", "dtype", "shape", "is_cuda", "is_cpu", "dim")
+    )
 
 
 def _operands_in(frame: FrameType, line: int) -> list[Operand]:
     """The tensors that the failing statement names and, in a library, the function's variables."""
-    file = frame.f_code.co_filename
+    file, names = frame.f_code.co_filename, source.names_in(frame)
     named = {
-        ast.unparse(node): source.evaluate(node, frame)
+        ast.unparse(node): source.evaluate(node, names)
         for node in source.expressions_at((file, line))
         if isinstance(node, ast.Name | ast.Attribute | ast.Subscript)
     }
     if not native.is_user_file(file):
-        named.update(
-            (k, v) for k, v in source.variables(frame).items() if isinstance(v, torch.Tensor)
-        )
+        named.update((k, v) for k, v in source.variables(frame).items() if is_a(v, torch.Tensor))
+    search = Search(_BUDGET_FOR_OPERANDS)
     return [
-        Operand("" if found.name == "self" else found.name, found.tensor)
+        Operand("" if found.name == "self" else found.name, found.value)
         for name, value in named.items()
-        if isinstance(value, torch.Tensor | list | tuple)
-        for found in find_tensors(value, name)
-        if found.tensor.is_cpu or found.tensor.is_cuda
+        if is_a(value, (torch.Tensor, list, tuple))
+        for found in search.tensors([Holding(name, value)], {})
+        if not found.link and _is_safe_to_ask(found.value)
+        if found.value.is_cpu or found.value.is_cuda
     ]

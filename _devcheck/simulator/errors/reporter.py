@@ -1,63 +1,137 @@
-"""This process's ledger, and making findings and exceptions for the line that is running."""
+"""This process's one Reporter: it makes findings and their exceptions for the running line."""
 
-import multiprocessing
-from collections.abc import Callable
+import contextlib
+import dataclasses
+import sys
+from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 from _devcheck.blame.explainer import Explainer
-from _devcheck.findings.record import KINDS, Finding
+from _devcheck.findings.kinds import KINDS
+from _devcheck.findings.record import Finding
 from _devcheck.findings.text import render_finding
 from _devcheck.session.ledger import Ledger
 from _devcheck.session.session import Session
+from _devcheck.support.console import encodable
 from _devcheck.support.simulation_state import NotSimulatedError
 
-from .. import native
+from .. import native, origins
 from . import cuda_messages
 
 ErrorT = TypeVar("ErrorT", bound=BaseException)
-
-ledger: Ledger
-explainer: Explainer
-
-
-def begin(session: Session) -> None:
-    global ledger, explainer
-    ledger = Ledger(session)
-    explainer = Explainer(session.root, native.origin, native.is_user_file)
+# The attribute in which a Ride travels on its exception, through pickling too.
+RIDE = "_devcheck_finding"
 
 
-def here(kind: str, message: str, op: str = "", hint: str | None = None) -> Finding:
-    """A finding at the innermost line of user code."""
-    location = explainer.place(native.current_site())
-    return Finding(kind, KINDS[kind][0], message, op.partition(".")[0] or None, 1, location, hint)
+@dataclasses.dataclass
+class Ride:
+    finding: Finding | None  # None on an expected error that nobody needed explained
+    explanation: str = ""  # as appended to the message
+    is_relayed: bool = False  # whether it came as the text of another exception
+    ended_in: tuple[
+        str | None, ...
+    ] = ()  # the tests, or the program, that it is known to have ended
 
 
-def explained(kind: Callable[[str], ErrorT], pytorchs_words: str, finding: Finding) -> ErrorT:
-    """The exception to raise: PyTorch's own words, then the explanation."""
-    ledger.note_raised(finding, for_parent=multiprocessing.parent_process() is not None)
-    return kind(f"{pytorchs_words}\n\n{render_finding(finding)}")
+def ride_on(error: BaseException) -> Ride | None:
+    return vars(error).get(RIDE)
 
 
-def not_simulated(feature: str, op: str = "") -> NotSimulatedError:
-    hint = "this is a limit of the simulator, not a bug in your program; check this path on a GPU"
-    finding = here("not-simulated", f"{feature} is not simulated", op, hint)
-    words = (
-        f"{feature} is not simulated: this is a limit of torch_devcheck, not a bug in your program."
-    )
-    return explained(NotSimulatedError, words, finding)
-
-
-def collect_waits() -> None:
-    """Move the host waits that the native code has counted into the ledger."""
-    for site, op, count in native.take_wait_counts():
-        is_op = "::" in op
-        ledger.add(
-            Finding(
-                "host-sync",
-                "note",
-                cuda_messages.describe_wait(op),
-                op.partition(".")[0] if is_op else None,
-                count,
-                explainer.place(site),
-            )
+class Reporter:
+    def __init__(self, session: Session) -> None:
+        self.settings = session.settings
+        self.ledger = Ledger(session)
+        self.explainer = Explainer(
+            session.root,
+            origins.origin_of,
+            native.is_user_file,
+            native.storage_identity,
+            origins.last_move,
         )
+        # Each moves what it has gathered into the ledger.
+        self.collectors: list[Callable[[], None]] = [self.collect_waits, self._collect_usage]
+        # Called when a host access is about to end the process.
+        self.last_words: Callable[[], None] = lambda: None
+        self.has_started_cuda = False
+        self._expectations = 0
+
+    def here(self, kind: str, message: str, op: str = "", hint: str | None = None) -> Finding:
+        """A finding at the innermost line of user code."""
+        location = self.explainer.place(native.current_site())
+        return Finding.of(
+            kind, message, op=op.partition(".")[0] or None, location=location, hint=hint
+        )
+
+    def carries_on_after(self, kind: str) -> bool:
+        is_expected = self._expectations or self.ledger.block
+        return self.settings.keep_going and KINDS[kind].is_repairable and not is_expected
+
+    @contextlib.contextmanager
+    def expecting_errors(self) -> Iterator[None]:
+        """Suspend --keep-going, for code that counts on an error being raised."""
+        self._expectations += 1
+        try:
+            yield
+        finally:
+            self._expectations -= 1
+
+    def error(self, kind: Callable[[str], ErrorT], pytorchs_words: str, finding: Finding) -> ErrorT:
+        """The exception to raise: PyTorch's own words, then the explanation."""
+        # A program that prints PyTorch's message must be able to print ours.
+        explanation = encodable(render_finding(finding), sys.stdout)
+        self.ledger.add(finding, "raised", explanation.partition("\n")[0])
+        error = kind(f"{pytorchs_words}\n\n{explanation}")
+        vars(error)[RIDE] = Ride(finding, explanation)
+        return error
+
+    def not_simulated(self, feature: str, op: str = "") -> NotSimulatedError:
+        hint = (
+            "this is a limit of the simulator, not a bug in your program; check this path on a GPU"
+        )
+        finding = self.here("not-simulated", f"{feature} is not simulated", op, hint)
+        words = f"{finding.message}: this is a limit of torch_devcheck, not a bug in your program."
+        return self.error(NotSimulatedError, words, finding)
+
+    def note_cuda_started(self) -> None:
+        self.has_started_cuda = True
+        self.ledger.record("cuda")
+
+    def note_devices_hidden(self, setting: str) -> None:
+        place = self.explainer.place(native.current_site())
+        self.ledger.record("hidden", setting=setting, place=place and dataclasses.astuple(place))
+
+    def collect_waits(self) -> None:
+        for site, op, count in native.take_wait_counts():
+            self.ledger.add(
+                Finding.of(
+                    "host-sync",
+                    cuda_messages.describe_wait(op),
+                    op=op.partition(".")[0] if "::" in op else None,
+                    count=count,
+                    location=self.explainer.place(site),
+                )
+            )
+
+    def _collect_usage(self) -> None:
+        counts = dict(zip(native.visible_devices(), native.take_passage_counts(), strict=False))
+        if self.has_started_cuda or any(counts.values()):
+            used = [device for device, count in counts.items() if count]
+            self.ledger.record("usage", ops=sum(counts.values()), devices=used)
+
+    def flush(self) -> None:
+        for collect in self.collectors:
+            collect()
+        self.ledger.save()
+
+
+_current: Reporter
+
+
+def begin(session: Session) -> Reporter:
+    global _current
+    _current = Reporter(session)
+    return _current
+
+
+def current() -> Reporter:
+    return _current

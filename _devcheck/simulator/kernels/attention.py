@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..errors.reporter import not_simulated
+from ..errors import reporter
 
 aten = torch.ops.aten
 
@@ -22,7 +22,9 @@ def flash(
     scale: float | None = None,
 ) -> tuple[Any, ...]:
     if return_debug_mask or (is_causal and query.size(2) != key.size(2)):
-        raise not_simulated("flash attention's debug mask or lower-right causal mask")
+        raise reporter.current().not_simulated(
+            "flash attention's debug mask or lower-right causal mask"
+        )
     out, log_sumexp, *seeds = aten._scaled_dot_product_efficient_attention(
         query, key, value, None, True, dropout, is_causal, scale=scale
     )

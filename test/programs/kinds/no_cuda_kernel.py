@@ -6,4 +6,4 @@ import torch
 
 FIXED = sys.argv[1:] == ["fixed"]
 
-torch.histogram(torch.ones(2, device="cpu" if FIXED else "cuda"), 2)
+torch.histogram(torch.ones(2, device="cuda").to("cpu" if FIXED else "cuda"), 2)

@@ -22,7 +22,8 @@ def test_the_program_sees_what_python_shows_it(tmp_path, how):
     arguments = [*how, "--devices", "9", "-m", "--", "--help"]
     options = {"cwd": tmp_path, "input": "typed\n", "env": {"PYTHONPATH": tmp_path}}
     ours, theirs = devcheck_run(*arguments, **options), python(*arguments, **options)
-    assert (ours.returncode, ours.stdout, ours.stderr) == (5, theirs.stdout, BANNER)
+    assert (ours.returncode, ours.stdout) == (5, theirs.stdout)
+    assert [each["message"][:32] for each in ours.findings] == ["no Python process imported torch"]
 
 
 @pytest.mark.parametrize(
@@ -38,17 +39,22 @@ def test_the_program_sees_what_python_shows_it(tmp_path, how):
         (["--json", "ok.py", "ok.py"], "would overwrite"),
         (["--keep", "ok.py"], "unrecognized arguments"),
         (["--keepgoing", "ok.py"], "did you mean --keep-going? (see `devcheck run --help`)"),
-        (["python3", "ok.py"], "leave out `python3`"),
-        (["pytest"], "use `pytest --devcheck`"),
-        (["sh"], "give its path or use -m"),
+        (["--sarif", "ok.py", "other.py"], "not a report; is the report's name missing?"),
+        (["--baseline", "ok.py", "ok.py"], "baseline: cannot read"),
+        (["a.ipynb"], "it is a notebook"),
+        (["python3", "-u", "a.ipynb"], "it is a notebook"),
+        (["./odd.sh"], "its interpreter, /absent/sh, does not exist"),
         (["."], "a folder without a __main__.py"),
-        (["absent.py"], "there is no such file"),
+        (["absent.py"], "there is no such file or command"),
         ([], "nothing to run"),
     ],
 )
 def test_bad_arguments_get_one_line(tmp_path, arguments, message):
     (tmp_path / "ok.py").write_text("print('ran')")
+    for name, content in [("other.py", ""), ("a.ipynb", "{}"), ("odd.sh", "#!/absent/sh")]:
+        (tmp_path / name).write_text(content)
     done = run(DEVCHECK, "run", *arguments, cwd=tmp_path)
+    assert (tmp_path / "ok.py").read_text() == "print('ran')"
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
     assert message in done.stderr
 
@@ -131,7 +137,8 @@ def test_a_failed_program_leaves_no_orphans(tmp_path):
 def test_another_segfault_goes_to_the_previous_handler(tmp_path):
     source = "import ctypes, faulthandler, torch\nfaulthandler.enable()\nctypes.string_at({})"
     other = run_source(tmp_path, source.format(8))
-    assert (other.returncode, other.findings) == (-signal.SIGSEGV, [])
+    assert other.returncode == -signal.SIGSEGV
+    assert [each["kind"] for each in other.findings] == ["unchecked"]
     assert "Fatal Python error: Segmentation fault" in other.stderr
     ours = run_source(tmp_path, source.format("(x := torch.ones(2).cuda()).data_ptr()"))
     assert [each["kind"] for each in ours.findings] == ["host-access"]
@@ -213,7 +220,7 @@ def test_compile_says_once_that_it_generates_nothing(tmp_path):
             torch.compile(lambda x: function(x))(torch.ones(2, device="cuda"))
     """
     notice = "devcheck: torch.compile runs eagerly; no GPU code is generated\n"
-    assert run_source(tmp_path, source).stderr == BANNER + notice
+    assert run_source(tmp_path, source).stderr.startswith(BANNER + notice + "devcheck: no findings")
 
 
 def test_simulate_is_one_way_and_repeatable():

@@ -1,15 +1,16 @@
 """Each kind's faulty program, its silent twin, and its report word for word.
 
-`unverified` needs an extension and is in test/library/audit; the plugin's kinds are in test/tool/plugin.
+`unverified` needs an extension and is in test/library/audit; the plugin's kinds are in
+test/tool/plugin, and `unchecked` in test/tool/session.
 """
 
 import re
 
 import pytest
 from expecttest import assert_expected_inline
-from support import BANNER, PROGRAMS, ROOT, devcheck_run, succeeded, torchrun
+from support import BANNER, PROGRAMS, ROOT, devcheck_run, succeeded, torchrun, without_usage
 
-from _devcheck.findings.record import KINDS
+from _devcheck.findings.kinds import KINDS
 
 JOBS = {"duplicate_device", "stray_device", "cpu_in_collective", "rank_without_device"}
 
@@ -22,7 +23,7 @@ def execute(name, *arguments):
 def report(name, status=1):
     done = execute(name)
     assert done.returncode == status, done.stderr
-    text = done.stderr[
+    text = without_usage(done.stderr)[
         re.search(r"\n\n(error|warning|note)\[(?!.*\nTraceback)", done.stderr, re.S).start() :
     ]
     # torchrun ends the other rank as soon as one fails, so one or both may get to report.
@@ -33,13 +34,15 @@ def report(name, status=1):
 def test_the_twin_is_silent(name):
     done = execute(name, "fixed")
     succeeded(done)
-    assert done.report == {"schema": 1, "findings": []}
-    assert done.stderr == BANNER or (name in JOBS and done.stderr.count("devcheck") == 1)
+    assert done.findings == [] and "stopped_early" not in done.report
+    assert without_usage(done.stderr) == BANNER + "devcheck: no findings\n" or (
+        name in JOBS and done.stderr.count("devcheck") == 2
+    )
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_kind_is_documented(kind):
-    assert f"| `{kind}` | {KINDS[kind][0]} |" in (ROOT / "docs/findings.md").read_text()
+    assert f"| `{kind}` | {KINDS[kind].severity} |" in (ROOT / "docs/findings.md").read_text()
 
 
 def test_device_mismatch():
@@ -73,7 +76,7 @@ def test_no_cuda_kernel():
         report("no_cuda_kernel"),
         """\
 error[no-cuda-kernel] no_cuda_kernel.py:9: histogram has no CUDA kernel
-    torch.histogram(torch.ones(2, device="cpu" if FIXED else "cuda"), 2)
+    torch.histogram(torch.ones(2, device="cuda").to("cpu" if FIXED else "cuda"), 2)
   hint: move its inputs with .cpu()
 
 devcheck: 1 error""",

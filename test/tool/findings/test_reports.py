@@ -1,5 +1,6 @@
 """Keep-going, suppression, and the report formats."""
 
+import dataclasses
 import json
 import os
 import pty
@@ -18,8 +19,8 @@ from support import (
     succeeded,
 )
 
-from _devcheck.findings import files, json_format, sarif, text
-from _devcheck.findings.record import Culprit, Finding, Place, Report
+from _devcheck.findings import json_format, sarif, text
+from _devcheck.findings.record import Culprit, Finding, Place, Related, Report
 
 HOSTILE = "\x1b[31m\r\u202e[x](y){0}"
 FINDING = Finding(
@@ -32,6 +33,7 @@ FINDING = Finding(
     "a hint",
     Culprit("other", "cpu", HOSTILE, "float32[2]", Place("/abs/lib.py", 34, "made()")),
     ranks=(0,),
+    related=(Related(f"written {HOSTILE}", Place("other.py", 7, "write()")),),
 )
 
 
@@ -82,51 +84,6 @@ def test_an_error_that_cannot_be_repaired_stops_the_run(tmp_path):
     ]
 
 
-def test_a_caught_error_is_not_reported_and_one_in_a_thread_is(tmp_path):
-    source = """
-        import sys, threading, torch
-        def mix():
-            return torch.ones(2, device="cuda") + torch.ones(2)
-        try:
-            torch.ones(2, device="cuda") * torch.ones(2)
-        except RuntimeError as error:
-            print(error)
-        thread = threading.Thread(target=mix)
-        thread.start(); thread.join()
-        sys.exit(7)
-    """
-    done = run_source(tmp_path, source)
-    assert done.returncode == 7 and "made at program.py:5" in done.stdout
-    assert [each["location"] for each in done.findings] == [{"file": "program.py", "line": 3}]
-    assert done.stderr.count("error[device-mismatch]") == 1
-
-
-def test_suppression_with_a_bom_crlf_and_a_non_ascii_path(tmp_path):
-    folder = tmp_path / "données"
-    folder.mkdir()
-    source = """import torch
-x, y = torch.ones(2, device="cuda"), torch.ones(2)
-x + y  # devcheck: ignore[host-sync, device-mismatch]
-torch.add(
-    x,
-    y,  # devcheck: ignore
-)
-x - y, "# devcheck: ignore"
-x * y  # devcheck: ignore[device-missmatch]
-x.sum().item()
-"""
-    settings = (
-        '[tool.devcheck]\nkeep-going = true\nsyncs = true\nignore = ["host-sync:données/*"]\n'
-    )
-    for path, content in [(folder / "é.py", source), (tmp_path / "pyproject.toml", settings)]:
-        path.write_text(content, encoding="utf-8-sig", newline="\r\n")
-    done = devcheck_run("é.py", cwd=folder)
-    assert [each["location"] for each in done.findings] == [
-        {"file": "é.py", "line": n} for n in (8, 9)
-    ]
-    assert "é.py:9: unknown kind 'device-missmatch'; the kinds are device-mismatch," in done.stderr
-
-
 def test_syncs_are_listed_most_frequent_first_unless_allowed(tmp_path):
     source = """
         import torch, torch_devcheck
@@ -155,7 +112,7 @@ def test_user_code_can_be_widened_to_an_installed_library(tmp_path):
 
 def test_control_characters_never_reach_the_terminal():
     rendered = text.render_report(Report((FINDING,)))
-    assert not {"\x1b", "\r", "\u202e"} & set(rendered) and rendered.count(r"\x1b[31m\r\u202e") == 3
+    assert not {"\x1b", "\r", "\u202e"} & set(rendered) and rendered.count(r"\x1b[31m\r\u202e") == 4
 
 
 @pytest.mark.parametrize(("no_color", "coloured"), [(None, True), ("1", False)])
@@ -214,12 +171,12 @@ def test_sarif():
 
 def test_a_failed_write_leaves_the_old_report(tmp_path):
     path = tmp_path / "report.json"
-    path.write_text("old")
-    with pytest.raises(UnicodeError):
-        files.write_atomically(path, "new \udc80")
-    assert [(each.name, each.read_text()) for each in tmp_path.iterdir()] == [
-        ("report.json", "old")
-    ]
+    path.write_text(old := json_format.dumps(Report()))
+    done = run(
+        "sh", "-c", f"ulimit -f 0; {DEVCHECK} report --json report.json report.json", cwd=tmp_path
+    )
+    assert done.returncode == 1 and "cannot write" in done.stdout
+    assert [(each.name, each.read_text()) for each in tmp_path.iterdir()] == [("report.json", old)]
 
 
 def test_the_readme_shows_the_examples_real_output():
@@ -243,3 +200,21 @@ print(result.error_in_exec.__notes__)
 """
     notes = succeeded(python("-c", program)).splitlines()[-1]
     assert "error[device-mismatch]" in notes and "x = torch.ones(2).cuda()" in notes
+
+
+def test_sarif_has_a_location_for_each_result_and_fingerprints_that_survive_edits():
+    def results(*findings):
+        log = json.loads(sarif.dumps(Report(findings, program="main.py")))
+        return log["runs"][0]["results"]
+
+    def moved(lines):
+        place = dataclasses.replace(FINDING.location, line=FINDING.location.line + lines)
+        return dataclasses.replace(FINDING, location=place)
+
+    before, after = results(FINDING, moved(5)), results(moved(15), moved(10))[::-1]
+    prints = [[each["partialFingerprints"] for each in side] for side in (before, after)]
+    assert prints[0] == prints[1] and prints[0][0] != prints[0][1]
+    assert before[0]["relatedLocations"][-1]["physicalLocation"]["region"] == {"startLine": 7}
+    homeless = dataclasses.replace(FINDING, location=None), Finding.of("unchecked", "nothing ran")
+    places = [each["locations"][0]["physicalLocation"] for each in results(*homeless)]
+    assert [each["artifactLocation"]["uri"] for each in places] == ["file:///abs/lib.py", "main.py"]

@@ -3,6 +3,7 @@ import json
 import pytest
 import torch
 from expecttest import assert_expected_inline
+from support import without_usage
 
 SUITE = """
     import unittest, pytest, torch
@@ -43,7 +44,7 @@ def summary(result):
     lines = result.outlines
     first = next(n for n, line in enumerate(lines) if "devcheck (simulated CUDA)" in line)
     last = max(n for n, line in enumerate(lines) if line.startswith("devcheck: "))
-    return "\n".join(lines[first + 1 : last + 1])
+    return without_usage("\n".join(lines[first + 1 : last + 1]))
 
 
 @pytest.mark.parametrize("options", [[], ["-n2"], ["--devcheck-keep-going", "-n2"]], ids=str)

@@ -64,15 +64,17 @@ def test_the_bug_raises_on_its_line(program, execute):
 @pytest.mark.simulated
 @each_program
 def test_the_bug_is_explained(program, execute):
-    from _devcheck.simulator.errors.recognition import diagnose
+    from _devcheck.simulator.errors.recognition import rides_in
 
     with pytest.raises(Exception) as caught:
         execute(program)
-    finding = diagnose(caught.value)
+    finding = next((finding for _, _, finding in rides_in(caught.value)), None)
     if program.stem in ("bce_under_cuda_autocast", "device_compared_without_index"):
         assert finding is None  # PyTorch's message, or the program's own, is the whole story
         return
-    assert finding.location.line == marked(program, "FAILS")
+    # A worker's error is located in the worker, and names where it arrived.
+    arrivals = [each.place for each in finding.related if "reached" in each.role]
+    assert [finding.location, *arrivals][-1].line == marked(program, "FAILS")
     if born := marked(program, "BORN"):
         assert born in [
             place.line for place in (finding.culprit.born, finding.culprit.root) if place

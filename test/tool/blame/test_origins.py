@@ -1,5 +1,6 @@
 """Where tensors were made, what they are called, and which is to blame."""
 
+import collections
 import copy
 import gc
 import io
@@ -16,11 +17,11 @@ pytestmark = pytest.mark.simulated
 
 
 def finding_of(action):
-    from _devcheck.simulator.errors.recognition import diagnose
+    from _devcheck.simulator.errors.recognition import rides_in
 
     with pytest.raises((RuntimeError, TypeError)) as caught:
         action()
-    return diagnose(caught.value)
+    return next((finding for _, _, finding in rides_in(caught.value)), None)
 
 
 def culprit_of(tensor):
@@ -153,3 +154,42 @@ def test_uninitialised_parameters_do_not_disturb_the_search():
     model = nn.ModuleList([nn.LazyLinear(2), nn.RNN(2, 2)])
     finding = finding_of(lambda: model[1](torch.ones(1, 2, device="cuda"), None))
     assert finding.culprit.name == "model.1.weight_ih_l0"
+
+
+def test_explaining_runs_none_of_the_programs_code():
+    calls = []
+
+    def spy(*args):
+        calls.append(args[1:])
+        raise AssertionError
+
+    traps = dict.fromkeys(
+        ["__iter__", "__getitem__", "__len__", "__getattr__", "items", "__repr__"], spy
+    )
+    traps.update(dict.fromkeys(["__class__", "__dict__", "device", "_fields"], property(spy)))
+    bases = [object, list, tuple, dict, collections.abc.Mapping, collections.UserDict]
+    held = [type("Trap", (base,), traps) for base in bases]
+    held = [
+        base.__new__(kind)
+        for base, kind in zip([object, list, tuple, dict, object, object], held, strict=True)
+    ]
+    model = nn.Module()
+    model.held, model.keyed = held, {held[0]: torch.ones(1)}
+    x, first = torch.ones(2, device="cuda"), held[1]
+    assert finding_of(lambda: (model, held, x + torch.ones(2))).culprit.born
+    assert finding_of(lambda: (first, held[1], x.numpy())).culprit.name == "x"
+    assert calls == []
+
+
+def test_the_search_looks_at_as_little_beside_a_larger_corpus(monkeypatch):
+    from _devcheck.blame import holdings
+
+    def objects_opened(count):
+        corpus = [{"ids": list(range(64)), "mask": [[1]]} for _ in range(count)]
+        opened.clear()
+        assert finding_of(lambda: (corpus, torch.ones(2).cuda() + mask)).culprit.name == "mask"
+        return len(opened)
+
+    opened, mask, original = [], torch.ones(2), holdings._stored_members
+    monkeypatch.setattr(holdings, "_stored_members", lambda v: opened.append(1) or original(v))
+    assert 0 < objects_opened(2_000) == objects_opened(20_000) < 2_000

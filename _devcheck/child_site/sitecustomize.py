@@ -1,6 +1,6 @@
 """Starts the simulator in each Python process of a session, when and if it imports torch.
 
-This folder leads PYTHONPATH during a session. Nothing is installed in the user's environment.
+This folder leads PYTHONPATH during a session.
 """
 
 import os
@@ -9,26 +9,44 @@ import sys
 _FOLDER = os.path.dirname(__file__)
 
 
+def _report_missing_package() -> None:
+    """As session/spool.py would, which this Python cannot import."""
+    import json
+
+    event = {
+        "event": "escape",
+        "pid": os.getpid(),
+        "message": f"{sys.executable} used torch outside the simulator, because torch-devcheck "
+        "is not installed for it",
+        "hint": "install it there, or activate the environment that has it",
+    }
+    try:
+        folder = json.loads(os.environ["DEVCHECK_SESSION"])["spool"]
+        with open(os.path.join(folder, "events"), "a") as log:
+            log.write(json.dumps(event) + "\n")
+    except (OSError, TypeError):  # nobody collects a report
+        if sys.stderr:
+            print(f"devcheck: {event['message']}", file=sys.stderr)
+
+
 def _join_session(torch: object) -> None:
     if not os.environ.get("DEVCHECK_SESSION"):
         return
     try:
         from _devcheck.simulator.joining import join_session
     except ImportError:
-        print(
-            f"devcheck: not installed for {sys.executable}; CUDA is not simulated there",
-            file=sys.stderr,
-        )
+        _report_missing_package()
     else:
         join_session()
 
 
 def _watch_for_torch() -> None:
-    path = os.path.join(_FOLDER, "..", "..", "support", "import_hook.py")
+    path = os.path.join(_FOLDER, "..", "support", "import_hook.py")
     names: dict = {"__name__": "_devcheck_import_hook"}
     with open(path, "rb") as file:
         exec(compile(file.read(), os.path.normpath(path), "exec"), names)
     names["when_imported"]("torch", _join_session)
+    sys._devcheck_watches_for_torch = True  # type: ignore[attr-defined]
 
 
 def _run_the_users_own() -> None:

@@ -1,0 +1,43 @@
+"""Every kind of finding, declared once."""
+
+import dataclasses
+
+SEVERITIES = ("error", "warning", "note")
+
+
+@dataclasses.dataclass(frozen=True)
+class Kind:
+    severity: str  # the usual one
+    description: str
+    # Whether one line is one finding, although its message differs from rank to rank.
+    is_one_per_line: bool = False
+    # Whether --keep-going can carry on after it.
+    is_repairable: bool = False
+
+
+KINDS = {
+    "device-mismatch": Kind(
+        "error", "A tensor is not on the device that the call needs.", is_repairable=True
+    ),
+    "wrong-generator": Kind(
+        "error", "A generator is of another device type than the tensor.", is_repairable=True
+    ),
+    "no-cuda-kernel": Kind("error", "The op has no CUDA kernel."),
+    "unsupported-dtype": Kind("error", "The op's CUDA kernel lacks this dtype."),
+    "invalid-device": Kind("error", "The device does not exist.", is_one_per_line=True),
+    "moved-leaf": Kind("error", "An optimizer was given the moved copy of a trainable tensor."),
+    "cuda-after-fork": Kind("error", "A forked process used CUDA after its parent had."),
+    "host-access": Kind("error", "Host code read or wrote device memory."),
+    "duplicate-device": Kind(
+        "error", "Two ranks of an NCCL group use one GPU.", is_one_per_line=True
+    ),
+    "not-simulated": Kind("error", "The program needs something that the simulator lacks."),
+    "unchecked": Kind("warning", "The run, or a part of it, was not checked."),
+    "stray-device": Kind("warning", "A rank put data on another rank's GPU.", is_one_per_line=True),
+    "default-cpu": Kind("warning", "A device-generic test made a tensor on the default CPU."),
+    "state-leak": Kind(
+        "warning", "A test left the current device, default device or sync mode changed."
+    ),
+    "host-sync": Kind("note", "The host waits for the GPU."),
+    "unverified": Kind("note", "A custom op ran, but whether it would on CUDA is unknown."),
+}

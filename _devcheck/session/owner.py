@@ -1,0 +1,93 @@
+"""The side of a session that starts it, and at the end turns its events into the report."""
+
+import dataclasses
+import os
+from pathlib import Path
+
+from _devcheck.findings import files, json_format
+from _devcheck.findings.record import Report, fold
+
+from . import coverage, spool
+from .baseline import Baseline
+from .session import BLOCK_VARIABLE, TEST_VARIABLE, VARIABLE, Session
+from .settings import Settings
+from .suppression import is_suppressed
+from .tally import tally
+from .values import SettingError
+
+
+def check_report_paths(settings: Settings) -> None:
+    paths = [Path(path) for path in (settings.json, settings.sarif) if path]
+    for path in paths:
+        try:
+            files.check_writable(path)
+        except OSError as error:
+            raise SettingError(f"cannot write the report {path}: {error.strerror}") from error
+    if len({path.resolve() for path in paths}) < len(paths):
+        raise SettingError(f"the JSON and SARIF reports cannot both be {settings.json}")
+
+
+def write_reports(report: Report, settings: Settings) -> Report:
+    """Returns the report, with each file that could not be written as a loss."""
+    failures = files.write_reports(report, settings.json, settings.sarif)
+    return dataclasses.replace(report, lost=(*report.lost, *failures))
+
+
+class Owner:
+    def __init__(self, session: Session, log: spool.Spool, program: str | None = None) -> None:
+        self.session, self.spool, self._program = session, log, program
+        path = session.settings.baseline
+        self._baseline = Baseline(path) if path else None
+        self._enclosing: str | None = None
+        self._is_in_a_test = False
+
+    @classmethod
+    def open(cls, settings: Settings, root: str, program: str | None = None) -> "Owner":
+        """Take this process out of any enclosing session. Raises SettingError."""
+        check_report_paths(settings)
+        try:
+            log = spool.Spool.create()
+        except OSError as error:
+            raise SettingError(
+                f"cannot make a temporary folder for the findings: {error}"
+            ) from error
+        try:
+            owner = cls(Session(settings, root, log.folder), log, program)
+        except SettingError:
+            log.remove()
+            raise
+        enclosing = Session.inherited()
+        owner._enclosing = enclosing.spool if enclosing else None
+        owner._is_in_a_test = TEST_VARIABLE in os.environ
+        for name in (VARIABLE, TEST_VARIABLE, BLOCK_VARIABLE):
+            os.environ.pop(name, None)
+        return owner
+
+    def collect(
+        self, has_failed: bool, stopped_early: bool = False, ran_something: bool = True
+    ) -> Report:
+        settings, lost, events = self.session.settings, self.spool.losses(), self.spool.read()
+        report = tally(events, has_failed)
+        if ran_something and not lost:
+            warnings = coverage.warnings(events, report, settings.devices)
+            shown = [each for each in warnings if not is_suppressed(each, self.session)]
+            report = dataclasses.replace(report, findings=fold([*report.findings, *shown]))
+        if self._baseline:
+            report = self._baseline.apply(report, settings.syncs)
+        return dataclasses.replace(
+            report,
+            stopped_early=report.stopped_early or stopped_early,
+            lost=(*report.lost, *lost),
+            program=self._program,
+        )
+
+    def publish(self, report: Report) -> Report:
+        """Write the files, and tell an enclosing session, as under `devcheck run make test`."""
+        report = write_reports(report, self.session.settings)
+        if self._enclosing:
+            # A test that starts a run judges its findings itself.
+            told = Report(checked=report.checked) if self._is_in_a_test else report
+            event = {"event": "nested", "report": json_format.report_to_json(told)}
+            spool.append(self._enclosing, event)
+            self._enclosing = None
+        return report

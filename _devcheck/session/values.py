@@ -1,0 +1,82 @@
+"""Checking a setting's value, as TOML or a command line gives it. Paths start from `base`."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from _devcheck.findings.kinds import KINDS
+
+MAX_DEVICES = 64
+
+
+class SettingError(ValueError):
+    pass
+
+
+def check_kind(kind: str) -> None:
+    if kind not in KINDS:
+        raise SettingError(f"unknown kind {kind!r}; the kinds are {', '.join(KINDS)}")
+
+
+def devices(value: Any, base: Path) -> int:
+    if isinstance(value, str) and re.fullmatch(r"[0-9]{1,9}", value):
+        value = int(value)
+    if type(value) is not int or not 1 <= value <= MAX_DEVICES:
+        raise SettingError(f"expected a whole number from 1 to {MAX_DEVICES}, but got {value!r}")
+    return value
+
+
+def memory(value: Any, base: Path) -> int:
+    size = re.fullmatch(r"([0-9]{1,18}(?:\.[0-9]+)?) ?(?:([KMGT])i?)?B?", str(value), re.IGNORECASE)
+    count = size and int(float(size[1]) * 1024 ** " KMGT".index((size[2] or " ").upper()))
+    if not count or count >= 2**63:
+        raise SettingError(f"expected a size such as 8G or 512M, but got {value!r}")
+    return count
+
+
+def flag(value: Any, base: Path) -> bool:
+    if not isinstance(value, bool):
+        raise SettingError(f"expected true or false, but got {value!r}")
+    return value
+
+
+def path(value: Any, base: Path) -> str:
+    if not isinstance(value, str) or not value or "\0" in value:
+        raise SettingError(f"expected a file name, but got {value!r}")
+    return str(base / value)
+
+
+def _strings(value: Any) -> tuple[str, ...]:
+    if not isinstance(value, list | tuple) or not all(isinstance(each, str) for each in value):
+        raise SettingError(f"expected a list of strings, but got {value!r}")
+    return tuple(value)
+
+
+def ignore(value: Any, base: Path) -> tuple[str, ...]:
+    """As kind:pattern, for fnmatch on absolute paths."""
+    folder = re.sub(r"[*?[]", r"[\g<0>]", str(base))
+    entries = []
+    for entry in _strings(value):
+        kind, _, pattern = entry.partition(":")
+        check_kind(kind)
+        # A bracket may start a set of characters, or be part of a name.
+        for reading in dict.fromkeys([pattern or "*", pattern.replace("[", "[[]") or "*"]):
+            anchored = reading if reading[0] == "*" else os.path.join(folder, reading)
+            entries.append(f"{kind}:{os.path.normpath(anchored)}")
+    return tuple(entries)
+
+
+def code(value: Any, base: Path) -> tuple[str, ...]:
+    """Absolute paths, from paths and from the names of installed packages."""
+    import importlib.util
+
+    paths: list[str] = []
+    for entry in _strings(value):
+        if entry and (base / entry).exists():
+            paths.append(str((base / entry).resolve()))
+        elif entry.isidentifier() and (spec := importlib.util.find_spec(entry)):
+            paths += spec.submodule_search_locations or [str(spec.origin)]
+        else:
+            raise SettingError(f"{entry!r} is neither a path nor an installed package")
+    return tuple(paths)
