@@ -157,7 +157,7 @@ def run_heat(race: Race, records: dict[Contender, Record]) -> None:
 
 
 def run(race: Race) -> Iterator[str]:
-    # A process keeps its luck with heap layout and physical pages, so each heat has new ones.
+    # Timings differ between processes, so each heat has new ones.
     records = {contender: Record() for contender in race.contenders}
     for heat in range(race.heats):
         run_heat(race, {c: r for c, r in records.items() if heat == 0 or c.backend not in PEERS})
