@@ -33,12 +33,10 @@ class Summary:
 
         import torch_devcheck  # noqa: F401  (tests find the ops registered)
         from _devcheck.simulator import native, start
-        from _devcheck.simulator.errors import reporter
 
         start.start(self._owner.session)
         self._deputy.wait_until_ready()
         native.hand_over_on_termination(self._deputy.channel.fileno())
-        reporter.current().last_words = native.hand_over
 
     def _end_at_exit(self) -> None:
         pid = os.getpid()

@@ -1,6 +1,7 @@
 """A communicator works in call order, on the memory that it was given. For two ranks."""
 
 import datetime
+import os
 import threading
 import time
 
@@ -155,6 +156,18 @@ for _ in range(4):
     model(ones(32) + rank).sum().backward()
 dist.all_gather(parts := [ones(32), ones(32)], layers[0].weight.grad[0].clone())
 assert torch.equal(*parts) and parts[0].any()
+
+
+def descriptors_after_a_group():
+    dist.all_reduce(ones(), group=(group := dist.new_group()))
+    dist.destroy_process_group(group)
+    del group
+    dist.barrier()
+    return len(os.listdir("/proc/self/fd"))
+
+
+counts = [descriptors_after_a_group() for _ in range(5)]
+assert counts[-1] - counts[0] < 5, counts
 
 dist.destroy_process_group()
 print("ok")

@@ -1,5 +1,6 @@
 """CUDA tensors sent to another process. As with CUDA's IPC, both then see the same bytes."""
 
+import threading
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
@@ -11,6 +12,7 @@ from ..patching import wrap
 
 # Device storages by their backing, so that tensors which share one when sent still do on arrival.
 _storages = reductions.SharedCache()
+_moving = threading.Lock()
 
 
 def _remember(host: torch.Tensor, tensor: torch.Tensor) -> None:
@@ -42,6 +44,9 @@ def install() -> None:
             return original(tensor)
         with native.Door("send_tensor", tensor.device) as door:
             _remember(host := door.read(tensor), tensor)
+        with _moving:
+            if not host.is_shared():  # a queue pickles on its own thread, beside the program's work
+                native.with_doors_shut(host.untyped_storage().share_memory_)
         is_parameter = isinstance(tensor, torch.nn.Parameter)
         return _rebuild, (host, tensor.device, is_parameter, tensor.requires_grad)
 

@@ -1,5 +1,6 @@
 """``ProcessGroupNCCL``: gloo, under the name and with the set-up rules of NCCL."""
 
+import contextlib
 import datetime
 import sys
 import types
@@ -153,5 +154,12 @@ def install() -> None:
         background.drain()
         original()
         _schedules.clear()
+
+    @wrap(c10d, "_unregister_process_group")
+    def unregister(original: Any, name: str) -> None:
+        with contextlib.suppress(RuntimeError):  # a group that takes no CUDA tensors
+            backend = c10d._resolve_process_group(name)._get_backend(torch.device("cuda"))
+            _schedules.pop(getattr(backend, "wrapped_pg", backend), None)
+        original(name)
 
     _install_coalescing()

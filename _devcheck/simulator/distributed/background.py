@@ -7,17 +7,19 @@ import threading
 import time
 from collections.abc import Callable, Hashable
 
-_SECONDS_TO_DRAIN = 30
-_THREAD_NAME = "devcheck-collective"
+_SECONDS_OF_STANDSTILL = 30
 
 _lock = threading.Lock()
+_last_progress = 0.0
 _lanes: dict[Hashable, collections.deque[Callable[[], object]]] = {}
 os.register_at_fork(after_in_child=_lanes.clear)
 
 
 def _serve(lane: Hashable) -> None:
+    global _last_progress
     while True:
         with _lock:
+            _last_progress = time.monotonic()
             if not _lanes[lane]:
                 del _lanes[lane]
                 return
@@ -25,19 +27,21 @@ def _serve(lane: Hashable) -> None:
         job()
 
 
-def run(lane: Hashable, job: Callable[[], object]) -> None:
-    """`job` must not raise."""
+def run(lane: Hashable, job: Callable[[], object]) -> bool:
+    """`job` must not raise. False if it is left to the caller: at exit, 3.12 starts no threads."""
     with _lock:
         if lane not in _lanes:
-            threading.Thread(target=_serve, args=(lane,), name=_THREAD_NAME, daemon=True).start()
+            try:
+                threading.Thread(target=_serve, args=(lane,), daemon=True).start()
+            except RuntimeError:
+                return False
         _lanes.setdefault(lane, collections.deque()).append(job)
+    return True
 
 
 @atexit.register
 def drain() -> None:
-    """Let the jobs finish, since other ranks may still need what they send."""
-    deadline = time.monotonic() + _SECONDS_TO_DRAIN
-    while _lanes and time.monotonic() < deadline:
-        for thread in threading.enumerate():
-            if thread.name == _THREAD_NAME:
-                thread.join(max(0, deadline - time.monotonic()))
+    """Let the jobs finish while they make progress, since other ranks need what they send."""
+    started = time.monotonic()
+    while _lanes and time.monotonic() - max(started, _last_progress) < _SECONDS_OF_STANDSTILL:
+        time.sleep(0.005)

@@ -83,7 +83,7 @@ class Schedule:
             # A gloo group's CPU collectives go round us, so none of ours may be posted late.
             blocks |= (is_free and is_quick) or not (is_free or self._is_nccl)
             if not blocks:
-                background.run((self, piece.lane), lambda: self._run_aside(piece))
+                blocks = not background.run((self, piece.lane), lambda: self._run_aside(piece))
         if blocks:
             self._run(piece)
 

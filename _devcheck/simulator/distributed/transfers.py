@@ -73,8 +73,8 @@ def send(backend: Any, tensor: Tensor, peer: int, tag: int) -> Finish:
             work.wait()
 
     # NCCL's send does not hold the host until the peer receives, and gloo's does.
-    background.run((backend, "delivery", peer, tag), deliver)
-    return lambda: None
+    is_taken = background.run((backend, "delivery", peer, tag), deliver)
+    return (lambda: None) if is_taken else deliver
 
 
 def receive(backend: Any, tensor: Tensor, peer: int, tag: int) -> Finish:

@@ -43,7 +43,8 @@ def misplaced_call(op: str, operands: Sequence[Operand], pytorchs_words: str) ->
         problem = "but needs it on cpu" if wanted.type == "cpu" else f"the rest on {wanted}"
         message = f"{_short_name(op)} got `{operand.name}` on {tensor.device}, {problem}"
         finding = active.here("device-mismatch", message, op)
-        finding = active.explainer.blame(finding, operand, wanted, _live_frames())
+        with torch._C.DisableTorchFunction():  # or the program's subclasses and modes would run
+            finding = active.explainer.blame(finding, operand, wanted, _live_frames())
         if operand.role == "scalar" and tensor.shape == (1,) and tensor.is_cpu:
             hints = (finding.hint, "Only a 0-dim CPU tensor counts as a scalar")
             return dataclasses.replace(finding, hint=". ".join(filter(None, hints)))
@@ -78,11 +79,9 @@ class NativeReports:
     ) -> torch.device:
         __tracebackhide__ = True
         operands = [Operand(*each) for each in described]
-        with torch._C.DisableTorchFunction():  # or the program's subclasses and modes would run
-            words = cuda_messages.for_mismatch(
-                op, self.rules.get(op.removeprefix("aten::")), operands
-            )
-            return misplaced_call(op, operands, words)
+        rule = self.rules.get(op.removeprefix("aten::"))
+        with torch._C.DisableTorchFunction():
+            return misplaced_call(op, operands, cuda_messages.for_mismatch(op, rule, operands))
 
     def wrong_generator(self, op: str, given: str) -> None:
         __tracebackhide__ = True

@@ -68,6 +68,7 @@ def install() -> None:
             reporter.current().flush()
             if status:
                 reporter.current().ledger.record("exit-failed")
+            native.hand_over()  # if this is pytest, its deputy writes the report first
         finally:
             original(status)
 

@@ -1,5 +1,6 @@
 """Every place where an error ends a part of the program, whatever hooks the program has set."""
 
+import functools
 import multiprocessing.process
 import sys
 import threading
@@ -102,16 +103,21 @@ def _watch_futures(module: ModuleType) -> None:
         _note(exception, "stored")
         original(future, exception)
 
-    for name in ("result", "exception"):
-
-        @wrap(module.Future, name)
-        def ask(original: Any, future: Any, *args: Any, **kwargs: Any) -> Any:
+    # Not through wrap(), whose frame would tie the future to its error's traceback.
+    def asking(original: Any) -> Any:
+        @functools.wraps(original)
+        def ask(future: Any, timeout: float | None = None) -> Any:
             __tracebackhide__ = True
             try:
-                return original(future, *args, **kwargs)
+                return original(future, timeout)
             finally:
                 _note(future._exception, "retrieved")
-                future = None  # or the error's traceback would hold it in a cycle
+                future = None
+
+        return ask
+
+    for name in ("result", "exception"):
+        setattr(module.Future, name, asking(getattr(module.Future, name)))
 
 
 def _watch_pools(module: ModuleType) -> None:

@@ -103,9 +103,9 @@ class RecurrentLayer(torch.autograd.Function):
         ctx.call = call
         ctx.save_for_backward(*tensors)
         ctx.set_materialize_grads(False)
+        ctx.has_hooks = torch._C._autograd._top_saved_tensors_default_hooks(False) is not None
         with native.Door(call.op.name(), tensors[0].device) as door, _private_graph():
-            # Copies, as a hook that offloads lets the program overwrite the originals.
-            leaves = [door.read(t).clone().requires_grad_(t.requires_grad) for t in tensors]
+            leaves = [door.read(t).requires_grad_(t.requires_grad) for t in tensors]
             results = call.on_host(leaves)
             edges = [get_gradient_edge(each) if each.requires_grad else None for each in results]
             ctx.host_graph = leaves, edges
@@ -123,9 +123,14 @@ class RecurrentLayer(torch.autograd.Function):
         if torch.is_grad_enabled() or _is_observed([each for each in seeds if each is not None]):
             return None, *call.gradients_by_cells(tensors, seeds)
         with native.Door(f"{call.op.name()} backward", tensors[0].device) as door:
-            for tensor in tensors:
-                door.read(tensor)
+            views = list(map(door.read, tensors))
             host_seeds = [None if each is None else door.read(each) for each in seeds]
+            # With hooks nothing checks versions, and what they hand back is what counts.
+            if ctx.has_hooks and not all(map(torch.equal, views, leaves)):
+                pairs = zip(views, leaves, strict=True)
+                leaves = [view.requires_grad_(leaf.requires_grad) for view, leaf in pairs]
+                with _private_graph():
+                    edges = [each if each.requires_grad else None for each in call.on_host(leaves)]
             found = _differentiate(edges, host_seeds, leaves, retain_graph=keep)
             # Copies, since one gradient may serve both biases, or be a seed.
             gradients = [None if each is None else door.adopt(each.clone()) for each in found]

@@ -2,10 +2,14 @@
 
 #include <ATen/record_function.h>
 #include <c10/core/DeviceGuard.h>
+#include <c10/util/ScopeExit.h>
+
+#include <thread>
 
 #include "sim/device/in_flight.h"
 #include "sim/device/runtime.h"
 #include "sim/support/fork_safe.h"
+#include "sim/support/reports.h"
 
 namespace devcheck::sim {
 namespace {
@@ -19,6 +23,22 @@ struct Observers {
 std::atomic<int> observer_count{0};
 std::array<std::atomic<int64_t>, kMaxDevices> passage_counts;
 thread_local Door* outermost_door = nullptr;
+
+std::atomic<int> open_doors{0};
+std::atomic<bool> are_doors_shut{false};
+// A door may stay open for as long as another rank takes, which may be waiting for the mover.
+constexpr std::chrono::seconds kPatience(5);
+
+template <typename Condition>
+void poll_until(const Condition& holds) {
+  block_until([&](std::chrono::milliseconds slice) {
+    const auto deadline = std::chrono::steady_clock::now() + slice;
+    while (!holds() && std::chrono::steady_clock::now() < deadline) {
+      std::this_thread::sleep_for(std::chrono::microseconds(100));
+    }
+    return holds();
+  });
+}
 
 }  // namespace
 
@@ -43,6 +63,18 @@ std::vector<int64_t> take_passage_counts() {
   return counts;
 }
 
+void with_doors_shut(const std::function<void()>& move) {
+  [[maybe_unused]] static const int once = pthread_atfork(nullptr, nullptr, [] {
+    open_doors = 0;
+    are_doors_shut = false;
+  });
+  are_doors_shut = true;
+  const auto reopen = c10::make_scope_exit([] { are_doors_shut = false; });
+  const auto deadline = std::chrono::steady_clock::now() + kPatience;
+  poll_until([&] { return open_doors == 0 || std::chrono::steady_clock::now() > deadline; });
+  move();
+}
+
 Door::Door(std::string_view op, c10::Device device, bool keeps_record) {
   Door*& outermost = outermost_door;
   const bool is_outermost = outermost == nullptr;
@@ -52,6 +84,10 @@ Door::Door(std::string_view op, c10::Device device, bool keeps_record) {
   }
   if (!is_outermost) {
     return;
+  }
+  for (++open_doors; are_doors_shut; ++open_doors) {
+    --open_doors;
+    poll_until([] { return !are_doors_shut; });
   }
   outermost = this;
   outermost_ = &outermost;
@@ -69,6 +105,7 @@ Door::~Door() {
   }
   if (outermost_ != nullptr) {
     *outermost_ = nullptr;
+    --open_doors;
   }
 }
 

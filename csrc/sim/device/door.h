@@ -37,6 +37,10 @@ using Observer = std::function<void(const Passage&)>;
 // By device: how often the door was opened since the last call.
 std::vector<int64_t> take_passage_counts();
 
+// For moving a backing, which would lose the writes of a kernel on another thread: runs `move`
+// while no door is open. Not from behind one, and from one thread at a time.
+void with_doors_shut(const std::function<void()>& move);
+
 class Door {
  public:
   // `op` must outlive the door. With `keeps_record`, touched() works although nobody observes.

@@ -101,6 +101,7 @@ void bind_door(py::module_& m) {
       .def("rerun_with", [](PythonDoor& self, py::function work) {
         self.opened().rerun_with(from_any_thread<>(std::move(work)));
       });
+  m.def("with_doors_shut", [](const py::function& move) { with_doors_shut([&] { move(); }); });
   m.def("resize_storage", torch::wrap_pybind_function(resize_storage));
 }
 

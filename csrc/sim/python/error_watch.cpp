@@ -47,33 +47,28 @@ bool may_be_a_device_error(PyObject* object) {
          (error->dict == nullptr || PyDict_GetItem(error->dict, watch.mark.ptr()) == nullptr);
 }
 
-PyObject* format_and_tell(PyObject* error) {
+void tell_of(PyObject* error) {
   if (may_be_a_device_error(error)) {
     call_aside([error] { watch.on_seen(py::handle(error)); });
   }
+}
+
+PyObject* tell_and_format(PyObject* error) {
+  tell_of(error);
   return base_exception()->tp_str(error);
 }
 
-// Python gets a copy, since the exception itself has no references left.
-void tell_of_dying(PyObject* object) {
-  const auto* error = reinterpret_cast<PyBaseExceptionObject*>(object);
-  call_aside([error] {
-    const py::object copy = py::handle(PyExc_RuntimeError)(*py::handle(error->args));
-    PyException_SetTraceback(copy.ptr(), error->traceback);
-    PyException_SetContext(copy.ptr(), Py_XNewRef(error->context));
-    watch.on_seen(copy);
-  });
-}
-
-void tell_and_free(PyObject* error) {
+// The collector calls a finalizer before it clears anything. For an exception that dies outside a
+// cycle, the deallocator must, which BaseException's does not.
+void finalize_and_free(PyObject* error) {
   PyObject_GC_UnTrack(error);
   // Python's guard against deep chains, which holds only for the outermost deallocator.
-  Py_TRASHCAN_BEGIN(error, tell_and_free);
-  if (may_be_a_device_error(error)) {
-    tell_of_dying(error);
+  Py_TRASHCAN_BEGIN(error, finalize_and_free);
+  PyObject_GC_Track(error);
+  if (Py_TYPE(error)->tp_dealloc != finalize_and_free ||
+      PyObject_CallFinalizerFromDealloc(error) == 0) {
+    base_exception()->tp_dealloc(error);
   }
-  PyObject_GC_Track(error);  // as the next expects
-  base_exception()->tp_dealloc(error);
   Py_TRASHCAN_END
 }
 
@@ -102,10 +97,13 @@ void bind_error_watch(py::module_& m) {
         for (const py::type& each : types) {
           auto* type = reinterpret_cast<PyTypeObject*>(each.ptr());
           if (type->tp_str == base_exception()->tp_str) {
-            type->tp_str = format_and_tell;
+            type->tp_str = tell_and_format;
           }
-          if (type->tp_dealloc == base_exception()->tp_dealloc) {  // subclasses call their base's
-            type->tp_dealloc = tell_and_free;
+          if (type->tp_finalize == nullptr) {
+            type->tp_finalize = tell_of;
+          }
+          if (type->tp_dealloc == base_exception()->tp_dealloc) {
+            type->tp_dealloc = finalize_and_free;
           }
         }
         PySys_AddAuditHook(on_audit_event, nullptr);

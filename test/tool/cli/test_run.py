@@ -199,6 +199,19 @@ def test_tensors_that_share_a_storage_still_do_in_a_child(tmp_path):
     assert succeeded(run_source(tmp_path, source)) == "8 512\n[0.0, 0.0, 1.0, 1.0]\n"
 
 
+def test_no_write_is_lost_while_a_queue_shares_the_tensor(tmp_path):
+    source = """
+        import torch
+        queue = torch.multiprocessing.get_context("spawn").Queue()
+        for _ in range(3):
+            queue.put(x := torch.zeros(12_000_000, device="cuda"))
+            for _ in range(10):
+                x += 1
+            print(queue.get().min().item(), x.min().item())
+    """
+    assert succeeded(run_source(tmp_path, source)) == "10.0 10.0\n" * 3
+
+
 def test_a_workers_error_is_reported_once_with_its_own_line(tmp_path):
     source = """
         import torch

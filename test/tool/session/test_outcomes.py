@@ -128,6 +128,19 @@ def test_the_status_for_not_simulated_never_covers_a_bug(sh):
     assert (done.returncode, done.findings[0]["caught"]) == (1, True)
 
 
+def test_a_caught_error_that_the_collector_frees(sh):
+    source = f"""
+        import gc
+        def attempt():
+            try: {NUMPY}
+            except TypeError as error: kept = error
+        attempt(); gc.collect()
+        sys.exit(7)
+    """
+    done = sh(f"{RUN} s.py", source)
+    assert (done.returncode, done.lines) == (7, [4])
+
+
 def test_a_long_chain_of_exceptions_is_freed(sh):
     source = """
         error = None
