@@ -12,7 +12,7 @@ from _devcheck.support.containers import Found, Path, find_tensors
 
 from . import _checks
 from ._device import as_torch_device
-from ._producers import checking_results, of_the_same_kind
+from ._producers import Check, checking_wrapper
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -63,7 +63,7 @@ def checked_outputs(function: Callable[P, R] | None = None, /, *, host: HostOutp
 
     default_device, owner = _default_of_device(function), getattr(function, "__self__", None)
 
-    def checked(*args: P.args, **kwargs: P.kwargs) -> Any:
+    def start(*args: P.args, **kwargs: P.kwargs) -> tuple[R, Check]:
         arguments: dict[str, Any] = {
             positional[i] if i < len(positional) else f"args[{i}]": value
             for i, value in enumerate(args)
@@ -72,12 +72,10 @@ def checked_outputs(function: Callable[P, R] | None = None, /, *, host: HostOutp
         out = arguments.pop("out", None)
         expected = _expected_devices(arguments, out, default_device, owner)
         check_outputs(op, out, "out", expected, declared)
-        return checking_results(
-            function(*args, **kwargs),
-            lambda value, name: check_outputs(op, value, name, expected, declared),
-        )
+        result = function(*args, **kwargs)
+        return result, lambda value, name: check_outputs(op, value, name, expected, declared)
 
-    return functools.wraps(function)(of_the_same_kind(function, checked))
+    return functools.wraps(function)(checking_wrapper(function, start))
 
 
 def host_paths(host: HostOutputs) -> list[Path]:
@@ -161,7 +159,7 @@ def check_outputs(
         if not fitting:
             raise RuntimeError(message)
         if not torch.compiler.is_compiling():  # a warning would break the graph
-            warnings.warn(message, stacklevel=5)
+            warnings.warn(message, stacklevel=4)
 
 
 def _is_under(output: Found, path: Path, outputs: object) -> bool:

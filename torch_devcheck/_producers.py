@@ -2,78 +2,88 @@
 
 import inspect
 import types
-from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
+from collections.abc import AsyncGenerator, Callable, Generator
 from typing import Any
 
 Check = Callable[[object, str], None]  # of a value, under a name
+Start = Callable[..., tuple[Any, Check]]  # calls the function, and says how to check its results
 
 
-def _checked_generator(inner: Generator[Any, Any, Any], check: Check) -> Generator[Any, Any, Any]:
-    advance: Callable[[Any], Any] = inner.send
-    given = None
-    try:
-        while True:
-            try:
-                item = advance(given)
-            except StopIteration as end:
-                check(end.value, "result")
-                return end.value
-            check(item, "item")
-            try:
-                advance, given = inner.send, (yield item)
-            except GeneratorExit:
-                raise
-            except BaseException as error:
-                advance, given = inner.throw, error
-    finally:
-        inner.close()
+def _generator_function(start: Start) -> Callable[..., Any]:
+    def checked(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+        inner, check = start(*args, **kwargs)
+        advance, given = inner.send, None
+        try:
+            while True:
+                try:
+                    item = advance(given)
+                except StopIteration as end:
+                    check(end.value, "result")
+                    return end.value
+                check(item, "item")
+                try:
+                    advance, given = inner.send, (yield item)
+                except GeneratorExit:
+                    raise
+                except BaseException as error:
+                    advance, given = inner.throw, error
+        finally:
+            inner.close()
+
+    return checked
 
 
-async def _checked_async_generator(
-    inner: AsyncGenerator[Any, Any], check: Check
-) -> AsyncGenerator[Any, Any]:
-    advance: Callable[[Any], Any] = inner.asend
-    given = None
-    try:
-        while True:
-            try:
-                item = await advance(given)
-            except StopAsyncIteration:
-                return
-            check(item, "item")
-            try:
-                advance, given = inner.asend, (yield item)
-            except GeneratorExit:
-                raise
-            except BaseException as error:
-                advance, given = inner.athrow, error
-    finally:
-        await inner.aclose()
+def _async_generator_function(start: Start) -> Callable[..., Any]:
+    async def checked(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
+        inner, check = start(*args, **kwargs)
+        advance, given = inner.asend, None
+        try:
+            while True:
+                try:
+                    item = await advance(given)
+                except StopAsyncIteration:
+                    return
+                check(item, "item")
+                try:
+                    advance, given = inner.asend, (yield item)
+                except GeneratorExit:
+                    raise
+                except BaseException as error:
+                    advance, given = inner.athrow, error
+        finally:
+            await inner.aclose()
+
+    return checked
 
 
-async def _checked_coroutine(inner: Coroutine[Any, Any, Any], check: Check) -> Any:
-    check(result := await inner, "result")
-    return result
+def _coroutine_function(start: Start) -> Callable[..., Any]:
+    async def checked(*args: Any, **kwargs: Any) -> Any:
+        inner, check = start(*args, **kwargs)
+        check(result := await inner, "result")
+        return result
+
+    return checked
 
 
-def checking_results(result: Any, check: Check) -> Any:
-    """`result`, checked now or, if it has yet to produce anything, as it does."""
-    if isinstance(result, types.GeneratorType):
-        return _checked_generator(result, check)
-    if isinstance(result, types.AsyncGeneratorType):
-        return _checked_async_generator(result, check)
-    if isinstance(result, types.CoroutineType):
-        return _checked_coroutine(result, check)
-    check(result, "result")
-    return result
+_PRODUCERS: list[tuple[Callable[[Any], bool], type, Callable[[Start], Callable[..., Any]]]] = [
+    (inspect.isgeneratorfunction, types.GeneratorType, _generator_function),
+    (inspect.isasyncgenfunction, types.AsyncGeneratorType, _async_generator_function),
+    (inspect.iscoroutinefunction, types.CoroutineType, _coroutine_function),
+]
 
 
-def of_the_same_kind(function: Callable[..., Any], wrapper: Callable[..., Any]) -> Any:
-    """`wrapper`, such that a framework which asks whether to await it gets the right answer."""
-    if not inspect.iscoroutinefunction(function):
-        return wrapper
+def checking_wrapper(function: Callable[..., Any], start: Start) -> Callable[..., Any]:
+    """Of the same kind as `function`, since ``torch.no_grad()`` and many others ask which it is."""
+    for is_of_this_kind, _, make in _PRODUCERS:
+        if is_of_this_kind(function):
+            return make(start)
 
-    async def awaiting(*args: Any, **kwargs: Any) -> Any:
-        return await wrapper(*args, **kwargs)
+    def checked(*args: Any, **kwargs: Any) -> Any:
+        result, check = start(*args, **kwargs)
+        for _, kind, make in _PRODUCERS:
+            if isinstance(result, kind):
+                return make(lambda: (result, check))()
+        check(result, "result")
+        return result
 
-    return awaiting
+    return checked

@@ -82,16 +82,19 @@ def _awaits_a_move(module: torch.nn.Module | None) -> bool:
 
 
 def _made_too_late(evidence: Evidence) -> Hint | None:
-    """A buffer follows a later move, so where none is to come, registering it would not help."""
+    """Only a later move takes a module's tensors along, and here there was none."""
     move, holding = evidence.move, evidence.holding
-    if holding is None or holding.link not in ("attribute", "contained"):
+    if holding is None or holding.link == "unregistered":
         return None
-    if evidence.origin.epoch < move.epoch if move else _awaits_a_move(holding.module):
-        return None
-    hint = _maker(evidence) or Hint(
-        "no later Module.to() moves it; create it on the other tensors' device"
-    )
-    return hint._replace(related=(("its module had already moved here", move and move.site),))
+    if move is not None:
+        is_late = evidence.origin.epoch >= move.epoch
+    else:
+        is_late = holding.link != "registered" and not _awaits_a_move(holding.module)
+    hint = _maker(evidence) if is_late else None
+    if is_late and holding.link != "registered":
+        hint = hint or Hint("no later Module.to() moves it; create it on the other tensors' device")
+    related = (("its module had already moved here", move and move.site),)
+    return hint and hint._replace(related=related)
 
 
 def _structure(evidence: Evidence) -> Hint | None:

@@ -27,7 +27,7 @@ class Holding(NamedTuple):
     name: str
     value: Any
     # How it hangs on its nearest module or optimizer:
-    #   "registered"    a parameter, buffer or submodule
+    #   "registered"    a parameter, buffer or submodule of `module`
     #   "attribute"     a plain attribute of `module`
     #   "contained"     inside a list, dict or object that is a plain attribute of `module`
     #   "unregistered"  part of a module that is itself "contained"
@@ -54,7 +54,7 @@ def _module_members(holding: Holding) -> Iterator[Holding]:
     link = "unregistered" if holding.link in ("contained", "unregistered") else "registered"
     for table in _MODULE_TABLES:
         for key, value in _items(stored.get(table)):
-            yield Holding(_join(holding.name, key), value, link)
+            yield Holding(_join(holding.name, key), value, link, module=holding.value)
     for key, value in stored.items():
         if key not in _MODULE_INTERNALS and not is_a(value, _OPAQUE):
             link = "attribute" if is_a(value, torch.Tensor) else "contained"

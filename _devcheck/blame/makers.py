@@ -29,7 +29,7 @@ def _makers() -> dict[int, Maker]:
     return {
         id(value): Maker(f"{module.__name__}.{name}", role)
         for role, pattern in _ROLES.items()
-        for module in (torch, torch.fft)
+        for module in (torch.fft, torch)  # the last wins, for a name that both have
         for name, value in list(vars(module).items())
         if re.fullmatch(pattern, name)
     }

@@ -29,6 +29,18 @@ def _check_not_a_notebook(path: str) -> None:
         )
 
 
+def _is_python(path: str) -> bool:
+    import ast
+    import warnings
+
+    source = Path(path).read_bytes()
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return b"\0" in source or bool(ast.parse(source))  # bytecode and archives have nulls
+    except SyntaxError:
+        return False
+
+
 def _interpreter_of(path: str) -> list[str]:
     """What runs an existing file; nothing if it runs itself."""
     _check_not_a_notebook(path)
@@ -47,7 +59,10 @@ def _interpreter_of(path: str) -> list[str]:
         if shutil.which(named[0]) is None:
             raise SettingError(f"cannot run {path}: its interpreter, {named[0]}, does not exist")
         return named
-    return ["bash"] if path.endswith((".sh", ".bash")) else [sys.executable]
+    is_shell = path.endswith((".sh", ".bash")) or (
+        os.access(path, os.X_OK) and not _is_python(path)
+    )
+    return ["bash"] if is_shell and not first_line.startswith(b"#!") else [sys.executable]
 
 
 def _find_installed(name: str, variables: dict[str, str]) -> str | None:
@@ -80,5 +95,5 @@ def resolve(typed: Sequence[str]) -> Command:
     if found is None:
         raise SettingError(f"cannot run {first}: there is no such file or command")
     if re.fullmatch(r"python[0-9.]*", os.path.basename(found)) and not {"-m", "-c"} & {*arguments}:
-        _check_not_a_notebook(next((word for word in arguments if word[:1] != "-"), ""))
+        _check_not_a_notebook(next((word for word in arguments if os.path.isfile(word)), ""))
     return Command([found, *arguments], variables, script)

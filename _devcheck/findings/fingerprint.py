@@ -2,13 +2,17 @@
 
 import collections
 import os
+import re
 from collections.abc import Sequence
 
 from .record import Finding, Place
 
+_STRING_OR_COMMENT = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|#.*""")
+
 
 def _without_number(place: Place) -> tuple[str, str]:
-    return os.path.basename(place.file), "".join(place.source.split())
+    code = _STRING_OR_COMMENT.sub(r"\1", place.source)
+    return os.path.basename(place.file), "".join(code.split())
 
 
 def signature(finding: Finding) -> tuple[object, ...]:

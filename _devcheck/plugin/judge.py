@@ -38,6 +38,13 @@ def _is_expected_to_fail(item: pytest.Item) -> bool:
         return False
 
 
+def _passed_only_by_carrying_on(active: "Reporter", report: pytest.TestReport) -> bool:
+    """A test that got a strict xfail mark while it ran, too late to suspend --keep-going."""
+    is_xpass = isinstance(report.longrepr, str) and report.longrepr.startswith("[XPASS(strict)]")
+    errors = (each for each in active.ledger.findings() if each.severity == "error")
+    return is_xpass and active.settings.keep_going and any(errors)
+
+
 def _only_gap(error: BaseException) -> Finding | None:
     """What is not simulated, if that is all that `error` has to say."""
     from _devcheck.simulator.errors import recognition
@@ -86,6 +93,8 @@ class Judge:
         report = yield
         if not (active := _reporter()):
             return report
+        if self._changes_outcomes and _passed_only_by_carrying_on(active, report):
+            report.outcome, report.wasxfail = "skipped", ""
         if hasattr(report, "wasxfail"):
             active.ledger.record("excuse", scope=active.ledger.test, kind=None)
             return report

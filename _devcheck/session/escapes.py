@@ -96,7 +96,7 @@ class Lookout:
                     self._record(pid, f"{_describe(command)} {problem}", obstacle[1])
 
     def wait_for_stragglers(self) -> None:
-        """Note the users of torch that outlive the program, since the report cannot wait."""
+        """Note the Pythons that outlive the program, since the report cannot wait."""
 
         def survivors() -> list[int]:
             self._update()
@@ -107,7 +107,7 @@ class Lookout:
         while (running := survivors()) and time.monotonic() < deadline:
             time.sleep(0.02)
         for pid in running:
-            if _TORCH in _mappings(pid):
+            if re.search("/(lib)?python", _mappings(pid)):
                 message = f"{_describe(_command(pid))} was still running when the program ended"
                 self._record(None, message, "wait for it, so that its findings reach the report")
 

@@ -23,6 +23,9 @@ def check_report_paths(settings: Settings) -> None:
             files.check_writable(path)
         except OSError as error:
             raise SettingError(f"cannot write the report {path}: {error.strerror}") from error
+        # Or the same command would pass the second time.
+        if settings.baseline and path.resolve() == Path(settings.baseline).resolve():
+            raise SettingError(f"the report would replace the baseline {path}; write it elsewhere")
     if len({path.resolve() for path in paths}) < len(paths):
         raise SettingError(f"the JSON and SARIF reports cannot both be {settings.json}")
 

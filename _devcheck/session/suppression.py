@@ -19,19 +19,21 @@ _DIRECTIVE = re.compile(r"#\s*devcheck:\s*ignore(?:\s*\[([^\]]*)\].*|((?:[\s,;.:
 _FORMS = "write `# devcheck: ignore` or `# devcheck: ignore[kind, ...]`"
 
 
-def _names_a_kind(reason: str) -> bool:
-    import difflib
-
-    word = re.match(r"\W*([\w-]*)", reason)
-    return bool(word and difflib.get_close_matches(word[1], KINDS, 1, 0.8))
+def _is_a_reason(text: str) -> bool:
+    """As against kinds in the wrong form: `ignore (syncs)` was not meant to hide every kind."""
+    words = re.findall(r"[a-z]+", text.lower())
+    if not words or re.match(r"\s+(-+|[\u2013\u2014])\s", text):
+        return not re.match(r"\s*\[", text)
+    first = re.split(r"[^\w-]+", text.strip().lower())[0].replace("_", "-").removesuffix("s")
+    is_a_kind = any(first in kind for kind in KINDS) and len(first) > 3
+    return len(words) > 1 and not is_a_kind and not re.match(r"\s*[][(:=]", text)
 
 
 def _parse(comment: str, complain: Callable[[str], None]) -> set[str]:
     found = _DIRECTIVE.fullmatch(comment)
     listed, reason = found.groups() if found else (None, None)
     if listed is None:
-        # A reason may follow, but `ignore host-sync` was not meant to hide every kind.
-        if reason is not None and not re.match(r"\s*\[", reason) and not _names_a_kind(reason):
+        if reason is not None and _is_a_reason(reason):
             return set(KINDS)
         complain(f"`{comment.strip()}` hides nothing; {_FORMS}")
         return set()

@@ -55,7 +55,7 @@ def _judge(same: Sequence[_Entry], failed: Sequence[_Entry]) -> Iterator[Finding
     total = sum((entry.counts for entry in same), collections.Counter())
     is_abandoned = total["stored"] and not total["retrieved"]
     for entry in same:
-        ended = entry.counts["ended"] + (entry.counts["stored"] if is_abandoned else 0)
+        ended = max(entry.counts["ended"], entry.counts["stored"] if is_abandoned else 0)
         if count := entry.counts["found"] + ended:
             yield dataclasses.replace(entry.finding, count=count, stopped=ended > 0)
     if total["ended"] or is_abandoned:

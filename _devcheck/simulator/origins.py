@@ -33,11 +33,12 @@ def _watch_moves() -> None:
     @wrap(torch.nn.Module, "_apply")
     def apply(original: Any, module: torch.nn.Module, *args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
+        moved = original(module, *args, **kwargs)
         if not torch.compiler.is_dynamo_compiling():
             key = id(module)
             watcher = weakref.ref(module, lambda _, forget=_moves.pop: forget(key, None))  # type: ignore[misc]
             _moves[key] = watcher, Move(native.begin_epoch(), native.current_site())
-        return original(module, *args, **kwargs)
+        return moved
 
 
 def _path_rules(settings: Settings) -> list[tuple[str, bool]]:

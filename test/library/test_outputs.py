@@ -119,6 +119,17 @@ def test_generators_are_checked_and_still_take_values_and_errors():
         returning.send(torch.ones(1))
 
 
+def test_no_grad_still_knows_a_generator():
+    @torch.no_grad()
+    @checked_outputs
+    def produce(x):
+        yield x * 2
+
+    assert not next(produce(torch.ones(1, requires_grad=True))).requires_grad
+    with pytest.raises(RuntimeError, match="expected `item` on meta"):
+        next(checked_outputs(lambda x: (torch.ones(1) for _ in x))(torch.ones(1, device="meta")))
+
+
 def test_coroutines_are_checked():
     @checked_outputs
     async def fetch(x):
@@ -131,7 +142,7 @@ def test_coroutines_are_checked():
     async def drain(x):
         return [item async for item in stream(x)]
 
-    assert inspect.iscoroutinefunction(fetch)
+    assert inspect.iscoroutinefunction(fetch) and inspect.isasyncgenfunction(stream)
     for function in (fetch, drain):
         assert asyncio.run(function(torch.ones(1))) is not None
         with pytest.raises(RuntimeError, match="on meta, the device of `x`"):

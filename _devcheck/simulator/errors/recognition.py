@@ -34,7 +34,7 @@ def message_of(error: BaseException) -> str:
 def is_second_hand(error: BaseException) -> bool:
     """Whether it quotes another exception, as workers' and replicas' errors do."""
     text, earlier = message_of(error), error.__context__
-    if earlier is not None and (quoted := message_of(earlier)) and quoted in text:
+    if earlier is not None and (quoted := message_of(earlier)) not in ("", text) and quoted in text:
         return True
     return "Traceback (most recent call last)" in text or _EXPLANATION.search(text) is not None
 

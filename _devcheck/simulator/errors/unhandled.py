@@ -64,6 +64,12 @@ def _note(error: object, outcome: Outcome) -> None:
 
 
 def _watch_threads_and_processes() -> None:
+    # Python's own call of it is seen natively. This is for others', such as weakref.finalize's.
+    @wrap(sys, "excepthook")
+    def called_directly(original: Any, kind: Any, error: Any, trace: Any) -> None:
+        _about_to_be_printed(error if isinstance(error, BaseException) else None)
+        original(kind, error, trace)
+
     # For the threads that exist already. Later ones do not depend on the hook staying ours.
     @wrap(threading, "excepthook")
     def in_old_thread(original: Any, arguments: Any) -> None:
@@ -119,24 +125,37 @@ def _watch_futures(module: ModuleType) -> None:
     for name in ("result", "exception"):
         setattr(module.Future, name, asking(getattr(module.Future, name)))
 
+    @wrap(module._base.LOGGER, "exception")
+    def in_callback(original: Any, *args: Any, **kwargs: Any) -> None:
+        record_end(sys.exception())
+        original(*args, **kwargs)
+
 
 def _watch_pools(module: ModuleType) -> None:
-    for kind in (module.ApplyResult, module.MapResult):
+    for kind in (
+        module.ApplyResult,
+        module.MapResult,
+        module.IMapIterator,
+        module.IMapUnorderedIterator,
+    ):
 
         @wrap(kind, "_set")
         def store(original: Any, result: Any, index: int, outcome: tuple[bool, Any]) -> None:
-            if not (outcome[0] or result._error_callback):
+            if not (outcome[0] or getattr(result, "_error_callback", None)):
                 _note(outcome[1], "stored")
             original(result, index, outcome)
 
-    @wrap(module.ApplyResult, "get")
-    def get(original: Any, result: Any, *args: Any, **kwargs: Any) -> Any:
-        __tracebackhide__ = True
-        try:
-            return original(result, *args, **kwargs)
-        except Exception as error:
-            _note(error, "retrieved")
-            raise
+    iterator = module.IMapIterator
+    for kind, name in [(module.ApplyResult, "get"), (iterator, "next"), (iterator, "__next__")]:
+
+        @wrap(kind, name)
+        def get(original: Any, result: Any, *args: Any, **kwargs: Any) -> Any:
+            __tracebackhide__ = True
+            try:
+                return original(result, *args, **kwargs)
+            except Exception as error:
+                _note(error, "retrieved")
+                raise
 
 
 def _watch_asyncio(module: ModuleType) -> None:
@@ -154,6 +173,15 @@ def _watch_unittest(module: ModuleType) -> None:
             if isinstance(details := kwargs.get("err", args[-1]), tuple):
                 record_end(details[1])
             original(*args, **kwargs)
+
+
+def _watch_doctest(module: ModuleType) -> None:
+    @wrap(module.DocTestRunner, "report_unexpected_exception")
+    def in_example(
+        original: Any, runner: Any, out: Any, test: Any, example: Any, exc_info: Any
+    ) -> None:
+        record_end(exc_info[1])
+        original(runner, out, test, example, exc_info)
 
 
 def _watch_notebook() -> None:
@@ -177,3 +205,4 @@ def install() -> None:
         when_imported("multiprocessing.pool", _watch_pools)
         when_imported("asyncio", _watch_asyncio)
         when_imported("unittest", _watch_unittest)
+        when_imported("doctest", _watch_doctest)

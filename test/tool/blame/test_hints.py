@@ -43,6 +43,7 @@ MAKE = torch.full
         (imported_within, "torch.arange() has no device="),
         (lambda: th.ones(2).to(th.half), "torch.ones() has no device="),
         (lambda: th.FloatTensor([1, 2]), "torch.FloatTensor() makes a CPU tensor"),
+        (lambda: th.Tensor([1, 2]), "torch.Tensor() makes a CPU tensor"),
         (lambda: (th.zeros(2).cuda(), th.eye(2))[1], "torch.eye() has no device="),
         (lambda: th.zeros(2).cuda().cpu(), ".cpu() moved it"),
         (lambda: ones(2), None),
@@ -67,6 +68,17 @@ def test_registering_a_buffer_helps_only_before_the_move():
     finding = finding_for(lambda: late(x))
     assert finding.hint.endswith("pass the other tensors' device")
     assert [each.place.source[:11] for each in finding.related] == ["early, late"]
+
+
+def test_a_buffer_that_is_filled_after_the_move():
+    filled, returned, x = Scale(), Scale(), torch.ones(2, device="cuda")
+    for module in (filled, returned):
+        module.register_buffer("table", torch.ones(2))
+        module.cuda()
+    filled.table = torch.ones(2)
+    returned.cpu()
+    assert finding_for(lambda: filled(x)).hint.startswith("torch.ones() has no device=")
+    assert finding_for(lambda: returned(x)).hint.startswith("its module is not on cuda:0")
 
 
 def test_a_dropped_move_in_the_wrong_direction_is_not_the_cure():

@@ -13,6 +13,7 @@ from support import PROGRAMS, RUN
         "./launch.sh",
         "-- bash -c ./launch.sh",
         "MODE=fast unmarked",
+        "./plain",
         "pytest -q -p no:cacheprovider --devcheck s.py",
         pytest.param("make", marks=pytest.mark.skipif(not shutil.which("make"), reason="no make")),
     ],
@@ -21,6 +22,8 @@ def test_any_command(sh, tmp_path, command):
     (tmp_path / "launch.sh").write_text("#!/bin/bash\nexport PYTHONPATH=.\npython s.py || true\n")
     (tmp_path / "launch.sh").chmod(0o755)
     (tmp_path / "unmarked").write_text('#!/usr/bin/env sh\n[ "$MODE" = fast ] && python s.py\n')
+    (tmp_path / "plain").write_text("python s.py\n")
+    (tmp_path / "plain").chmod(0o755)
     (tmp_path / "Makefile").write_text("train:\n\tpython s.py\n")
     done = sh(f"{RUN} {command}", "BUG")
     assert done.returncode != 0 and (done.kinds, done.lines) == (["device-mismatch"], [2])

@@ -42,7 +42,7 @@ def test_the_program_sees_what_python_shows_it(tmp_path, how):
         (["--sarif", "ok.py", "other.py"], "not a report; is the report's name missing?"),
         (["--baseline", "ok.py", "ok.py"], "baseline: cannot read"),
         (["a.ipynb"], "it is a notebook"),
-        (["python3", "-u", "a.ipynb"], "it is a notebook"),
+        (["python3", "-W", "ignore", "a.ipynb"], "it is a notebook"),
         (["./odd.sh"], "its interpreter, /absent/sh, does not exist"),
         (["."], "a folder without a __main__.py"),
         (["absent.py"], "there is no such file or command"),

@@ -45,6 +45,8 @@ SUITE = """
     def test_passed_fixture(n, devcheck_device): pass
     @pytest.mark.xfail(strict=True, raises=RuntimeError)
     def test_xfail_marked(): quiet_bug()
+    def test_xfail_late(request):
+        request.applymarker(pytest.mark.xfail(strict=True)); quiet_bug()
     class Case(unittest.TestCase):
         @unittest.expectedFailure
         def test_xfail_unittest(self): quiet_bug()
@@ -55,7 +57,7 @@ SUITE = """
 def test_each_test_ends_as_its_name_says(sh, options):
     done = sh(f"{PYTEST} -vv {options} s.py", SUITE)
     outcomes = re.findall(r"^s.py::\S*test_([a-z]+)\S* ([A-Z]+)", done.stdout, re.M)
-    assert len(outcomes) == 16 and [pair for pair in outcomes if pair[0].upper() != pair[1]] == []
+    assert len(outcomes) == 17 and [pair for pair in outcomes if pair[0].upper() != pair[1]] == []
     errors = [
         (f["location"]["line"], f.get("caught"))
         for f in done.findings
@@ -66,7 +68,7 @@ def test_each_test_ends_as_its_name_says(sh, options):
 
 def test_under_devcheck_run_the_outcomes_stay_and_the_findings_are_reported(sh):
     done = sh(f"{RUN} pytest -q -p no:cacheprovider s.py -k 'thread or xfail or expecting'", SUITE)
-    assert done.returncode == 1 and "4 passed, 10 deselected, 2 xfailed" in done.stdout
+    assert done.returncode == 1 and "4 passed, 10 deselected, 3 xfailed" in done.stdout
     assert [(each["kind"], each["tests"]) for each in done.findings] == [
         ("device-mismatch", ["s.py::test_failed_thread"]),
         ("not-simulated", ["s.py::test_skipped_thread"]),

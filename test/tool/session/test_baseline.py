@@ -23,6 +23,12 @@ def test_known_findings_pass_after_an_edit_and_a_new_one_fails(sh):
     assert [each.get("known") for each in done.findings] == [True, None]
 
 
+@pytest.mark.parametrize("option", ["--json", "--sarif"])
+def test_a_run_does_not_replace_its_own_baseline(sh, option):
+    done = sh(f"{RUN} true; devcheck run --baseline r.json {option} r.json echo ran")
+    assert (done.returncode, done.stdout, done.kinds) == (2, "", ["unchecked"])
+
+
 def test_a_known_error_that_stops_the_program_says_what_that_leaves(sh):
     sh(f"{RUN} s.py; cp r.json known.json", f"BUG\n{OTHER}")
     done = sh(f"{RUN} --baseline known.json s.py")
@@ -49,7 +55,7 @@ def test_a_report_of_the_first_release(sh, tmp_path):
 @pytest.mark.parametrize(
     ("change", "is_known"),
     [
-        ({"location": Place("pkg/a.py", 9, "x  +  y")}, True),
+        ({"location": Place("pkg/a.py", 9, "x  +  y  # TODO")}, True),
         ({"location": Place("a.py", 9, "x + y")}, True),  # run from within pkg
         ({"location": Place("other/a.py", 3, "x + y")}, False),
         ({"location": Place("pkg/a.py", 3, "x - y")}, False),

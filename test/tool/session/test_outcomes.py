@@ -7,7 +7,7 @@ NUMPY = "torch.ones(2, device='cuda').numpy()"  # PyTorch raises this one itself
 
 PARTS = """
     import asyncio, atexit, concurrent.futures, multiprocessing, subprocess, threading, unittest
-
+    import weakref
     def in_thread(): ERROR
     def hidden():
         try: ERROR
@@ -16,6 +16,10 @@ PARTS = """
     async def in_task(): ERROR
     def in_process(): ERROR
     def in_pool(): ERROR
+    def in_imap(item): ERROR
+    def in_callback(future): ERROR
+    def in_example(): ERROR
+    def in_finalizer(): ERROR
     def at_exit(): ERROR
     class Doomed:
         def __del__(self): ERROR
@@ -35,11 +39,15 @@ PARTS = """
         process = fork.Process(target=in_process)
         process.start(); process.join()
         with fork.Pool(1) as pool:
+            pool.imap_unordered(in_imap, [0])
             pool.apply_async(in_pool).wait()
+        weakref.finalize(os, in_finalizer)
+        import doctest
+        doctest.run_docstring_examples('>>> in_example()', globals())
         threading.excepthook = sys.unraisablehook = lambda arguments: None
         for target in (in_thread, hidden):
             threading.Thread(target=target).start()
-        concurrent.futures.ThreadPoolExecutor().submit(in_future)
+        concurrent.futures.ThreadPoolExecutor().submit(in_future).add_done_callback(in_callback)
         asyncio.run(forget())
         atexit.register(at_exit)
         Doomed()

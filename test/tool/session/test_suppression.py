@@ -21,6 +21,7 @@ def judge(folder, source, line=1, file="s.py", **given):
         "# devcheck: ignore",
         "#devcheck:ignore [host-sync,device-mismatch] for now",
         "# noqa  # devcheck: ignore  # on purpose",
+        "# devcheck: ignore because it is slow anyway",
         "# devcheck: ignore - the table stays on the host",
     ],
 )
@@ -36,6 +37,10 @@ def test_a_comment_hides_its_statement_alone(tmp_path, comment):
         "ignore host-sync",
         "ignore: host_sync",
         "ignore=host-sync",
+        "ignore (syncs)",
+        "ignore sync",
+        "ignore: sync only",
+        "ignore no-cuda-kernel for now",
         "ignore[host-sync",
         "ignore[]",
         "ignore[*]",
