@@ -17,6 +17,8 @@ tests() { sanitized pytest -q -n auto --capture=sys "$@"; }
 slow='not opcheck and not graphs and not past_32_bits and not portable and not compile'
 tests test/library --ignore test/library/audit -k "$slow"
 tests --devcheck test/library/ops test/tool/simulator -k "$slow"
-# The native code that only whole programs reach: retries, faults, custom ops and collectives.
-tests test/tool/findings test/library/audit/test_custom_ops.py test/tool/simulator/distributed \
-  -k 'keep_going or host_access or test_custom_ops or (test_collectives and 2)'
+# The native code that only whole programs reach: retries, faults, custom ops, collectives, sharing
+# and the watch on exceptions.
+programs='keep_going or host_access or test_custom_ops or (test_collectives and 2) or order_memory'
+tests test/tool/{findings,session/test_outcomes.py,simulator/{cuda,distributed}} \
+  test/library/audit/test_custom_ops.py -k "$programs or sharing or collector or ends_any_part"
