@@ -10,6 +10,11 @@ def matches(device: torch.device, pattern: torch.device) -> bool:
     )
 
 
+def is_lazy(value: object) -> bool:
+    """As PyTorch's function of this name, which dynamo cannot trace."""
+    return isinstance(value, (torch.nn.UninitializedParameter, torch.nn.UninitializedBuffer))
+
+
 def check_tensor(op: str, name: str, value: object) -> None:
     if not isinstance(value, torch.Tensor):
         got = "None" if value is None else type(value).__name__

@@ -20,7 +20,7 @@ HostOutputs = bool | int | str | Iterable[int | str | Path]
 
 
 def _is_scalar(tensor: torch.Tensor) -> bool:
-    return not torch.nn.parameter.is_lazy(tensor) and tensor.dim() == 0
+    return not _checks.is_lazy(tensor) and tensor.dim() == 0
 
 
 def check_out(out: object, *inputs: object) -> None:
@@ -124,7 +124,9 @@ def _expected_devices(
     module = next(iter(arguments.values()), None) if owner is None else owner
     held = [*module.parameters(), *module.buffers()] if isinstance(module, torch.nn.Module) else []
     own = [Allowed(d, "its module's device") for d in dict.fromkeys([each.device for each in held])]
-    return [*own, Allowed(torch.get_default_device(), "the default device", is_doubtful=bool(own))]
+    # dynamo cannot trace get_default_device().
+    usual = torch.empty(0).device if torch.compiler.is_compiling() else torch.get_default_device()
+    return [*own, Allowed(usual, "the default device", is_doubtful=bool(own))]
 
 
 def _first_on_each_device(found: list[Found]) -> list[Found]:

@@ -8,7 +8,7 @@ import warnings
 import pytest
 import torch
 
-from torch_devcheck import check_out, checked_outputs
+from torch_devcheck import check_out, checked_outputs, expect_same_device
 
 Packed = collections.namedtuple("Packed", "data lengths")
 
@@ -89,6 +89,18 @@ def test_it_compiles(device, fresh_compiler):
 
     compiled = torch.compile(forward, fullgraph=True, backend="eager")
     assert compiled(torch.ones(1, device=device))[0].item() == 2
+
+
+def test_a_modules_checks_compile(device, fresh_compiler):
+    class Net(torch.nn.Linear):
+        @checked_outputs
+        def sample(self, count):
+            expect_same_device([self.weight, self.bias])
+            check_out({"w": [self.weight]}, self.bias)
+            return {"rows": [self.weight.expand(count, 1)]}
+
+    compiled = torch.compile(Net(1, 1, device=device).sample, fullgraph=True, backend="eager")
+    assert compiled(2)["rows"][0].shape == (2, 1)
 
 
 def test_the_default_of_a_device_parameter():

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 import torch
-from torch.nn.parameter import is_lazy
 
+from .._checks import is_lazy
 from .._device import DeviceLike, as_torch_device
 from . import fakes
 from .library import ops

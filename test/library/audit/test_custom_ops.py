@@ -6,7 +6,7 @@ import importlib.util
 import pytest
 import torch
 from expecttest import assert_expected_inline
-from support import BANNER, run_source, succeeded
+from support import BANNER, run_source, succeeded, without_usage
 
 from torch_devcheck import NotSimulatedError
 
@@ -72,7 +72,7 @@ def test_a_missing_cuda_kernel_raises_where_the_build_can_tell(extension, tmp_pa
 def test_unverified_and_its_silent_twin(extension, tmp_path):
     done = run_source(tmp_path, CALL.format(extension, "cpu", "both"))
     assert_expected_inline(
-        done.stderr,
+        without_usage(done.stderr),
         """\
 devcheck: CUDA is simulated on 2 devices
 
@@ -82,7 +82,8 @@ note[unverified] program.py:5: sample::both ran on its CPU kernel; its arguments
 devcheck: 1 note
 """,
     )
-    assert run_source(tmp_path, CALL.format(extension, "cuda", "both")).stderr == BANNER
+    twin = run_source(tmp_path, CALL.format(extension, "cuda", "both"))
+    assert without_usage(twin.stderr) == BANNER + "devcheck: no findings\n"
 
 
 def test_the_original_bug_is_a_host_access(extension, tmp_path):
