@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Hashable
 
 _SECONDS_OF_STANDSTILL = 30
+_THREAD_NAME = "devcheck-collective"
 
 _lock = threading.Lock()
 _last_progress = 0.0
@@ -32,7 +33,9 @@ def run(lane: Hashable, job: Callable[[], object]) -> bool:
     with _lock:
         if lane not in _lanes:
             try:
-                threading.Thread(target=_serve, args=(lane,), daemon=True).start()
+                threading.Thread(
+                    target=_serve, args=(lane,), name=_THREAD_NAME, daemon=True
+                ).start()
             except RuntimeError:
                 return False
         _lanes.setdefault(lane, collections.deque()).append(job)
@@ -43,5 +46,9 @@ def run(lane: Hashable, job: Callable[[], object]) -> bool:
 def drain() -> None:
     """Let the jobs finish while they make progress, since other ranks need what they send."""
     started = time.monotonic()
-    while _lanes and time.monotonic() - max(started, _last_progress) < _SECONDS_OF_STANDSTILL:
-        time.sleep(0.005)
+    while time.monotonic() - max(started, _last_progress) < _SECONDS_OF_STANDSTILL:
+        # Joined, because a thread that frees a tensor while Python finalises aborts the process.
+        threads = [each for each in threading.enumerate() if each.name == _THREAD_NAME]
+        if not threads:
+            return
+        threads[0].join(1)
