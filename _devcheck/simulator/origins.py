@@ -4,12 +4,14 @@ import os
 import sys
 import sysconfig
 import weakref
+from collections.abc import Iterable
+from types import FrameType
 from typing import Any
 
 import torch
 
 from _devcheck.blame.hints import Move
-from _devcheck.blame.source import Origin
+from _devcheck.blame.source import Origin, Site
 from _devcheck.builder.library import PACKAGE
 from _devcheck.session.settings import Settings
 from _devcheck.support.console import say
@@ -23,6 +25,12 @@ _moves: dict[int, tuple[weakref.ref[torch.nn.Module], Move]] = {}
 
 def origin_of(tensor: torch.Tensor) -> Origin:
     return Origin(*native.origin(tensor))
+
+
+def user_site(steps: Iterable[tuple[FrameType, int]]) -> Site | None:
+    """The first of these lines that is the user's."""
+    sites = ((frame.f_code.co_filename, line) for frame, line in steps)
+    return next((site for site in sites if native.is_user_file(site[0])), None)
 
 
 def last_move(module: torch.nn.Module) -> Move | None:

@@ -60,10 +60,14 @@ class ProcessGroupNCCL(dist.ProcessGroupGloo):
     _group_start = _group_end = staticmethod(lambda: None)
 
 
+def _unwrapped_backend(group: dist.ProcessGroup, device: torch.device) -> Any:
+    backend = group._get_backend(device)
+    return getattr(backend, "wrapped_pg", backend)  # TORCH_DISTRIBUTED_DEBUG=DETAIL
+
+
 def backend_of(group: dist.ProcessGroup) -> Any:
     """The gloo backend that serves the group's CUDA tensors."""
-    backend = group._get_backend(torch.device("cuda"))
-    backend = getattr(backend, "wrapped_pg", backend)  # TORCH_DISTRIBUTED_DEBUG=DETAIL
+    backend = _unwrapped_backend(group, torch.device("cuda"))
     if not isinstance(backend, dist.ProcessGroupGloo):
         raise reporter.current().not_simulated(f"the {backend.name()} backend with CUDA tensors")
     return backend
@@ -79,8 +83,7 @@ def _install_coalescing() -> None:
     """C++ would ask gloo, which has none."""
 
     def nccl_schedule(group: dist.ProcessGroup, device: torch.device) -> Schedule | None:
-        backend = group._get_backend(device)
-        backend = getattr(backend, "wrapped_pg", backend)
+        backend = _unwrapped_backend(group, device)
         return schedule_of(backend) if isinstance(backend, ProcessGroupNCCL) else None
 
     @wrap(dist.ProcessGroup, "_start_coalescing")
@@ -158,8 +161,8 @@ def install() -> None:
     @wrap(c10d, "_unregister_process_group")
     def unregister(original: Any, name: str) -> None:
         with contextlib.suppress(RuntimeError):  # a group that takes no CUDA tensors
-            backend = c10d._resolve_process_group(name)._get_backend(torch.device("cuda"))
-            _schedules.pop(getattr(backend, "wrapped_pg", backend), None)
+            group = c10d._resolve_process_group(name)
+            _schedules.pop(_unwrapped_backend(group, torch.device("cuda")), None)
         original(name)
 
     _install_coalescing()

@@ -16,7 +16,7 @@ from _devcheck.blame.inspection import class_attribute, is_a
 from _devcheck.findings.kinds import KINDS
 from _devcheck.findings.record import Finding, Place, Related
 
-from .. import native
+from .. import native, origins
 from . import gradients, reporter
 from .patterns import PATTERNS, Pattern
 from .reporter import RIDE, Ride, ride_on
@@ -122,9 +122,7 @@ def _steps(error: BaseException) -> list[tuple[FrameType, int]]:
 
 
 def _location(steps: list[tuple[FrameType, int]]) -> Place | None:
-    sites = ((frame.f_code.co_filename, line) for frame, line in steps)
-    site = next((each for each in sites if native.is_user_file(each[0])), None)
-    return reporter.current().explainer.place(site)
+    return reporter.current().explainer.place(origins.user_site(steps))
 
 
 def _explain_pytorchs(error: BaseException) -> Finding | None:

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 from _devcheck.blame.explainer import Explainer
-from _devcheck.blame.source import Site
 from _devcheck.findings.kinds import KINDS
 from _devcheck.findings.record import Finding
 from _devcheck.findings.text import render_finding
@@ -39,14 +38,6 @@ def ride_on(error: BaseException) -> Ride | None:
     return vars(error).get(RIDE)
 
 
-def _site_on_the_stack() -> Site | None:
-    """For the exit handlers that run after ours has turned tracking off."""
-    sites = (
-        (frame.f_code.co_filename, line) for frame, line in traceback.walk_stack(sys._getframe())
-    )
-    return next((site for site in sites if native.is_user_file(site[0])), None)
-
-
 class Reporter:
     def __init__(self, session: Session) -> None:
         self.settings = session.settings
@@ -67,7 +58,9 @@ class Reporter:
 
     def here(self, kind: str, message: str, op: str = "", hint: str | None = None) -> Finding:
         """A finding at the innermost line of user code."""
-        location = self.explainer.place(native.current_site() or _site_on_the_stack())
+        # The stack serves the exit handlers that run after ours has turned tracking off.
+        site = native.current_site() or origins.user_site(traceback.walk_stack(sys._getframe()))
+        location = self.explainer.place(site)
         return Finding.of(
             kind, message, op=op.partition(".")[0] or None, location=location, hint=hint
         )
