@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .. import native
 from . import background
 
 Finish = Callable[[], object]  # waits for the bytes, and writes them
@@ -50,7 +51,7 @@ def exchange(
     parts = [_new_bytes(0) if tensor is None else _as_bytes(tensor) for tensor in sends]
     sizes = [0 if model is None else model.nbytes for model in models]
     arrived = _new_bytes(sum(sizes))
-    work = backend.alltoall_base(arrived, torch.cat(parts), sizes, [len(part) for part in parts])
+    work = native.exchange_bytes(backend, arrived, torch.cat(parts), sizes, list(map(len, parts)))
 
     def finish() -> None:
         work.wait()

@@ -1,7 +1,9 @@
 // The parts of torch.distributed that Python cannot supply.
 #include <torch/csrc/jit/api/object.h>
 
+#include <future>
 #include <optional>
+#include <torch/csrc/distributed/c10d/Backend.hpp>
 #include <torch/csrc/distributed/c10d/Types.hpp>
 #include <torch/csrc/distributed/c10d/Work.hpp>
 #include <torch/csrc/distributed/c10d/reducer_timer.hpp>
@@ -82,6 +84,19 @@ class PendingWork final : public c10d::Work {
   const c10::intrusive_ptr<Future> outcome_ = c10::make_intrusive<Future>(c10::IntType::get());
 };
 
+// Gloo's threads drop their work when they please. If it held the last reference to anything of
+// Python's they would take the GIL, which at exit aborts the process. So they get tensors that
+// Python has never seen, and none of the caller's thread-local state.
+c10::intrusive_ptr<c10d::Work> exchange_bytes(
+    c10d::Backend& gloo, const at::Tensor& arrived, const at::Tensor& sent,
+    std::vector<int64_t> arrived_sizes, std::vector<int64_t> sent_sizes) {
+  static const auto& blank =
+      *std::async(std::launch::async, [] { return new at::ThreadLocalState; }).get();
+  const at::ThreadLocalStateGuard guard(blank);
+  at::Tensor to = arrived.tensor_data(), from = sent.tensor_data();
+  return gloo.alltoall_base(to, from, arrived_sizes, sent_sizes);
+}
+
 }  // namespace
 
 void bind_work(py::module_& m) {
@@ -97,6 +112,7 @@ void bind_work(py::module_& m) {
         return c10::intrusive_ptr<c10d::Work>(c10::make_intrusive<PendingWork>(
             rank, source, door.device.index(), door.opened().touched(), std::move(outputs)));
       });
+  m.def("exchange_bytes", exchange_bytes, py::call_guard<py::gil_scoped_release>());
   m.def("join_works", PendingWork::join);
   m.def(
       "complete_work",

@@ -15,3 +15,30 @@ class Job:
 background.run("lane", Job())
 """
     assert succeeded(python("-c", program)) == "freed\n"
+
+
+def test_gloos_threads_hold_nothing_of_pythons():
+    """They drop their work at any time, and taking the GIL for that at exit aborts the process."""
+    program = """
+import gc
+import weakref
+
+import torch
+import torch.distributed as dist
+
+from _devcheck.simulator import native
+
+dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+gloo = dist.group.WORLD._get_backend(torch.device("cpu"))
+arrived, sent = torch.zeros(4, dtype=torch.uint8), torch.ones(4, dtype=torch.uint8)
+with torch.overrides.BaseTorchFunctionMode() as mode:
+    work = native.exchange_bytes(gloo, arrived, sent, [4], [4])
+work.wait()
+assert arrived.tolist() == [1] * 4
+
+held = [weakref.ref(each) for each in (arrived, sent, mode)]
+del arrived, sent, mode
+gc.collect()
+assert [each() for each in held] == [None] * 3, "the work keeps Python's objects alive"
+"""
+    succeeded(python("-c", program, env={"GLOO_SOCKET_IFNAME": "lo"}))
