@@ -40,6 +40,39 @@ def succeeded(done):
     return done.stdout
 
 
+def built_once(tmp_path_factory, name, source, includes, flags=()):
+    """Build and load a C++ extension, which xdist's workers share. Returns its path."""
+    import filelock
+    import pytest
+    import torch
+    from torch.utils import cpp_extension
+
+    folder = tmp_path_factory.getbasetemp()
+    folder = (folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder) / name
+    folder.mkdir(exist_ok=True)
+    with filelock.FileLock(folder / "flock"), pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PATH", os.path.dirname(sys.executable), prepend=os.pathsep)  # for ninja
+        if not (path := folder / f"{name}.cpp").exists():
+            path.write_text(source)
+        cpp_extension.load(
+            name,
+            [str(path)],
+            extra_cflags=list(flags),
+            extra_include_paths=list(map(str, includes)),
+            build_directory=str(folder),
+            is_python_module=False,
+        )
+    torch.ops.load_library(folder / f"{name}.so")
+    return folder / f"{name}.so"
+
+
+def assert_expected_inline(actual, expected):
+    """expecttest's, imported late because a GPU machine may lack it."""
+    import pytest
+
+    pytest.importorskip("expecttest").assert_expected_inline(actual, expected, skip=1)
+
+
 PROGRAMS = ROOT / "test" / "programs"
 BANNER = "devcheck: CUDA is simulated on 2 devices\n"
 

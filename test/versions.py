@@ -6,3 +6,4 @@ HAS_JIT_TRACE = hasattr(torch.jit, "trace")
 DYNAMO_TRACES_STR_SUBCLASSES = torch.__version__ >= "2.13"
 # x[indices] = number then calls index_fill_, and uploads nothing.
 ASSIGNING_A_NUMBER_FILLS = torch.__version__ >= "2.16"
+NORMAL_READS_ITS_STD = torch.__version__ < "2.14"

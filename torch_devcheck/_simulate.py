@@ -10,12 +10,17 @@ from _devcheck.support.simulation_state import is_simulating
 
 @collection_paused()
 def simulate(
-    devices: int | None = None, memory: int | str | None = None, *, user_code: Sequence[str] = ()
+    devices: int | None = None,
+    memory: int | str | None = None,
+    *,
+    user_code: Sequence[str] = (),
+    gpu: str | None = None,
 ) -> None:
     """Simulate CUDA in this process and its Python children, from now on.
 
-    `devices` is 2 by default; `memory` limits each device, as in "8G"; `user_code` names installed
-    packages or folders to treat as yours. Calling it again with the same settings does nothing.
+    `devices` is 2 by default; `gpu` names their model, "A100" by default; `memory` limits each, as
+    in "8G"; `user_code` names installed packages or folders to treat as yours. Calling it again
+    with the same settings does nothing.
 
     Raises ValueError for a bad setting, and RuntimeError if real CUDA is already initialised, the
     simulator runs with other settings, or this torch cannot be driven.
@@ -24,7 +29,7 @@ def simulate(
     from _devcheck.session.session import Session
     from _devcheck.simulator import start
 
-    given = {"devices": devices, "memory": memory, "user_code": user_code or None}
+    given = {"devices": devices, "memory": memory, "user_code": user_code or None, "gpu": gpu}
     chosen = settings.load(given, prefix="")
     if not is_simulating():
         # Without a report at the end, carrying on would hide errors.

@@ -111,6 +111,7 @@ SIM = Library(
     units=(
         "sim/bridge_unit.cpp",
         "sim/python_unit.cpp",
+        "sim/kernels_unit.cpp",
         "sim/device_unit.cpp",
         "sim/origins/frames.cpp",
     ),

@@ -58,7 +58,7 @@ def _report(options: argparse.Namespace) -> int:
 def _audit(options: argparse.Namespace) -> int:
     from .audit import audit_samples
 
-    return audit_samples(options.samples)
+    return audit_samples(options.samples, options.simulate, options.gpu)
 
 
 def _build(options: argparse.Namespace) -> int:
@@ -108,6 +108,8 @@ def _parser() -> argparse.ArgumentParser:
     audit.add_argument(
         "samples", metavar="MODULE:FUNCTION", help="a function that yields (op, args)"
     )
+    audit.add_argument("--simulate", action="store_true", help="even if there is a GPU")
+    audit.add_argument("--gpu", metavar="NAME", help="simulate this GPU")
     audit.set_defaults(command=_audit)
 
     build = commands.add_parser("build", help="build the native libraries now, not on first use")

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from _devcheck.session.values import SettingError
 
 
-def audit_samples(target: str) -> int:
+def audit_samples(target: str, simulate: bool, gpu: str | None) -> int:
     """Audit each sample that the function yields; 0 if all are ok."""
     import torch
 
@@ -18,8 +18,8 @@ def audit_samples(target: str) -> int:
 
     if not hasattr(package, "__all__"):  # `python -m torch_devcheck` imported it empty
         importlib.reload(package)
-    if torch.cuda.device_count() == 0:
-        package.simulate()  # the samples may be made on "cuda"
+    if simulate or gpu or not torch.cuda.is_available():
+        package.simulate(gpu=gpu)  # the samples may be made on "cuda"
     sys.path.insert(0, os.getcwd())
     try:
         function = pkgutil.resolve_name(target)

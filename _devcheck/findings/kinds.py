@@ -23,7 +23,10 @@ KINDS = {
         "error", "A generator is of another device type than the tensor.", is_repairable=True
     ),
     "no-cuda-kernel": Kind("error", "The op has no CUDA kernel."),
-    "unsupported-dtype": Kind("error", "The op's CUDA kernel lacks this dtype."),
+    "unsupported-dtype": Kind("error", "The op's CUDA kernel lacks this dtype or mix of dtypes."),
+    "unsupported-call": Kind("error", "CUDA does not take these sizes, strides or options."),
+    "unsupported-gpu": Kind("error", "The call needs another GPU than the chosen one."),
+    "nondeterministic": Kind("error", "Deterministic mode forbids the op's CUDA kernel."),
     "invalid-device": Kind("error", "The device does not exist.", is_one_per_line=True),
     "moved-leaf": Kind("error", "An optimizer was given the moved copy of a trainable tensor."),
     "cuda-after-fork": Kind("error", "A forked process used CUDA after its parent had."),

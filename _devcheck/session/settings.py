@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from _devcheck.support import gpus
+
 from . import values
 from .values import SettingError
 
@@ -25,6 +27,9 @@ def _setting(
 @dataclasses.dataclass(frozen=True)
 class Settings:
     devices: int = _setting(2, values.devices, "simulated devices, from 1 to 64 (default: 2)", "N")
+    gpu: str = _setting(
+        gpus.DEFAULT, values.gpu, f"{', '.join(gpus.GPUS)} (default: {gpus.DEFAULT})", "NAME"
+    )
     memory: int | None = _setting(None, values.memory, "memory of each device, such as 8G", "SIZE")
     keep_going: bool = _setting(
         False, values.flag, "carry on after placement errors, and list them all"
@@ -51,6 +56,12 @@ class Settings:
     library_code: tuple[str, ...] = _setting(
         (), values.code, "never blame lines in this path", "PATH"
     )
+
+    @property
+    def profile(self) -> gpus.Gpu:
+        """The chosen GPU, with the chosen memory."""
+        chosen = gpus.GPUS[self.gpu]
+        return dataclasses.replace(chosen, memory=self.memory) if self.memory else chosen
 
 
 _TABLE = {field.name.replace("_", "-"): field.metadata for field in dataclasses.fields(Settings)}

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from _devcheck.findings.kinds import KINDS
+from _devcheck.support import gpus
 
 MAX_DEVICES = 64
 
@@ -33,6 +34,13 @@ def memory(value: Any, base: Path) -> int:
     if not count or count >= 2**63:
         raise SettingError(f"expected a size such as 8G or 512M, but got {value!r}")
     return count
+
+
+def gpu(value: Any, base: Path) -> str:
+    try:
+        return gpus.find(str(value)).name
+    except ValueError as error:
+        raise SettingError(str(error)) from None
 
 
 def flag(value: Any, base: Path) -> bool:

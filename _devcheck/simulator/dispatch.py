@@ -8,7 +8,7 @@ import torch
 from _devcheck.support import torch_releases
 
 from . import native
-from .kernels import EMULATIONS, recurrent
+from .kernels import EMULATIONS, attention, recurrent
 from .patching import wrap
 from .rules import native_functions, table
 
@@ -17,23 +17,22 @@ _registrations = torch.library.Library("aten", "IMPL")
 
 def install(torch_has_cuda: bool, keep_going: bool) -> dict[str, table.Rule]:
     functions = native_functions.read()
-    emulated = {*EMULATIONS, *native.register_attention(), *native.register_dropout()}
-    derived = table.derive(functions, emulated)
+    emulations = {"CUDA": EMULATIONS, "NestedTensorCUDA": attention.NESTED_KERNELS}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # overriding a CUDA wheel's kernels is the point
-        for name in EMULATIONS.keys() & functions.keys():
-            _registrations.impl(name, EMULATIONS[name], "CUDA", allow_override=True)
+        for key, kernels in emulations.items():
+            for name in kernels.keys() & functions.keys():
+                _registrations.impl(name, kernels[name], key, allow_override=True)
         recurrent.register_layers(_registrations)
+    in_cxx = (
+        native.register_attention() + native.register_attention_choice() + native.register_dropout()
+    )
+    release = torch_releases.nearest_swept()
+    derived = table.derive(functions, release, {**emulations, "CUDA": [*EMULATIONS, *in_cxx]})
 
-    gaps = {
-        side: {name: torch_releases.known_dtypes(dtypes) for name, dtypes in ops.items()}
-        for side, ops in table.read_dtype_gaps().items()
-    }
+    native.load_verdicts(table.read_verdicts(), str(release))
     for name, rule in derived.items():
-        base = functions[name].base_name
-        cpu_only, cuda_only = gaps["cpu_only"].get(base, []), gaps["cuda_only"].get(base, [])
         for key, action in rule.actions.items():
-            refused = cpu_only if key == "CUDA" else []
             native.take_over(
                 f"aten::{name}",
                 key,
@@ -41,8 +40,8 @@ def install(torch_has_cuda: bool, keep_going: bool) -> dict[str, table.Rule]:
                 rule.roles,
                 rule.waits,
                 rule.touches,
-                refused,
-                cuda_only,
+                rule.layout,
+                rule.promotes,
             )
 
     # Composite ops are left out: their inner calls come through here.

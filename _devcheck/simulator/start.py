@@ -10,7 +10,7 @@ import torch
 from _devcheck.session.banner import announcement
 from _devcheck.session.session import Session
 from _devcheck.session.settings import Settings
-from _devcheck.support import torch_releases
+from _devcheck.support import cuda_abi, torch_releases
 from _devcheck.support.console import say
 from _devcheck.support.simulation_state import state
 
@@ -71,7 +71,9 @@ def _install(session: Session) -> None:
     settings, torch_has_cuda = session.settings, torch.version.cuda is not None
     reporter.begin(session)
     reports = native_reports.NativeReports()
-    is_protected = native.install(settings.memory or 0, reports)
+    gpu = settings.profile
+    native.set_gpu(gpu.name, gpu.memory, cuda_abi.device_attributes(gpu))
+    is_protected = native.install(reports)
     if not is_protected:
         say(
             "devcheck: the system refused to reserve address space (ulimit -v?), so host code "

@@ -1,9 +1,9 @@
 """Every difference between the supported torch releases that the package must allow for.
 
-Each is probed rather than inferred from a number, so that nightlies and source builds work.
+Each is probed rather than inferred from a number, so that nightlies and source builds work. Only
+CUDA's verdicts go by the number, since nothing can be asked for them without a GPU.
 """
 
-from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -11,12 +11,22 @@ import torch
 OLDEST_TESTED, NEWEST_TESTED = (2, 11), (2, 16)
 
 
+def _release() -> tuple[int, ...]:
+    return tuple(map(int, torch.__version__.split(".")[:2]))
+
+
 def is_newer_than_tested() -> bool:
-    return tuple(map(int, torch.__version__.split(".")[:2])) > NEWEST_TESTED
+    return _release() > NEWEST_TESTED
 
 
-def known_dtypes(names: Iterable[str]) -> list[torch.dtype]:
-    return [getattr(torch, name) for name in names if hasattr(torch, name)]
+def nearest_swept() -> int:
+    """The minor number under which the rule tables list this release's verdicts."""
+    return min(_release(), NEWEST_TESTED)[1]
+
+
+def cudnn_rnn_autocast_dtype() -> torch.dtype:
+    """Before 2.16 it is float16, whichever dtype was asked for."""
+    return torch.get_autocast_dtype("cuda") if _release() >= (2, 16) else torch.float16
 
 
 def unwrap_dtensors(actual: Any, expected: Any) -> tuple[Any, Any]:

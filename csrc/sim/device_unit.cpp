@@ -1,4 +1,4 @@
-// One translation unit for the folder: parsing PyTorch's headers is most of the build time.
+// One translation unit for these folders: parsing PyTorch's headers is most of the build time.
 #include "sim/device/address_space.cpp"
 #include "sim/device/door.cpp"
 #include "sim/device/faults.cpp"
@@ -9,3 +9,7 @@
 #include "sim/device/pinned.cpp"
 #include "sim/device/runtime.cpp"
 #include "sim/device/syncs.cpp"
+#include "sim/runtime/callers.cpp"
+#include "sim/runtime/cudart.cpp"
+#include "sim/runtime/functions.cpp"
+#include "sim/runtime/interpose.cpp"

@@ -1,6 +1,6 @@
-"""Which calls an audit makes."""
+"""``audit()``: from its arguments to a sample that a child process can call."""
 
-import dataclasses
+import functools
 import importlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -11,19 +11,14 @@ from torch.utils._pytree import keystr, tree_flatten_with_path
 from _devcheck.support.simulation_state import is_simulating
 
 from .._outputs import HostOutputs, host_paths, positional_names
-from . import trial
+from . import children
+from .auditor import Auditor
 from .result import AuditCase, AuditResult
-from .trial import Outcome
-from .verdicts import is_device_error, judge_moved, judge_placed
+from .trial import OpReference, Trial
 
 
 def has_real_gpu() -> bool:
-    return not is_simulating() and torch.cuda.device_count() > 0
-
-
-def _start_method() -> str:
-    # A fork carries closures and JIT-built modules along, but real CUDA does not survive it.
-    return "spawn" if has_real_gpu() else "fork"
+    return not is_simulating() and torch.cuda.is_available()
 
 
 def _as_operator(op: Any, kwargs: Mapping[str, Any]) -> torch._ops.OpOverload | None:
@@ -35,6 +30,12 @@ def _as_operator(op: Any, kwargs: Mapping[str, Any]) -> torch._ops.OpOverload | 
         return getattr(op, chosen)
     op = getattr(op, "_opoverload", op)  # what torch.library.custom_op returns
     return op if isinstance(op, torch._ops.OpOverload) else None
+
+
+def _reference(op: torch._ops.OpOverload) -> OpReference:
+    definition = torch._library.custom_ops._maybe_get_opdef(op)
+    module = definition._init_fn.__module__ if definition else None
+    return OpReference(str(op), tuple(torch.ops.loaded_libraries), module)
 
 
 def _has_fake(op: torch._ops.OpOverload) -> bool:
@@ -81,12 +82,14 @@ def audit(
     *,
     host_args: Iterable[str | int] = (),
     host_outputs: HostOutputs = (),
+    simulate: bool = False,
 ) -> AuditResult:
     """Call `op` with each tensor argument on a wrong device in turn, and check its outputs' device.
 
     The sample's tensors may be anywhere; they are copied. `host_args` names or numbers the
     arguments that belong on the CPU, and `host_outputs` the outputs, as ``checked_outputs`` does.
-    Uses the GPU if there is one and the simulator if not, in child processes only.
+    Uses the GPU if there is one, and the simulator if not or with `simulate`, in child processes
+    only.
     """
     if not callable(op) or not isinstance(args, tuple | list):
         raise TypeError(
@@ -101,60 +104,36 @@ def audit(
     names = [parameters[i] if i < len(parameters) else f"args[{i}]" for i in range(len(args))]
     movable, staying = _sort_tensors(paths, names, _host_names(host_args, names, kwargs))
 
-    simulated = not has_real_gpu()
     title = str(operator) if operator else getattr(op, "__qualname__", repr(op))
-    if simulated:
-        importlib.import_module("_devcheck.simulator.native")  # built here, not in every child
-        if operator and operator.namespace == "aten":
-            reason = "the simulator stands in for ATen's CUDA kernels"
-            return AuditResult(
-                title, simulated, (AuditCase("(all)", "cuda", "not-checked", reason),)
-            )
     leaves = [
         leaf.detach().cpu().requires_grad_(leaf.requires_grad)
         if isinstance(leaf, torch.Tensor)
         else leaf
         for _, leaf in paths
     ]
-    reference = operator and trial.OpReference(str(operator), tuple(torch.ops.loaded_libraries))
-    sample = trial.Trial(reference or op, leaves, structure, staying, "", host_paths(host_outputs))
-    gpus = torch.cuda.device_count() if is_simulating() or not simulated else 2
-    auditor = _Auditor(sample, movable, simulated, gpus)
-    return AuditResult(
-        title, simulated, tuple(auditor.cases(bool(operator and _has_fake(operator))))
+    sample = Trial(
+        _reference(operator) if operator else op,
+        leaves,
+        structure,
+        staying,
+        "",
+        host_paths(host_outputs),
     )
+    plan = sample, movable, bool(operator and _has_fake(operator))
 
-
-@dataclasses.dataclass(frozen=True)
-class _Auditor:
-    sample: trial.Trial
-    movable: dict[int, str]  # the name of each tensor, by its position among the leaves
-    simulated: bool
-    gpus: int
-
-    def _try(
-        self, home: str, moved: dict[int, str] | None = None, is_fake: bool = False
-    ) -> Outcome:
-        devices = {**self.sample.devices, **dict.fromkeys(self.movable, home), **(moved or {})}
-        attempt = dataclasses.replace(self.sample, devices=devices, home=home, is_fake=is_fake)
-        return trial.run(attempt, self.simulated, _start_method())
-
-    def cases(self, has_fake: bool) -> Iterable[AuditCase]:
-        # Not the current device, so that an output made without naming its device shows.
-        home, wrong = ("cuda:1", ["cpu", "cuda:0"]) if self.gpus > 1 else ("cuda:0", ["cpu"])
-        control = self._try(home)
-        if control.kind == "crashed" or is_device_error(control, naming="cpu"):
-            on_cpu = self._try("cpu")
-            if on_cpu.kind == "returned":  # an op for the CPU alone, so the GPU is the wrong place
-                if control.kind == "crashed":
-                    yield judge_placed("(all)", home, control)
-                home, wrong, control = "cpu", ["cuda:0"], on_cpu
-        yield judge_placed("(all)", home, control)
-        if has_fake:
-            yield judge_placed("(fake)", home, self._try(home, is_fake=True))
-        # A lone tensor cannot disagree with anything.
-        for position, name in self.movable.items() if len(self.movable) > 1 else ():
-            for device in wrong:
-                yield judge_moved(name, device, self._try(home, {position: device}), control)
-        if self.gpus < 2 and home != "cpu":
-            yield AuditCase("(all)", "cuda:1", "not-checked", "there is no second GPU")
+    note = ""
+    if not simulate and has_real_gpu():
+        run = functools.partial(children.in_fresh_process, simulated=False)
+        real = Auditor(*plan, run, torch.cuda.device_count(), is_real=True)
+        if real.control.kind != "not-run":
+            return AuditResult(title, False, tuple(real.cases()))
+        note = f"The GPU was not used: {real.control.detail}."
+    if operator and operator.namespace == "aten":
+        reason = "the simulator stands in for ATen's CUDA kernels"
+        return AuditResult(title, True, (AuditCase("(all)", "cuda", "not-checked", reason),), note)
+    importlib.import_module("_devcheck.simulator.native")  # built here, not in every child
+    auditor = Auditor(*plan, children.in_fork, torch.cuda.device_count() if is_simulating() else 2)
+    cases = tuple(auditor.cases())
+    if auditor.skipped_launches:
+        note += " The launches were checked, but no kernel ran: its values and accesses were not."
+    return AuditResult(title, True, cases, note.strip())

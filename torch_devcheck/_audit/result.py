@@ -7,10 +7,11 @@ from _devcheck.findings.text import printable
 
 @dataclasses.dataclass(frozen=True)
 class AuditCase:
-    argument: str  # the one that was moved; "(all)" and "(fake)" are correctly placed calls
+    argument: str  # the one that was moved; a name in brackets is a correctly placed call
     device: str
-    verdict: str  # rejected, accepted, crashed, wrong-output-device or not-checked
+    verdict: str  # docs/audit.md lists them
     reason: str = ""
+    hint: str = ""  # what to change in the op
 
     @property
     def passed(self) -> bool:
@@ -22,6 +23,7 @@ class AuditResult:
     op: str
     simulated: bool
     cases: tuple[AuditCase, ...]
+    note: str = ""  # what the cases leave out
 
     @property
     def ok(self) -> bool:
@@ -40,4 +42,5 @@ class AuditResult:
         machine = "simulated CUDA" if self.simulated else "a real GPU"
         title = f"{self.op} on {machine}: {'ok' if self.ok else 'not ok'}"
         lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-        return "\n".join(map(printable, [title, *lines]))
+        hints = dict.fromkeys(f"hint: {case.hint}" for case in self.cases if case.hint)
+        return "\n".join(map(printable, filter(None, [title, *lines, *hints, self.note])))

@@ -1,27 +1,18 @@
-"""One call of the op, in a child process so that a crash is a result."""
+"""One call of the op, and what became of it."""
 
 import contextlib
 import dataclasses
-import faulthandler
 import importlib
-import multiprocessing
-import os
-import signal
-import warnings
-from multiprocessing.connection import Connection
+import traceback
 from typing import Any
 
 import torch
-from torch.utils._pytree import TreeSpec, tree_unflatten
+from torch.utils._pytree import TreeSpec, tree_leaves, tree_unflatten
 
-from _devcheck.session.session import Session
-from _devcheck.session.settings import Settings
 from _devcheck.support.containers import Path
-from _devcheck.support.simulation_state import is_simulating
+from _devcheck.support.simulation_state import NotSimulatedError, is_simulating
 
 from .._outputs import Allowed, check_outputs
-
-SECONDS_PER_TRIAL = 120
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,13 +21,14 @@ class OpReference:
 
     name: str
     libraries: tuple[str, ...]
+    module: str | None = None  # that defines it, if it is a custom_op
 
     def resolve(self) -> Any:
         namespace, _, path = self.name.partition(".")
         if not hasattr(getattr(torch.ops, namespace), path.partition(".")[0]):
             # Most packages name their namespace after themselves.
             with contextlib.suppress(ImportError):
-                importlib.import_module(namespace)
+                importlib.import_module(self.module or namespace)
             for library in set(self.libraries) - torch.ops.loaded_libraries:
                 torch.ops.load_library(library)
         op: Any = torch.ops
@@ -54,28 +46,43 @@ class Trial:
     home: str  # where the outputs belong
     host_outputs: list[Path]
     is_fake: bool = False
+    runs_backward: bool = False
+    emptied: tuple[int, ...] = ()  # the leaves that lose their rows
 
 
 @dataclasses.dataclass(frozen=True)
 class Outcome:
-    # returned, misplaced-output, raised, no-kernel (the dispatcher's refusal), crashed, or
-    # unknown (the simulator answered in the op's place, or the trial could not be run)
+    # returned, misplaced-output, wrong-launch-device, wrong-stream, bad-launch, raised, asserted,
+    # no-kernel (the dispatcher's refusal), refused (by the simulator's rules for ATen), crashed,
+    # not-run (the trial could not be set up) or unknown
     kind: str
     detail: str = ""
+    launches: int = dataclasses.field(default=0, compare=False)  # which the simulator skipped
 
 
-def _first_line(error: BaseException) -> str:
+def first_line(error: BaseException) -> str:
     return (str(error).strip().splitlines() or [type(error).__name__])[0][:240]
 
 
-def _call(trial: Trial) -> Outcome:
+def _place(trial: Trial) -> list[Any]:
     leaves = list(trial.leaves)
     for position, device in trial.devices.items():
         tensor = leaves[position]
-        leaves[position] = (
-            tensor.detach().to(device, copy=True).requires_grad_(tensor.requires_grad)
-        )
-    op = trial.op.resolve() if isinstance(trial.op, OpReference) else trial.op
+        data = tensor.detach()[:0] if position in trial.emptied else tensor.detach()
+        leaves[position] = data.to(device, copy=True).requires_grad_(tensor.requires_grad)
+    return leaves
+
+
+def _differentiate(result: Any, leaves: list[Any]) -> None:
+    outputs, inputs = (
+        [each for each in tree_leaves(tree) if getattr(each, "requires_grad", False)]
+        for tree in (result, leaves)
+    )
+    if outputs:
+        torch.autograd.grad(outputs, inputs, list(map(torch.ones_like, outputs)), allow_unused=True)
+
+
+def _call(trial: Trial, op: Any, leaves: list[Any]) -> Outcome:
     mode: Any = contextlib.nullcontext()
     if trial.is_fake:
         from torch.fx.experimental.symbolic_shapes import ShapeEnv
@@ -89,6 +96,8 @@ def _call(trial: Trial) -> Outcome:
     try:
         with mode:
             result = op(*args, **kwargs)
+        if trial.runs_backward:
+            _differentiate(result, leaves)
         for index in range(torch.cuda.device_count()):
             torch.cuda.synchronize(index)  # a real kernel fails later than its launch
     except Exception as error:
@@ -102,86 +111,57 @@ def _call(trial: Trial) -> Outcome:
 
 
 def _classify(error: Exception) -> Outcome:
-    line = _first_line(error)
+    line = first_line(error)
+    if isinstance(error, AssertionError):
+        return Outcome("asserted", traceback.extract_tb(error.__traceback__)[-1].line or line)
     if "Could not run '" in line and "Could not run 'aten::" not in line:
         return Outcome("no-kernel", line.partition(". ")[0])
     if "illegal memory access" in line:
         return Outcome("crashed", line)
+    if "invalid configuration argument" in line:
+        return Outcome("bad-launch", line)
+    if "returned an invalid gradient" in line and "expected device" in line:
+        return Outcome("misplaced-output", line)
+    if isinstance(error, NotSimulatedError):
+        return Outcome("unknown", line.partition(": this is")[0])
     if is_simulating():
         from _devcheck.simulator.errors import recognition
 
         if recognition.is_explained(error):
-            return Outcome("unknown", f"refused by the simulator, not by the op: {line}")
+            return Outcome("refused", line)
     return Outcome("raised", line)
 
 
-def _simulate_privately(results: Connection) -> None:
-    """Simulate with default settings, reporting to nobody but the audit."""
-    from _devcheck.simulator import native, start
-    from _devcheck.simulator.errors import reporter
+def _judge_launches(outcome: Outcome, home: torch.device, current_stream: int) -> Outcome:
+    from _devcheck.simulator import native
 
-    native.forgive_fork()
-    session = Session(Settings(), os.getcwd())
-    if is_simulating():
-        reporter.begin(session)
-    else:
-        os.environ.pop("CUDA_VISIBLE_DEVICES", None)
-        start.start(session)
-    native.set_auditing(True)
-
-    def report_host_access() -> None:
-        finding = next(f for f in reporter.current().ledger.findings() if f.kind == "host-access")
-        results.send(Outcome("crashed", finding.message))
-
-    reporter.current().last_words = report_host_access
+    launches = native.take_launches()
+    for device, stream, has_waited, refusal in launches:
+        if device != home.index:
+            fault = "wrong-launch-device", f"a kernel for {home} is launched on cuda:{device}"
+        elif refusal:
+            fault = "bad-launch", refusal
+        elif stream != current_stream and not has_waited:
+            # Besides 0, the runtime has two handles of its own for default streams.
+            which = "the default stream" if stream <= 2 else "a stream that waits for nothing"
+            fault = "wrong-stream", f"a kernel is launched on {which}, not on the current one"
+        else:
+            continue
+        return Outcome(*fault, len(launches))
+    return dataclasses.replace(outcome, launches=len(launches))
 
 
-def _child(trial: Trial, simulated: bool, results: Connection) -> None:
-    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
-    faulthandler.disable()
-    warnings.simplefilter("ignore")
-    torch.set_num_threads(1)  # OpenMP's threads did not survive the fork
-    try:
-        if simulated:
-            _simulate_privately(results)
-        torch.cuda.set_device(0)
-        torch.set_default_device(None)
-        outcome = _call(trial)
-    except Exception as error:
-        outcome = Outcome("unknown", f"the trial could not be set up: {_first_line(error)}")
-    if simulated and is_simulating():
-        from _devcheck.simulator.errors import reporter
-
-        if any(finding.kind == "unverified" for finding in reporter.current().ledger.findings()):
-            outcome = Outcome(
-                "unknown", "a CPU build of torch has no CUDA kernel of this op to call"
-            )
-    results.send(outcome)
-    os._exit(0)
-
-
-def run(trial: Trial, simulated: bool, start_method: str) -> Outcome:
-    context: Any = multiprocessing.get_context(start_method)
-    receiver, sender = context.Pipe(duplex=False)
-    child = context.Process(target=_child, args=(trial, simulated, sender))
-    with receiver, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*fork", DeprecationWarning)
-        with sender:
-            try:
-                child.start()
-            except Exception as error:
-                return Outcome(
-                    "unknown", f"it cannot be sent to a child process: {_first_line(error)}"
-                )
-        try:
-            if receiver.poll(SECONDS_PER_TRIAL):
-                return receiver.recv()
-            return Outcome("unknown", f"it did not finish in {SECONDS_PER_TRIAL} s")
-        except EOFError:
-            child.join()
-            if child.exitcode < 0:
-                return Outcome("crashed", f"killed by {signal.Signals(-child.exitcode).name}")
-            return Outcome("unknown", f"the child process exited with status {child.exitcode}")
-        finally:
-            child.kill()
-            child.join()
+def perform(trial: Trial) -> Outcome:
+    """Raises if the trial cannot be set up."""
+    home = torch.device(trial.home)
+    watches_launches = is_simulating() and home.type == "cuda"
+    if watches_launches:
+        # Any but the default stream, and past the handles that CUDA keeps for that.
+        stream = [torch.cuda.Stream(home) for _ in range(3)][-1]
+        torch.cuda.set_stream(stream)
+    torch.cuda.set_device(0)
+    torch.set_default_device(None)
+    torch.ones(1, device="cuda").add_(1).item()  # fails if this torch cannot use the GPU
+    op = trial.op.resolve() if isinstance(trial.op, OpReference) else trial.op
+    outcome = _call(trial, op, _place(trial))
+    return _judge_launches(outcome, home, stream.cuda_stream) if watches_launches else outcome

@@ -1,4 +1,4 @@
-"""What the outcome of a trial says about the op."""
+"""What the outcome of a trial says about the op, and what to change in one that fails."""
 
 import re
 
@@ -8,12 +8,29 @@ from .trial import Outcome
 _FROM_THE_RUNTIME = re.compile(
     r"CUDA error|API call failed|driver|cudaError|CUBLAS|CUDA-capable|CUDA GPUs|INTERNAL ASSERT"
 )
+LAUNCH_FAULTS = ("wrong-launch-device", "wrong-stream", "bad-launch")
+_ERRORS = ("raised", "asserted", "no-kernel", "refused")
+
+_CHECK = "check each tensor's device first, with TORCH_CHECK, <devcheck/checks.h> or an assert"
+_HINTS = {
+    "crashed": _CHECK,
+    "wrong-output-device": "make outputs with x.new_empty() or x.options(), which name x's device",
+    "wrong-launch-device": "put `const c10::cuda::CUDAGuard guard(x.device());` before the launch",
+    "wrong-stream": "launch with <<<grid, block, bytes, at::cuda::getCurrentCUDAStream()>>>",
+}
+_LAUNCH_HINTS = {
+    "is empty": "return before the launch when there are no elements",
+    "exceeds": "put the large dimension in the grid's x, or loop over it in the kernel",
+    "the block": "use at most 1024 threads in a block, and more blocks",
+    "shared memory": "use less, or opt in with cudaFuncSetAttribute up to the GPU's limit",
+    "": "check the grid, the block and the shared memory against the GPU's limits",
+}
 
 
 def is_device_error(outcome: Outcome, naming: str = "device|cuda|cpu|gpu") -> bool:
     words = re.sub(r"\S*/\S*", "", outcome.detail)  # a path such as ops/cuda/nms.cu says nothing
     return outcome.kind == "no-kernel" or (
-        outcome.kind == "raised"
+        outcome.kind in ("raised", "asserted")
         and bool(re.search(naming, words, re.IGNORECASE))
         and not _FROM_THE_RUNTIME.search(words)
     )
@@ -23,24 +40,50 @@ def judge_placed(label: str, home: str, outcome: Outcome) -> AuditCase:
     verdicts = {
         "returned": "accepted",
         "misplaced-output": "wrong-output-device",
-        "crashed": "crashed",
+        **{kind: kind for kind in ("crashed", *LAUNCH_FAULTS)},
     }
-    is_error = outcome.kind in ("raised", "no-kernel")
-    reason = "the correctly placed call raises: " * is_error + outcome.detail
-    return AuditCase(label, home, verdicts.get(outcome.kind, "not-checked"), reason)
+    verdict = verdicts.get(outcome.kind, "not-checked")
+    reason = "the correctly placed call raises: " * (outcome.kind in _ERRORS) + outcome.detail
+    if outcome.launches and outcome.kind in ("crashed", *_ERRORS) and "host code" not in reason:
+        return AuditCase(label, home, "not-checked", f"with no kernel's results, {reason}")
+    hint = _HINTS.get(verdict, "")
+    if verdict == "bad-launch":
+        hint = next(each for words, each in _LAUNCH_HINTS.items() if words in reason)
+    return AuditCase(label, home, verdict, reason, hint)
 
 
-def judge_moved(argument: str, device: str, outcome: Outcome, control: Outcome) -> AuditCase:
-    if outcome.kind in ("returned", "misplaced-output"):
-        return AuditCase(argument, device, "accepted", "the call returned")
-    if outcome.kind == "crashed":
-        return AuditCase(argument, device, "crashed", outcome.detail)
-    if outcome.kind == "unknown":
-        return AuditCase(argument, device, "not-checked", outcome.detail)
-    if outcome == control:
-        return AuditCase(
-            argument, device, "not-checked", "it fails as the correctly placed call does"
+def judge_empty(home: str, outcomes: list[Outcome]) -> AuditCase:
+    """An op may refuse empty input, but not launch or crash on it."""
+    faults = (each for each in outcomes if each.kind not in ("returned", *_ERRORS))
+    return judge_placed("(empty)", home, next(faults, Outcome("returned")))
+
+
+def judge_moved(
+    argument: str, device: str, outcome: Outcome, control: Outcome, trusts_rules: bool = False
+) -> AuditCase:
+    """With `trusts_rules`, the simulator's refusal in ATen's place counts as the op's."""
+
+    def case(verdict: str, reason: str, hint: str = "") -> AuditCase:
+        return AuditCase(argument, device, verdict, reason, hint)
+
+    if outcome.kind in ("returned", "misplaced-output", *LAUNCH_FAULTS):
+        return case(
+            "accepted", "a kernel is launched" if outcome.launches else "the call returned", _CHECK
         )
-    if not is_device_error(outcome):
-        return AuditCase(argument, device, "not-checked", f"not a device check: {outcome.detail}")
-    return AuditCase(argument, device, "rejected", outcome.detail)
+    if outcome.kind == "crashed":
+        return case("crashed", outcome.detail, _CHECK)
+    if outcome.kind in ("unknown", "not-run"):
+        return case("not-checked", outcome.detail)
+    if outcome == control:
+        return case("not-checked", "it fails as the correctly placed call does")
+    if outcome.kind == "refused" and not trusts_rules:
+        return case(
+            "not-checked", f"refused by the simulator, not by the op: {outcome.detail}", _CHECK
+        )
+    # Only the device differs from the control's call, so that is what an assert is about.
+    is_check = outcome.kind == "refused" or (
+        outcome.kind == "asserted" and control.kind == "returned"
+    )
+    if not (is_check or is_device_error(outcome)):
+        return case("not-checked", f"not a device check: {outcome.detail}")
+    return case("rejected", outcome.detail)

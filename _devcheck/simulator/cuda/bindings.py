@@ -15,10 +15,10 @@ from typing import Any
 
 import torch
 
-from _devcheck.support import torch_releases
+from _devcheck.support import cuda_abi, torch_releases
 
 from .. import native
-from ..errors import reporter
+from ..errors import native_reports, refusals, reporter
 from ..patching import assign
 from .stand_ins import nothing, unavailable
 
@@ -64,28 +64,27 @@ def _exchange_device(index: int) -> int:
 
 
 def _properties(index: int) -> types.SimpleNamespace:
-    """Those of an A100, the oldest GPU with every dtype that the rules assume."""
-    physical = native.visible_devices()[index]
+    physical, gpu = native.visible_devices()[index], reporter.current().settings.profile
     return types.SimpleNamespace(
-        name="Simulated GPU (torch_devcheck)",
-        major=8,
-        minor=0,
-        total_memory=native.total_memory(),
-        multi_processor_count=108,
-        max_threads_per_multi_processor=2048,
-        max_threads_per_block=1024,
-        regs_per_multiprocessor=65536,
-        warp_size=32,
-        shared_memory_per_block=48 * 1024,
-        shared_memory_per_block_optin=163 * 1024,
-        shared_memory_per_multiprocessor=164 * 1024,
-        L2_cache_size=40 * 2**20,
-        clock_rate=1_410_000,
-        memory_clock_rate=1_593_000,
-        memory_bus_width=5120,
+        name=cuda_abi.device_name(gpu),
+        major=gpu.capability[0],
+        minor=gpu.capability[1],
+        total_memory=gpu.memory,
+        multi_processor_count=gpu.multiprocessors,
+        max_threads_per_multi_processor=gpu.threads_per_multiprocessor,
+        max_threads_per_block=cuda_abi.THREADS_PER_BLOCK,
+        regs_per_multiprocessor=cuda_abi.REGISTERS,
+        warp_size=cuda_abi.WARP,
+        shared_memory_per_block=cuda_abi.SHARED_MEMORY_PER_BLOCK,
+        shared_memory_per_block_optin=gpu.shared_memory_per_block_optin,
+        shared_memory_per_multiprocessor=gpu.shared_memory_per_multiprocessor,
+        L2_cache_size=gpu.l2_cache,
+        clock_rate=gpu.clock_mhz * 1000,
+        memory_clock_rate=gpu.memory_clock_mhz * 1000,
+        memory_bus_width=gpu.memory_bus_bits,
         is_integrated=0,
         is_multi_gpu_board=0,
-        gcnArchName="Simulated GPU (torch_devcheck)",
+        gcnArchName=cuda_abi.device_name(gpu),
         uuid=uuid.UUID(int=physical + 1),
         pci_domain_id=0,
         pci_bus_id=physical,
@@ -96,6 +95,20 @@ def _properties(index: int) -> types.SimpleNamespace:
 def _memory_stats(device: int) -> dict[str, Any]:
     unused = {"num_sync_all_streams": 0, "num_device_alloc": 0, "num_device_free": 0}
     return {**unused, **_C._accelerator_getDeviceStats(device)}
+
+
+def _after_init(reset: Callable[[int], None]) -> Callable[[int], None]:
+    """These do not initialise CUDA, so given an index they may find no allocator."""
+
+    def checked(device: int) -> None:
+        __tracebackhide__ = True
+        if not torch.cuda.is_initialized():
+            words = f"Invalid device argument {device}: did you call init?"
+            problem = "CUDA is not initialised yet"
+            refusals.refuse("reset_memory_stats", words, "call torch.cuda.init() first", problem)
+        reset(device)
+
+    return checked
 
 
 def _setting(getter: str, setter: str, initial: object) -> dict[str, Callable[..., Any]]:
@@ -128,7 +141,9 @@ def _functions() -> dict[str, Callable[..., Any]]:
         "_cuda_maybeExchangeDevice": lambda index: _exchange_device(index),  # dynamo needs two
         "_cuda_hasPrimaryContext": lambda device: torch.cuda.is_initialized(),
         "_cuda_canDeviceAccessPeer": lambda device, peer: device != peer,
-        "_cuda_getArchFlags": lambda: "sm_80",
+        "_cuda_getArchFlags": lambda: "sm_{}{}".format(
+            *reporter.current().settings.profile.capability
+        ),
         "_cuda_getCompiledVersion": lambda: int(float(torch.version.cuda or 0) * 1000),
         "_cuda_synchronize": lambda: _C._accelerator_synchronizeDevice(native.current_device()),
         "_cuda_get_sync_debug_mode": native.sync_debug_mode,
@@ -141,8 +156,9 @@ def _functions() -> dict[str, Callable[..., Any]]:
         "_cuda_isCurrentStreamCapturing": lambda: False,
         "_cuda_memoryStats": _memory_stats,
         "_cuda_hostMemoryStats": dict,
-        "_cuda_resetPeakMemoryStats": _C._accelerator_resetPeakStats,
-        "_cuda_resetAccumulatedMemoryStats": _C._accelerator_resetAccumulatedStats,
+        "_cuda_resetPeakMemoryStats": _after_init(_C._accelerator_resetPeakStats),
+        "_cuda_resetAccumulatedMemoryStats": _after_init(_C._accelerator_resetAccumulatedStats),
+        "_cuda_attach_out_of_memory_observer": native_reports.out_of_memory_observers.append,
         "_cuda_setMemoryFraction": set_fraction,
         "_cuda_getMemoryFraction": lambda device: fractions.get(device, 1.0),
         "_cuda_getAllocatorBackend": lambda: "native",
@@ -163,7 +179,6 @@ def _functions() -> dict[str, Callable[..., Any]]:
                 "_cuda_resetAccumulatedHostMemoryStats",
                 "_cuda_cudaCachingAllocator_enable",
                 "_cuda_cudaCachingAllocator_set_allocator_settings",
-                "_cuda_attach_out_of_memory_observer",
                 "_host_emptyCache",
             ],
             nothing,

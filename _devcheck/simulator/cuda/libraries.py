@@ -1,10 +1,9 @@
-"""What programs ask of cudart, cuDNN, NCCL, NVTX and the profiler outside of any op."""
+"""What programs ask of cuDNN, NCCL, NVTX, attention and the profiler outside of any op."""
 
-import enum
 import itertools
 import logging
 import threading
-import types
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -15,18 +14,6 @@ from .stand_ins import nothing
 
 _CUDNN_VERSION = (9, 10, 2)
 _NCCL_VERSION = (2, 28, 9)
-
-
-class _Error(enum.IntEnum):
-    success = 0
-
-
-def _succeeds(action: Any) -> Any:
-    def call(*args: Any) -> _Error:
-        action(*args)
-        return _Error.success
-
-    return call
 
 
 class _Nvtx(threading.local):
@@ -49,17 +36,16 @@ class _Nvtx(threading.local):
     deviceRangeStart = rangeStartA
 
 
+def _can_use(backend: Any) -> Callable[[Any, bool], bool]:
+    def takes(call: Any, debug: bool) -> bool:
+        tensors = call.query, call.key, call.value, call.attn_mask
+        options = call.dropout, call.is_causal, call.enable_gqa, debug
+        return native.attention_backend_takes(backend.value, *tensors, *options)
+
+    return takes
+
+
 def install() -> None:
-    cudart = types.SimpleNamespace(
-        cudaError=_Error,
-        cudaGetErrorString=str,
-        cudaMemGetInfo=torch._C._accelerator_getMemoryInfo,
-        cudaProfilerStart=_succeeds(nothing),
-        cudaProfilerStop=_succeeds(nothing),
-        cudaHostRegister=_succeeds(lambda address, size, flags: native.pin(address, size)),
-        cudaHostUnregister=_succeeds(native.unpin),
-    )
-    assign(torch.cuda, _cudart=cudart)
     assign(torch.cuda.nvtx, _nvtx=_Nvtx())
 
     major, minor, patch = _CUDNN_VERSION
@@ -71,10 +57,10 @@ def install() -> None:
         _has_cudnn=True,
         _nccl_version=lambda: major << 32 | minor << 16 | patch,
         _nccl_version_suffix=bytes,
-        # Callers that ask then take their portable path.
-        _can_use_flash_attention=lambda params, debug: False,
-        _can_use_mem_efficient_attention=lambda params, debug: False,
-        _can_use_cudnn_attention=lambda params, debug: False,
+        _is_flash_attention_available=lambda: True,
+        _can_use_flash_attention=_can_use(torch._C._SDPBackend.FLASH_ATTENTION),
+        _can_use_mem_efficient_attention=_can_use(torch._C._SDPBackend.EFFICIENT_ATTENTION),
+        _can_use_cudnn_attention=_can_use(torch._C._SDPBackend.CUDNN_ATTENTION),
     )
 
     # CUPTI, and the CUDA events that stand in for it, would look for the driver.

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import torch
 
+from ..errors.refusals import refuse
 from ..patching import assign
 from .stand_ins import unavailable
 
@@ -64,6 +65,7 @@ class ExternalStream(Stream):
 class Event(torch.Event):
     _is_timed: bool
     _recorded_at: float | None = None
+    _device: Any = None
 
     def __new__(
         cls,
@@ -80,14 +82,34 @@ class Event(torch.Event):
         pass
 
     def record(self, stream: torch.Stream | None = None) -> None:
-        super().record(torch.cuda.current_stream() if stream is None else stream)
+        stream = torch.cuda.current_stream() if stream is None else stream
+        if self._device not in (None, stream.device):
+            words = (
+                f"Event device {self._device.index} does not match recording stream's device "
+                f"{stream.device_index}."
+            )
+            refuse("Event::record", words, "an event stays with its first GPU; make one for each")
+        super().record(stream)
+        self._device = stream.device
         self._recorded_at = time.perf_counter()
+
+    @property
+    def device(self) -> torch.device | None:  # type: ignore[override]
+        return self._device
 
     def elapsed_time(self, end_event: Any) -> float:  # torch.Event's refuses subclasses
         if not (self._is_timed and end_event._is_timed):
             raise ValueError("Both events must be created with argument 'enable_timing=True'.")
         if self._recorded_at is None or end_event._recorded_at is None:
             raise ValueError("Both events must be recorded before calculating elapsed time.")
+        if self._device != end_event._device:
+            refuse(
+                "Event::elapsed_time",
+                "CUDA error: invalid resource handle",
+                "record both events on one GPU",
+                f"one event is of {self._device} and the other of {end_event._device}",
+                exception=torch.AcceleratorError,
+            )
         return float(end_event._recorded_at - self._recorded_at) * 1000
 
     def wait(self, stream: torch.Stream | None = None) -> None:

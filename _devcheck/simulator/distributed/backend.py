@@ -131,6 +131,10 @@ def _split_group(
     return own
 
 
+def _hash_tensors(tensors: list[torch.Tensor]) -> int:
+    return hash(tuple(tuple(tensor.flatten().tolist()) for tensor in tensors)) % 2**64
+
+
 def _rebind(name: str, value: object) -> None:
     """Replace one of torch.distributed's names, also where it has been imported."""
     original = getattr(dist, name, None)
@@ -166,3 +170,5 @@ def install() -> None:
         original(name)
 
     _install_coalescing()
+    # For the log of TORCH_DISTRIBUTED_DEBUG=DETAIL. PyTorch's own reads device memory or is absent.
+    assign(torch._C._distributed_c10d, _hash_tensors=_hash_tensors)

@@ -1,6 +1,8 @@
 """The CUDA kernels of ``torch.ops.c10d``. Each checks what NCCL checks, then exchanges bytes."""
 
+import contextlib
 import functools
+import re
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -14,7 +16,7 @@ from _devcheck.blame.explainer import Operand
 
 from .. import native
 from ..errors import native_reports, reporter
-from . import transfers
+from . import nccl_checks, transfers
 from .backend import ProcessGroupNCCL, backend_of, schedule_of
 from .ordering import COLLECTIVES, Piece, Span
 from .transfers import Post, in_memory_order
@@ -40,7 +42,6 @@ class Call:
     def __init__(self, backend: Any, door: native.Door) -> None:
         self.backend, self.door = backend, door
         self.rank, self.size = backend.rank(), backend.size()
-        self.is_nccl = isinstance(backend, ProcessGroupNCCL)
         self.spans: list[Span] = []
 
     def _view(self, tensor: Tensor, is_written: bool = False) -> Tensor:
@@ -48,14 +49,8 @@ class Call:
         self.spans.append(Span.of(view, is_written))
         return view
 
-    def _dense(self, tensor: Tensor, is_written: bool = False) -> Tensor:
-        view = self._view(tensor, is_written)
-        if self.is_nccl and not transfers.is_dense(view):
-            raise ValueError("Tensors must be contiguous")
-        return view
-
     def _flat(self, tensor: Tensor, is_written: bool = False) -> Tensor:
-        return in_memory_order(self._dense(tensor, is_written))
+        return in_memory_order(self._view(tensor, is_written))
 
     def _raw(self, tensors: Sequence[Tensor], is_written: bool = False) -> list[Tensor]:
         return [in_memory_order(self._view(tensor, is_written)) for tensor in tensors]
@@ -74,11 +69,7 @@ class Call:
         return lambda: transfers.exchange(self.backend, sends, outs)
 
     def _reduce(self, sends: Sequence[Tensor | None], out: Tensor | None, reduce_op: Any) -> Post:
-        unboxed: Any = native.unbox_reduce_op(reduce_op)
-        kind, factor = unboxed.__getstate__()
-        name = dist.ReduceOp.RedOpType(int(kind)).name
-        if self.is_nccl and name.startswith("B"):
-            raise ValueError(f"Cannot use ReduceOp.{name} with NCCL")
+        name, factor = nccl_checks.reduction_of(reduce_op)
         scale = self._view(factor).reshape(()) if isinstance(factor, Tensor) else factor
 
         def combine(parts: list[Tensor]) -> None:
@@ -118,7 +109,7 @@ class Call:
         **_: Any,
     ) -> list[Post]:
         sends = list(map(self._view, input_tensors[0]))
-        return [self._reduce(sends, self._dense(output_tensors[0], True), reduce_op)]
+        return [self._reduce(sends, self._view(output_tensors[0], True), reduce_op)]
 
     def reduce_scatter_tensor_coalesced_(
         self, outputs: list[Tensor], inputs: list[Tensor], reduce_op: Any, **_: Any
@@ -143,7 +134,7 @@ class Call:
         self, output_tensors: list[list[Tensor]], input_tensors: list[Tensor], **_: Any
     ) -> list[Post]:
         outs = [self._view(tensor, True) for tensor in output_tensors[0]]
-        return [self._exchange([self._dense(input_tensors[0])] * self.size, outs)]
+        return [self._exchange([self._view(input_tensors[0])] * self.size, outs)]
 
     def allgather_into_tensor_coalesced_(
         self, outputs: list[Tensor], inputs: list[Tensor], **_: Any
@@ -194,6 +185,10 @@ class Call:
         def split(tensor: Tensor, sizes: list[int], is_written: bool) -> Sequence[Tensor]:
             if not sizes and len(tensor) % self.size:
                 raise RuntimeError("Tensor's dim 0 does not divide equally across group size")
+            if sizes and len(sizes) != self.size:
+                raise RuntimeError("Number of tensor splits not equal to group size")
+            if sizes and sum(sizes) != len(tensor):
+                raise RuntimeError("Split sizes doesn't match total dim 0 size")
             rows = self._flat(tensor, is_written).view(tensor.shape)
             return rows.split(sizes or [len(tensor) // self.size] * self.size)
 
@@ -221,13 +216,11 @@ def _admit(op: str, backend: Any, arguments: dict[str, Any], peer: int | None) -
     operands = [Operand(name, t, misplaced=t.device != device) for name, t in tensors]
     if any(operand.misplaced for operand in operands):
         native_reports.misplaced_call(op, operands, "Tensors must be CUDA and dense, on one GPU")
-    is_nccl = isinstance(backend, ProcessGroupNCCL)
-    if any(tensor.layout != torch.strided for _, tensor in tensors):
-        if is_nccl:
-            raise ValueError("Tensors must be CUDA and dense")
-        raise reporter.current().not_simulated("a sparse CUDA tensor in a gloo collective")
-    if is_nccl:
+    if isinstance(backend, ProcessGroupNCCL):
+        nccl_checks.check(op.removeprefix("c10d::"), arguments, backend.size())
         backend.communicator.join(device, op, peer)
+    elif any(tensor.layout != torch.strided for _, tensor in tensors):
+        raise reporter.current().not_simulated("a sparse CUDA tensor in a gloo collective")
     return device
 
 
@@ -237,9 +230,17 @@ def _start(name: str, backend: Any, arguments: dict[str, Any]) -> Any:
     peer = source if peer is None else peer
     if peer == backend.rank():
         raise reporter.current().not_simulated("a rank sending to itself")
-    if peer is not None and isinstance(backend, ProcessGroupNCCL):
+    is_nccl, device = isinstance(backend, ProcessGroupNCCL), _admit(op, backend, arguments, peer)
+    if peer is not None and is_nccl:
         arguments["tag"] = 0  # NCCL has no tags
-    with native.Door(op, _admit(op, backend, arguments, peer)) as door:
+    event: Any = contextlib.nullcontext()
+    if is_nccl and torch._C._autograd._profiler_enabled():
+        inputs = [
+            value for key, value in arguments.items() if re.match("input(?!_split)|tensors", key)
+        ]
+        title = nccl_checks.profiled_as(name, backend.rank(), peer)
+        event = torch._C._profiler._RecordFunctionFast(title, tree_leaves(inputs))
+    with event, native.Door(op, device) as door:
         call = Call(backend, door)
         posts = getattr(call, name)(**arguments)
         outputs = tree_leaves(next(iter(arguments.values())))
@@ -255,6 +256,8 @@ def _start(name: str, backend: Any, arguments: dict[str, Any]) -> Any:
         blocks = not arguments.get("async_op", True)
         schedule_of(backend).submit(piece, is_quick=name == "send", blocks=blocks)
         door.rerun_with(lambda: _start(name, backend, arguments).wait())
+    if is_nccl and name == "barrier" and blocks:
+        torch.cuda.current_stream(device).synchronize()  # which the sync debug mode sees
     return work
 
 

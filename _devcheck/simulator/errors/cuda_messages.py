@@ -6,15 +6,6 @@ from _devcheck.blame.explainer import Operand
 
 from ..rules.table import Rule
 
-_KERNEL_NAMES = {
-    "mm": "addmm_cuda",
-    "addmm": "addmm_cuda",
-    "addbmm": "addmm_cuda",
-    "bmm": "baddbmm_cuda",
-    "addmv": "addmv_impl_cuda",
-    "dot": "dot",
-    "vdot": "dot",
-}
 _WAITS = {
     "_local_scalar_dense": "reading a value (item, bool, float or a Scalar argument)",
     "copy_": "a blocking copy between the CPU and a GPU",
@@ -31,6 +22,13 @@ def for_mismatch(op: str, rule: Rule | None, operands: Sequence[Operand]) -> str
     is_convolution, is_masked_fill = name.endswith("convolution"), name == "masked_fill_"
     if is_masked_fill and other.name != "mask":
         return "masked_fill_: Expected inputs to be on same device"
+    stray = next((each for each in operands if each.misplaced), other)
+    is_cpu_scalar = stray.tensor.is_cpu and stray.tensor.dim() == 0
+    if name.startswith("addcmul") and is_cpu_scalar and stray.name in ("self", "tensor1"):
+        return (
+            f"CPU Scalar support for {stray.name} argument is not supported when calling addcmul "
+            "on CUDA tensors."
+        )
     if rule and rule.wording and not (is_convolution and first.type() == other.tensor.type()):
         words = rule.wording.format(
             type=other.tensor.type(),
@@ -59,11 +57,6 @@ def for_missing_kernel(op: str, key: str) -> str:
         f"Could not run '{op}' with arguments from the '{key}' backend. "
         "This could be because the operator doesn't exist for this backend."
     )
-
-
-def for_missing_dtype(name: str, dtype: str) -> str:
-    name = name.removesuffix("_")
-    return f"\"{_KERNEL_NAMES.get(name, f'{name}_cuda')}\" not implemented for '{dtype}'"
 
 
 def describe_wait(op: str) -> str:

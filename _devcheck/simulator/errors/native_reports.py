@@ -3,23 +3,23 @@
 import dataclasses
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import FrameType
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import torch
 
 from _devcheck.blame.explainer import Operand
 from _devcheck.blame.source import Origin
 from _devcheck.findings.record import Finding
+from _devcheck.support import cuda_abi
 
 from .. import native
 from ..rules.table import Rule
-from . import cuda_messages, process_exit, reporter
+from . import cuda_messages, process_exit, refusals, reporter
+from .refusals import short_name
 
-
-def _short_name(op: str) -> str:
-    return op.removeprefix("aten::").partition(".")[0]
+out_of_memory_observers: list[Callable[[int, int, int, int], object]] = []
 
 
 def _live_frames() -> list[FrameType]:
@@ -41,7 +41,7 @@ def misplaced_call(op: str, operands: Sequence[Operand], pytorchs_words: str) ->
     def explain() -> Finding:
         tensor = operand.tensor
         problem = "but needs it on cpu" if wanted.type == "cpu" else f"the rest on {wanted}"
-        message = f"{_short_name(op)} got `{operand.name}` on {tensor.device}, {problem}"
+        message = f"{short_name(op)} got `{operand.name}` on {tensor.device}, {problem}"
         finding = active.here("device-mismatch", message, op)
         with torch._C.DisableTorchFunction():  # or the program's subclasses and modes would run
             finding = active.explainer.blame(finding, operand, wanted, _live_frames())
@@ -51,7 +51,7 @@ def misplaced_call(op: str, operands: Sequence[Operand], pytorchs_words: str) ->
         return finding
 
     # Neither can be repaired by running the op regardless.
-    if not active.carries_on_after("device-mismatch") or _short_name(op) in ("set_", "_pin_memory"):
+    if not active.carries_on_after("device-mismatch") or short_name(op) in ("set_", "_pin_memory"):
         raise active.error(RuntimeError, pytorchs_words, explain())
     active.ledger.add_lazily(
         (op, native.current_site(), native.origin(operand.tensor)[:2]), explain
@@ -88,7 +88,7 @@ class NativeReports:
         active, needed = reporter.current(), "cpu" if given == "cuda" else "cuda"
         finding = active.here(
             "wrong-generator",
-            f"{_short_name(op)} got a {given} generator for a {needed} tensor",
+            f"{short_name(op)} got a {given} generator for a {needed} tensor",
             op,
             f'use torch.Generator("{needed}"), or draw on {given} and move the result',
         )
@@ -118,19 +118,37 @@ class NativeReports:
 
     def missing_kernel(self, op: str, key: str) -> NoReturn:
         __tracebackhide__ = True
-        active, message = reporter.current(), f"{_short_name(op)} has no {key} kernel"
+        active, message = reporter.current(), f"{short_name(op)} has no {key} kernel"
         finding = active.here("no-cuda-kernel", message, op, "move its inputs with .cpu()")
         raise active.error(NotImplementedError, cuda_messages.for_missing_kernel(op, key), finding)
 
-    def missing_dtype(self, op: str, dtype: torch.dtype, cxx_name: str) -> NoReturn:
+    def refused_dtypes(
+        self, op: str, exception: str, words: str, operands: list[tuple[Any, ...]]
+    ) -> NoReturn:
         __tracebackhide__ = True
-        active, name = reporter.current(), _short_name(op)
-        message = f"{name} has no CUDA kernel for {str(dtype).removeprefix('torch.')}"
-        hint = "only the CPU has it; convert to float32 or float64, or compute on the CPU"
-        words = cuda_messages.for_missing_dtype(name, cxx_name)
-        raise active.error(
-            NotImplementedError, words, active.here("unsupported-dtype", message, op, hint)
-        )
+        with torch._C.DisableTorchFunction():
+            refusals.refuse_dtypes(op, exception, words, [each[:2] for each in operands])
+
+    def refusal(self, op: str, words: str, problem: str, hint: str) -> NoReturn:
+        __tracebackhide__ = True
+        refusals.refuse(op, words, hint, problem)
+
+    def nondeterministic(self, op: str, kernel: str) -> None:
+        __tracebackhide__ = True
+        refusals.alert_nondeterministic(op, kernel)
+
+    def out_of_memory(self, device: int, size: int, allowed: int, free: int) -> None:
+        for observer in out_of_memory_observers:
+            observer(device, size, allowed, free)
+
+    def device_properties(self) -> bytes:
+        try:
+            return cuda_abi.device_properties(reporter.current().settings.profile)
+        except ImportError:
+            return b""
+
+    def fatally_not_simulated(self, feature: str) -> NoReturn:
+        process_exit.die_of(reporter.current().not_simulated_finding(feature))
 
     def host_access(self, device: int, size: int, origin: tuple) -> NoReturn:
         """Runs in the handler of the segmentation fault, and ends the process."""

@@ -87,11 +87,14 @@ class Reporter:
         vars(error)[RIDE] = Ride(finding, explanation)
         return error
 
-    def not_simulated(self, feature: str, op: str = "") -> NotSimulatedError:
+    def not_simulated_finding(self, feature: str, op: str = "") -> Finding:
         hint = (
             "this is a limit of the simulator, not a bug in your program; check this path on a GPU"
         )
-        finding = self.here("not-simulated", f"{feature} is not simulated", op, hint)
+        return self.here("not-simulated", f"{feature} is not simulated", op, hint)
+
+    def not_simulated(self, feature: str, op: str = "") -> NotSimulatedError:
+        finding = self.not_simulated_finding(feature, op)
         words = f"{finding.message}: this is a limit of torch_devcheck, not a bug in your program."
         return self.error(NotSimulatedError, words, finding)
 

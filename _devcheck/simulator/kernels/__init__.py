@@ -1,13 +1,16 @@
-"""Python stand-ins for the ATen kernels that exist only on CUDA. They run on CUDA tensors."""
+"""Python stand-ins for ATen kernels that only CUDA has, or that differ there, on CUDA tensors."""
 
 from collections.abc import Callable
 from typing import Any
 
-from . import attention, batch_norm, cells, variants
+from . import attention, batch_norm, cells, fft, linalg, matmul, variants
 
 EMULATIONS: dict[str, Callable[..., Any]] = {
     **attention.KERNELS,
     **batch_norm.KERNELS,
     **variants.KERNELS,
     **cells.KERNELS,
+    **fft.KERNELS,
+    **linalg.KERNELS,
+    **matmul.KERNELS,
 }

@@ -1,10 +1,12 @@
-"""The steps of SyncBatchNorm. As on CUDA, half-precision statistics are kept in float32."""
+"""Batch norm, and SyncBatchNorm's steps. As on CUDA, half-precision statistics are float32."""
 
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
+
+from .refining import refining
 
 
 def _wide(x: Tensor) -> Tensor:
@@ -102,7 +104,17 @@ def backward(
     return (result * _per_channel(scale, x)).to(x.dtype)
 
 
+def _saving_running_stats(op: Any, x: Tensor, *args: Any) -> tuple[Tensor, ...]:
+    """In evaluation the CPU's kernel returns no statistics."""
+    out, mean, inverse_std = op(x, *args)
+    _, _, running_mean, running_var, is_training, _, eps = args
+    if is_training or running_mean is None:
+        return out, mean, inverse_std
+    return out, running_mean.to(mean.dtype, copy=True), (running_var.to(mean.dtype) + eps).rsqrt()
+
+
 KERNELS: dict[str, Callable[..., Any]] = {
+    **refining(_saving_running_stats, "native_batch_norm _native_batch_norm_legit"),
     "batch_norm_stats": stats,
     "batch_norm_gather_stats": gather_stats,
     "batch_norm_gather_stats_with_counts": gather_stats_with_counts,

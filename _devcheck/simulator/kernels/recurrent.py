@@ -14,8 +14,8 @@ from _devcheck.blame.explainer import Operand
 
 from .. import native
 from ..errors import native_reports
-
-Gradients = Sequence[Tensor | None]
+from . import cudnn_rnn
+from .cudnn_rnn import Gradients
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,6 +26,11 @@ class _Call:
     lengths: tuple[Tensor, ...]  # of a packed sequence
     states: int
     options: Sequence[Any]
+    on_cudnn: bool
+
+    @property
+    def is_training(self) -> bool:
+        return bool(self.options[3])
 
     def _arguments(self, tensors: Sequence[Tensor]) -> list[Any]:
         states, weights = tensors[1 : 1 + self.states], tensors[1 + self.states :]
@@ -114,6 +119,8 @@ class RecurrentLayer(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *seeds: Tensor | None) -> Gradients:
         call, tensors = ctx.call, ctx.saved_tensors  # which also checks their versions
+        if call.on_cudnn:
+            cudnn_rnn.check_backward(call.op.name(), call.is_training)
         (leaves, edges), keep = (
             ctx.host_graph,
             torch._C._autograd._get_current_graph_task_keep_graph(),
@@ -121,7 +128,8 @@ class RecurrentLayer(torch.autograd.Function):
         if not keep:
             ctx.host_graph = None
         if torch.is_grad_enabled() or _is_observed([each for each in seeds if each is not None]):
-            return None, *call.gradients_by_cells(tensors, seeds)
+            found = call.gradients_by_cells(tensors, seeds)
+            return None, *(cudnn_rnn.as_final(call.op.name(), found) if call.on_cudnn else found)
         with native.Door(f"{call.op.name()} backward", tensors[0].device) as door:
             views = list(map(door.read, tensors))
             host_seeds = [None if each is None else door.read(each) for each in seeds]
@@ -173,23 +181,29 @@ def _layer(op: torch._ops.OpOverload, has_autograd: bool, x: Tensor, *args: Any)
     is_packed = op._overloadname == "data"
     lengths, (state, weights, *options) = args[:is_packed], args[is_packed:]
     states = state if isinstance(state, list) else [state]
-    call = _Call(op, lengths, len(states), options)
+    call = _Call(op, lengths, len(states), options, cudnn_rnn.runs(x))
     tensors = _on_one_device(op.name(), x, states, weights)
-    if (
-        torch.is_autocast_enabled("cuda")
-        and torch.backends.cudnn.enabled
-        and x.dtype != torch.double
-    ):
-        tensors = [tensor.to(torch.get_autocast_dtype("cuda")) for tensor in tensors]
+    if call.on_cudnn:
+        tensors = cudnn_rnn.admit(op.name(), tensors, len(states))
 
     _, layers, dropout, training, *_ = options
     draws = dropout and training and layers > 1  # which the CPU's layer takes from its generator
     is_projected = states[0].size(-1) != states[-1].size(-1)  # which it warns about
-    if draws or is_projected or _is_observed(tensors):
+    records = has_autograd and torch.is_grad_enabled() and any(t.requires_grad for t in tensors)
+    # A dtype that cuDNN lacks gets its verdict from the cells' kernels.
+    is_odd = (
+        not x.is_floating_point()
+        or x.itemsize == 1
+        or any(t.dtype != tensors[0].dtype for t in tensors)
+    )
+    if _is_observed(tensors) or is_odd or (torch.is_autocast_enabled("cuda") and not call.on_cudnn):
         return call.by_cells(tensors)
-    if has_autograd and torch.is_grad_enabled() and any(each.requires_grad for each in tensors):
-        return RecurrentLayer.apply(call, *tensors)
-    return call.without_graph(tensors)
+    if draws or is_projected:
+        if call.on_cudnn and records:
+            tensors = cudnn_rnn.Inputs.apply(op.name(), training, *tensors)
+        with torch.autocast("cuda", enabled=False) if call.on_cudnn else contextlib.nullcontext():
+            return call.by_cells(tensors)
+    return RecurrentLayer.apply(call, *tensors) if records else call.without_graph(tensors)
 
 
 def register_layers(library: torch.library.Library) -> None:

@@ -1,4 +1,4 @@
-"""CUDA's variants of common ops, which come down to those ops or to nothing."""
+"""CUDA's variants of common ops, and the ops that wait or lay out their results otherwise there."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,20 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-
-def _with_out_dtype(product: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    def kernel(*args: Any, out: Tensor | None = None, **scalars: Any) -> Tensor:
-        *tensors, dtype = args
-        given = tensors[-1].dtype
-        if tensors[-2].dtype != given:
-            raise RuntimeError("input dtypes must be the same")
-        if dtype != given and (dtype != torch.float32 or given not in (torch.half, torch.bfloat16)):
-            raise RuntimeError(
-                "out_dtype must be the same as input dtype or fp32 for fp16/bf16 inputs"
-            )
-        return product(*(tensor.to(dtype) for tensor in tensors), out=out, **scalars)
-
-    return kernel
+from .. import native
+from .refining import refining
 
 
 def depthwise(
@@ -28,7 +16,32 @@ def depthwise(
     stride, padding, dilation = args
     return torch.convolution(
         x, weight, bias, stride, padding, dilation, False, [0] * len(size), x.size(1)
-    )
+    ).contiguous()
+
+
+def _histc(
+    op: Any, x: Tensor, bins: int = 100, low: float = 0, high: float = 0, **out: Tensor
+) -> Any:
+    if low == high and x.numel():  # the range is then the data's
+        native.host_waits(op.name())
+    return op(x, bins, low, high, **out)
+
+
+def _isin(op: Any, elements: Tensor, tests: Tensor, **options: Any) -> Any:
+    is_sorted = tests.numel() >= int(10 * elements.numel() ** 0.145)  # PyTorch's own threshold
+    if is_sorted and elements.numel() and not options.get("assume_unique"):
+        native.host_waits(op.name())
+    return op(elements, tests, **options)
+
+
+def _nansum(op: Any, x: Tensor, *args: Any, **options: Any) -> Any:
+    if x.is_complex():  # which the CPU's kernel refuses
+        return torch.sum(x.masked_fill(x.isnan(), 0), *(args or [None]), **options)
+    return op(x, *args, **options)
+
+
+def _column_major(op: Any, *args: Any, **options: Any) -> Any:
+    return op(*args, **options).t().contiguous().t()
 
 
 KERNELS: dict[str, Callable[..., Any]] = {
@@ -36,13 +49,12 @@ KERNELS: dict[str, Callable[..., Any]] = {
     "conv_depthwise3d": depthwise,
     "record_stream": lambda tensor, stream: None,
     **{
-        f"{name}.{overload}": _with_out_dtype(getattr(torch, name))
-        for name in ("mm", "bmm", "addmm", "baddbmm")
-        for overload in ("dtype", "dtype_out")
-    },
-    **{
         f"_use_{library}_ctc_loss{overload}": lambda *args: False
         for library in ("cudnn", "miopen")
         for overload in ("", ".Tensor")
     },
+    **refining(_histc, "histc histc.out"),
+    **refining(_isin, "isin.Tensor_Tensor isin.Tensor_Tensor_out"),
+    **refining(_nansum, "nansum nansum.out"),
+    **refining(_column_major, "nonzero_static"),
 }

@@ -4,14 +4,14 @@ import bisect
 import csv
 import dataclasses
 import fnmatch
-import json
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
 from .native_functions import Function
 
 _FOLDER = Path(__file__).parent
+VERDICTS, VERDICT_OVERRIDES = _FOLDER / "verdicts.tsv", _FOLDER / "verdict_overrides.tsv"
 _CPU_KEYS = {
     "CUDA": "CPU",
     "SparseCUDA": "SparseCPU",
@@ -33,7 +33,9 @@ class Rule:
     waits: dict[str, str]  # by argument; "" for the op as a whole
     generated: bool  # whether the check, and so its wording, is the generated wrapper's
     touches: dict[str, str] = dataclasses.field(default_factory=dict)  # as `waits`
+    layout: str = ""
     wording: str = ""
+    promotes: bool = False  # whether its kernel sees only the inputs' common dtype
 
 
 def read_table() -> list[dict[str, str]]:
@@ -42,9 +44,8 @@ def read_table() -> list[dict[str, str]]:
     return list(csv.DictReader(rows, delimiter="\t", quoting=csv.QUOTE_NONE))
 
 
-def read_dtype_gaps() -> dict[str, dict[str, list[str]]]:
-    """The dtypes that only one side has, by base name; tools/generate_dtype_gaps.py writes them."""
-    return dict(json.loads((_FOLDER / "dtype_gaps.json").read_text(encoding="utf-8")))
+def read_verdicts() -> str:
+    return "".join(path.read_text(encoding="utf-8") for path in (VERDICT_OVERRIDES, VERDICTS))
 
 
 def matching(patterns: str, names: list[str]) -> Iterator[str]:
@@ -72,8 +73,15 @@ def _derive_actions(function: Function) -> dict[str, str]:
     return actions
 
 
-def derive(functions: dict[str, Function], emulated: Collection[str]) -> dict[str, Rule]:
-    """The rules of every op that the simulator takes over."""
+def holds_for(row: dict[str, str], release: int) -> bool:
+    first, _, last = row["releases"].partition("-")
+    return int(first or 0) <= release <= int(last or release)
+
+
+def derive(
+    functions: dict[str, Function], release: int, emulated: Mapping[str, Collection[str]]
+) -> dict[str, Rule]:
+    """The rules of every op that the simulator takes over. `emulated` is by dispatch key."""
     pointwise = {each.base_name for each in functions.values() if "pointwise" in each.tags}
 
     def derive_one(function: Function) -> Rule:
@@ -89,15 +97,17 @@ def derive(functions: dict[str, Function], emulated: Collection[str]) -> dict[st
             roles={"*": "scalar"} if takes_scalar else {},
             waits={"": "always"} if reads_back else {},
             generated=function.checks_devices,
+            promotes=function.base_name in pointwise,
         )
 
     rules = {name: derive_one(function) for name, function in functions.items() if function.keys}
     names = sorted(rules)
     for row in read_table():
-        for name in matching(row["ops"], names):
+        for name in matching(row["ops"], names) if holds_for(row, release) else ():
             _amend(rules[name], row)
-    for name in rules.keys() & emulated:
-        rules[name].actions["CUDA"] = "emulate"
+    for key, ops in emulated.items():
+        for name in rules.keys() & ops:
+            rules[name].actions[key] = "emulate"
     return {name: rule for name, rule in rules.items() if rule.actions}
 
 
@@ -113,4 +123,5 @@ def _amend(rule: Rule, row: dict[str, str]) -> None:
     for column in ("roles", "waits", "touches"):
         if row[column]:
             setattr(rule, column, dict(word.rpartition("=")[::2] for word in row[column].split()))
+    rule.layout = row["layout"] or rule.layout
     rule.wording = row["wording"] or rule.wording

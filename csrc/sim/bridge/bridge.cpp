@@ -45,10 +45,12 @@ c10::Device admit(const Rule& rule, c10::Stack* stack, const Operands& operands)
       retry_offer.device = device;
       throw std::runtime_error("devcheck will repeat this call with its arguments moved");
     }
-  } else if (
-      sync_settings.observed() &&
-      rule.waits(torch::jit::last(*stack, rule.parameters.size()), operands, device)) {
-    host_waits(rule.name);
+  } else if (sync_settings.observed() && !is_behind_door()) {
+    if (rule.waits(torch::jit::last(*stack, rule.parameters.size()), operands, device)) {
+      host_waits(rule.name);
+    } else if (rule.wait == OpWait::kUnwarned) {
+      count_wait(rule.name);
+    }
   }
   if (rule.device_argument >= 0 && arguments[rule.device_argument].isDevice()) {
     device = arguments[rule.device_argument].toDevice();
@@ -57,9 +59,6 @@ c10::Device admit(const Rule& rule, c10::Stack* stack, const Operands& operands)
   }
   if (device.is_cuda() || in_bad_fork()) {
     device = resolve(device);
-  }
-  if (!rule.accepts_dtypes(operands)) {
-    report_missing_dtype(rule.name, operands.front().tensor->scalar_type());
   }
   if (rule.generator_argument >= 0) {
     check_generator(rule, arguments[rule.generator_argument], device);
@@ -84,7 +83,7 @@ c10::Device admit(const Rule& rule, c10::Stack* stack, const Operands& operands)
 
 void run_on_host(
     const Door& door, const c10::OperatorHandle& op, const Rule& rule, c10::DispatchKey cpu_key,
-    c10::Device device, c10::Stack* stack) {
+    c10::Device device, c10::Stack* stack, const std::optional<WideCall>& wide) {
   const size_t base = stack->size() - rule.parameters.size();
   c10::IValue* arguments = arguments_of(rule, stack);
   HostViews views(door, rule.touches_data);
@@ -103,7 +102,23 @@ void run_on_host(
     if (rule.generator_argument >= 0) {
       use_host_generator(arguments[rule.generator_argument], device);
     }
-    call_widening(op, rule, c10::DispatchKeySet(cpu_key), stack);
+    std::optional<at::MemoryFormat> format;
+    if (rule.layout != Layout::kAsOnCpu) {
+      format = format_on_cuda(rule, {arguments, rule.parameters.size()});
+    }
+    try {
+      if (wide) {
+        call_widened(op, rule, c10::DispatchKeySet(cpu_key), *wide, stack);
+      } else {
+        op.redispatchBoxed(c10::DispatchKeySet(cpu_key), stack);
+      }
+    } catch (const c10::OutOfMemoryError&) {
+      views.write_back_sizes();
+      throw;
+    }
+    for (size_t i = base; format && i < stack->size(); ++i) {
+      lay_out((*stack)[i], *format);
+    }
   }
   views.write_back();
   for (size_t i = base; i < stack->size(); ++i) {

@@ -34,14 +34,24 @@ void run_through_door(
   }
 }
 
+// A call that the CPU's kernel must do in wider dtypes.
+struct WideCall {
+  c10::ScalarType varied;                // the dtype of its data, as against its indices
+  std::vector<c10::ScalarType> results;  // an unlisted floating one gets `varied`
+};
+
 // Runs the kernel for `cpu_key` on views of the arguments, and puts the results on `device`.
 void run_on_host(
     const Door& door, const c10::OperatorHandle& op, const Rule& rule, c10::DispatchKey cpu_key,
-    c10::Device device, c10::Stack* stack);
+    c10::Device device, c10::Stack* stack, const std::optional<WideCall>& wide = std::nullopt);
 
-// The same step for arguments that are already on the host, supplying dtypes that only CUDA has.
-void call_widening(
-    const c10::OperatorHandle& op, const Rule& rule, c10::DispatchKeySet keys, c10::Stack* stack);
+// The same step for arguments that are already on the host.
+void call_widened(
+    const c10::OperatorHandle& op, const Rule& rule, c10::DispatchKeySet keys, const WideCall& wide,
+    c10::Stack* stack);
+
+at::MemoryFormat format_on_cuda(const Rule& rule, c10::ArrayRef<c10::IValue> arguments);
+void lay_out(c10::IValue& result, at::MemoryFormat format);
 
 // Under --keep-going, a kernel above autograd offers to move the arguments of a misplaced call, so
 // that gradients find their way back. admit() accepts by naming the device and throwing. The

@@ -1,8 +1,11 @@
 // Ops outside ATen. Their libraries may register kernels at any time, so ours sits one key above
 // the backend, where nothing overrides it, and looks at what is registered when the call comes.
 
+#include <cstring>
+
 #include "sim/bridge/bridge.h"
 #include "sim/bridge/kernels.h"
+#include "sim/runtime/cudart.h"
 #include "sim/support/fork_safe.h"
 #include "sim/support/registration.h"
 
@@ -31,6 +34,22 @@ bool is_native(const c10::OperatorHandle& op, DispatchKey key) {
   return std::find(kNative.begin(), kNative.end(), suffix) != kNative.end();
 }
 
+std::optional<c10::ScalarType> find_half(const Operands& operands) {
+  for (const Operand& operand : operands) {
+    if (operand.tensor->is_floating_point() && operand.tensor->itemsize() == 2) {
+      return operand.tensor->scalar_type();
+    }
+  }
+  return std::nullopt;
+}
+
+// Asks the kernel's own host code, which raises CUDA's error if it too lacks the dtype.
+bool cuda_kernel_takes(const c10::OperatorHandle& op, c10::Stack call) {
+  return op.hasKernelForDispatchKey(DispatchKey::CUDA) && reaches_a_launch([&] {
+           op.redispatchBoxed(c10::DispatchKeySet(DispatchKey::CUDA), &call);
+         });
+}
+
 void stand_in(const c10::OperatorHandle& op, DispatchKey cpu_key, c10::Stack* stack) {
   // We cannot know which arguments another library's kernel takes from the host.
   const bool is_ours = op.operator_name().name == "devcheck::compare";
@@ -44,8 +63,19 @@ void stand_in(const c10::OperatorHandle& op, DispatchKey cpu_key, c10::Stack* st
   } else {
     report_unverified_placement(rule.name);
   }
+  const std::optional<c10::ScalarType> narrow = find_half(operands);
+  const c10::Stack call = narrow ? *stack : c10::Stack();
   run_through_door(op, rule, device, operands, stack, [&](const Door& door) {
-    run_on_host(door, op, rule, cpu_key, device, stack);
+    try {
+      run_on_host(door, op, rule, cpu_key, device, stack);
+    } catch (const std::exception& error) {
+      if (!narrow || std::strstr(error.what(), "not implemented for") == nullptr ||
+          !cuda_kernel_takes(op, call)) {
+        throw;
+      }
+      *stack = call;
+      run_on_host(door, op, rule, cpu_key, device, stack, WideCall{*narrow, {}});
+    }
   });
 }
 
@@ -124,6 +154,7 @@ void intercept_new_ops() {
 
 void set_auditing(bool enabled) {
   auditing = enabled;
+  record_launches();
 }
 
 }  // namespace devcheck::sim

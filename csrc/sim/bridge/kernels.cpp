@@ -1,10 +1,13 @@
 #include "sim/bridge/kernels.h"
 
+#include <ATen/Context.h>
 #include <ATen/ops/_reshape_alias_ops.h>
 #include <ATen/ops/as_strided_ops.h>
 #include <ATen/ops/view_ops.h>
+#include <c10/util/ScopeExit.h>
 
 #include "sim/bridge/bridge.h"
+#include "sim/bridge/verdicts.h"
 #include "sim/origins/origins.h"
 #include "sim/support/registration.h"
 
@@ -38,10 +41,17 @@ bool is_tracing() {
   return (keys.included_ - keys.excluded_).has(DispatchKey::Tracer);
 }
 
+bool has_mixed_list(const Operands& operands) {
+  return std::ranges::adjacent_find(operands, [](const Operand& a, const Operand& b) {
+           return a.argument == b.argument && a.tensor->dtype() != b.tensor->dtype();
+         }) != operands.end();
+}
+
 class Kernel final : public c10::OperatorKernel {
  public:
   Kernel(const c10::OperatorHandle& op, DispatchKey key, Action action, const RuleSpec& spec)
       : rule_(op.schema(), spec),
+        verdicts_(op.schema(), key, spec.promotes),
         action_(action),
         key_(key),
         cpu_key_(
@@ -70,14 +80,23 @@ class Kernel final : public c10::OperatorKernel {
     if (action_ == Action::kCpuOnly) {
       report_missing_kernel(rule_.name, key_);
     }
-    if (action_ == Action::kForeach && !rule_.accepts(operands, rule_.target(operands))) {
+    if (action_ == Action::kForeach &&
+        (!rule_.accepts(operands, rule_.target(operands)) || has_mixed_list(operands))) {
       return op.callBoxedForDispatchKey(DispatchKey::CompositeExplicitAutograd, *stack);
     }
 
     const c10::Device device = admit(rule_, stack, operands);
-    if (action_ == Action::kEmulate) {
+    const auto arguments = torch::jit::last(*stack, rule_.parameters.size());
+    const Match verdict = verdicts_.find(arguments);
+    if ((verdict.row != nullptr || at::globalContext().deterministicAlgorithms()) &&
+        !is_behind_door()) {
+      hold_to(verdict, arguments, operands);
+    }
+    if (action_ == Action::kEmulate && emulating != this) {
       return run_through_door(op, rule_, device, operands, stack, [&](const Door&) {
         const NoTorchFunction no_modes;
+        const auto restore =
+            c10::make_scope_exit([outer = std::exchange(emulating, this)] { emulating = outer; });
         emulation_->callBoxed(op, keys, stack);
       });
     }
@@ -91,12 +110,34 @@ class Kernel final : public c10::OperatorKernel {
       }
     }
     run_through_door(op, rule_, device, operands, stack, [&](const Door& door) {
-      run_on_host(door, op, rule_, cpu_key_, device, stack);
+      std::optional<WideCall> wide;
+      if (verdict.is(Verdict::Kind::kAccept)) {
+        wide = {verdict.varied, verdict.result_dtypes()};
+      }
+      run_on_host(door, op, rule_, cpu_key_, device, stack, wide);
     });
   }
 
  private:
+  void hold_to(
+      const Match& verdict, c10::ArrayRef<c10::IValue> arguments, const Operands& operands) const {
+    if (at::globalContext().deterministicAlgorithms()) {
+      if (const Match alert = verdicts_.find(arguments, /*for_determinism=*/true); alert.row) {
+        report_nondeterministic(rule_.name, alert.words());
+      }
+    }
+    if (verdict.is(Verdict::Kind::kRefuse)) {
+      report_refused_dtypes(
+          rule_.name, std::string(verdict.row->exception), verdict.words(),
+          rule_.describe(operands, rule_.target(operands)));
+    }
+  }
+
+  // An emulation that calls its own op gets the CPU's kernel.
+  static inline thread_local const Kernel* emulating = nullptr;
+
   const Rule rule_;
+  const Verdicts verdicts_;
   const Action action_;
   const DispatchKey key_;
   const DispatchKey cpu_key_;

@@ -10,7 +10,9 @@ namespace {
 constexpr std::array kRoleNames{"same",         "anchor", "scalar",   "any-scalar",
                                 "host-or-same", "read",   "anywhere", "host"};
 constexpr std::array kWaitNames{"never", "on-device", "on-host", "elsewhere", "indices", "absent"};
-constexpr std::array kOpWaitNames{"never", "always", "copy", "index-put"};
+constexpr std::array kOpWaitNames{"never",    "always", "unless-empty",
+                                  "unwarned", "copy",   "index-put"};
+constexpr std::array kLayoutNames{"", "contiguous", "cudnn"};
 constexpr std::array kUnlistedNames{"never", "written", "if-training"};
 
 template <typename Enum, size_t kCount>
@@ -68,9 +70,8 @@ Operands find_operands(c10::ArrayRef<c10::IValue> arguments) {
 Rule::Rule(const c10::FunctionSchema& schema, const RuleSpec& spec)
     : name(c10::toString(schema.operator_name())),
       wait(parse<OpWait>(kOpWaitNames, look_up(spec.waits, "", "never"))),
-      touches_data(look_up(spec.touches, "", "") != "nothing"),
-      cpu_only_dtypes(spec.cpu_only_dtypes),
-      cuda_only_dtypes(spec.cuda_only_dtypes) {
+      layout(parse<Layout>(kLayoutNames, spec.layout)),
+      touches_data(look_up(spec.touches, "", "") != "nothing") {
   const std::string default_role = look_up(spec.roles, "*", "same");
   for (const c10::Argument& argument : schema.arguments()) {
     const int position = static_cast<int>(parameters.size());
@@ -98,8 +99,6 @@ Rule::Rule(const c10::FunctionSchema& schema, const RuleSpec& spec)
       training_argument = position;
     } else if (argument.name() == "half_to_float") {
       half_to_float_argument = position;
-    } else if (argument.name() == "input_dtype" && name.find("softmax") != std::string::npos) {
-      input_dtype_argument = position;
     }
   }
 }
@@ -144,25 +143,14 @@ bool Rule::accepts(const Operands& operands, c10::Device target) const {
       operands, [&](const Operand& operand) { return is_misplaced(operand, target, cpu_scalars); });
 }
 
-bool Rule::accepts_dtypes(const Operands& operands) const {
-  if (cpu_only_dtypes == 0 || operands.empty()) {
-    return true;
-  }
-  // Promotion, or an early return for empty input, may keep the kernel from meeting the dtype.
-  const at::ScalarType dtype = operands.front().tensor->scalar_type();
-  return !has(cpu_only_dtypes, dtype) || std::ranges::any_of(operands, [&](const Operand& operand) {
-    const at::Tensor& tensor = *operand.tensor;
-    const bool is_inexact = tensor.is_floating_point() || tensor.is_complex();
-    return (is_inexact && tensor.scalar_type() != dtype) ||
-           (tensor.numel() == 0 && !parameters[operand.argument].is_written);
-  });
-}
-
 bool Rule::waits(
     c10::ArrayRef<c10::IValue> arguments, const Operands& operands, c10::Device target) const {
   if (wait == OpWait::kCopy) {
     const at::Tensor &to = *operands[0].tensor, &from = *operands[1].tensor;
     return to.is_cpu() != from.is_cpu() && !arguments[2].toBool() && to.numel() > 0;
+  }
+  if (wait == OpWait::kUnlessEmpty) {
+    return operands.front().tensor->numel() > 0;
   }
   if (wait == OpWait::kIndexPut && is_masked_fill(arguments, operands)) {
     return false;

@@ -15,23 +15,18 @@ namespace devcheck::sim {
 
 enum class Role { kSame, kAnchor, kScalar, kAnyScalar, kHostOrSame, kRead, kAnywhere, kHost };
 enum class Wait { kNever, kOnDevice, kOnHost, kElsewhere, kIndices, kAbsent };
-enum class OpWait { kByArgument, kAlways, kCopy, kIndexPut };
+enum class OpWait { kByArgument, kAlways, kUnlessEmpty, kUnwarned, kCopy, kIndexPut };
+enum class Layout { kAsOnCpu, kContiguous, kCudnn };
 
 // Schemas leave out some writes, such as those to batch norm's running statistics.
 enum class Unlisted { kNever, kWritten, kIfTraining };
-
-// A set of ScalarTypes.
-using DtypeMask = uint64_t;
-inline bool has(DtypeMask mask, c10::ScalarType dtype) {
-  return (mask >> static_cast<int>(dtype) & 1) != 0;
-}
 
 struct RuleSpec {
   std::map<std::string, std::string> roles;    // the key "*" is for the inputs not named
   std::map<std::string, std::string> waits;    // the key "" is for the op as a whole
   std::map<std::string, std::string> touches;  // likewise
-  DtypeMask cpu_only_dtypes = 0;
-  DtypeMask cuda_only_dtypes = 0;
+  std::string layout;
+  bool promotes = false;  // whether the kernel sees only its inputs' common dtype
 };
 
 struct Operand {
@@ -58,7 +53,6 @@ class Rule {
   // The device that the op runs on.
   c10::Device target(const Operands& operands) const;
   bool accepts(const Operands& operands, c10::Device target) const;
-  bool accepts_dtypes(const Operands& operands) const;
   bool waits(
       c10::ArrayRef<c10::IValue> arguments, const Operands& operands, c10::Device target) const;
   bool writes(c10::ArrayRef<c10::IValue> arguments, size_t argument) const;
@@ -67,9 +61,8 @@ class Rule {
   std::string name;
   std::vector<Parameter> parameters;
   OpWait wait = OpWait::kByArgument;
+  Layout layout;
   bool touches_data;
-  DtypeMask cpu_only_dtypes;
-  DtypeMask cuda_only_dtypes;
   // Positions of arguments; -1 if the op has none.
   int device_argument = -1;
   int generator_argument = -1;
@@ -77,7 +70,6 @@ class Rule {
   int pin_argument = -1;
   int training_argument = -1;
   int half_to_float_argument = -1;
-  int input_dtype_argument = -1;
 
  private:
   bool is_misplaced(const Operand& operand, c10::Device target, int& cpu_scalars) const;

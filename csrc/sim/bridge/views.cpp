@@ -34,6 +34,26 @@ void copy_geometry(const at::Tensor& from, const at::Tensor& to) {
       from.sizes(), from.strides(), from.storage_offset());
 }
 
+void follow_geometry(const at::Tensor& view, const at::Tensor& original) {
+  if (view.sizes() != original.sizes() || view.strides() != original.strides() ||
+      view.storage_offset() != original.storage_offset()) {
+    copy_geometry(view, original);
+  }
+}
+
+// Its storage may have been freed, or have failed to grow with it.
+bool fits_its_storage(const at::Tensor& tensor) {
+  int64_t last = tensor.storage_offset();
+  if (tensor.is_contiguous()) {
+    last += tensor.numel() - 1;
+  } else {
+    for (int64_t dim = 0; dim < tensor.dim(); ++dim) {
+      last += (tensor.sizes()[dim] - 1) * tensor.strides()[dim];
+    }
+  }
+  return static_cast<size_t>(last + 1) * tensor.itemsize() <= tensor.storage().nbytes();
+}
+
 at::Tensor dense_like(const at::Tensor& model, c10::Storage storage) {
   const bool on_host = storage.device_type() == c10::kCPU;
   const c10::DispatchKeySet backend(on_host ? DispatchKey::CPU : DispatchKey::CUDA);
@@ -144,9 +164,10 @@ at::Tensor HostViews::to_host(const at::Tensor& tensor, bool is_written) {
     view = rebuild(tensor, c10::kCPU, [this](const at::Tensor& part) { return to_host(part); });
   } else if (tensor.is_cuda()) {
     TORCH_CHECK(
-        !touches_data_ || tensor.numel() == 0 || tensor.storage().nbytes() > 0 ||
+        !touches_data_ || tensor.numel() == 0 || fits_its_storage(tensor) ||
             tensor._is_zerotensor(),
-        "CUDA error: an illegal memory access was encountered\nThe tensor's storage was freed.");
+        "CUDA error: an illegal memory access was encountered\nThe tensor's storage ",
+        tensor.storage().nbytes() == 0 ? "was freed." : "is too small for its sizes.");
     // A view made in inference mode would have no version to count the kernel's writes.
     std::optional<c10::InferenceMode> normal_mode;
     if (is_written && !tensor.is_inference() && c10::InferenceMode::is_enabled()) {
@@ -174,6 +195,14 @@ void HostViews::to_host(c10::IValue& argument, bool is_written) {
   }
 }
 
+void HostViews::write_back_sizes() const {
+  for (const Viewed& written : written_) {
+    if (!has_parts(written.original)) {
+      follow_geometry(written.view, written.original);
+    }
+  }
+}
+
 void HostViews::write_back() {
   for (const Viewed& written : written_) {
     const at::Tensor &original = written.original, &view = written.view;
@@ -192,11 +221,8 @@ void HostViews::write_back() {
         original.unsafeGetTensorImpl()->set_storage_keep_dtype(
             device_storage(view.storage(), device));
       }
+      follow_geometry(view, original);
       follow_backing(original.storage());
-      if (view.sizes() != original.sizes() || view.strides() != original.strides() ||
-          view.storage_offset() != original.storage_offset()) {
-        copy_geometry(view, original);
-      }
       original._set_conj(view.is_conj());
       original._set_neg(view.is_neg());
     }

@@ -25,6 +25,8 @@ class HostViews {
 
   // Gives the written arguments the sizes and storages that the CPU kernel gave their views.
   void write_back();
+  // After running out of memory. CUDA too has changed a resized tensor's sizes by then.
+  void write_back_sizes() const;
 
   // Replaces the tensors in a result. The view of a written argument turns back into it.
   void to_device(c10::IValue& result, c10::Device device);

@@ -55,6 +55,10 @@ std::shared_ptr<const Observer> observe(Observer observer) {
   return held;
 }
 
+bool is_behind_door() {
+  return outermost_door != nullptr;
+}
+
 std::vector<int64_t> take_passage_counts() {
   std::vector<int64_t> counts;
   for (auto& count : passage_counts) {

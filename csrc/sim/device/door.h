@@ -34,6 +34,9 @@ using Observer = std::function<void(const Passage&)>;
 // Observes for as long as the result is held.
 [[nodiscard]] std::shared_ptr<const Observer> observe(Observer observer);
 
+// Whether this thread is within a kernel of ours, whose own ops are not the program's.
+bool is_behind_door();
+
 // By device: how often the door was opened since the last call.
 std::vector<int64_t> take_passage_counts();
 

@@ -96,18 +96,17 @@ at::Generator next_draws(const at::Generator& generator) {
     source->state.offset += kOffsetStep;
   }
   at::Generator draws = at::detail::createCPUGenerator(state.seed);
-  if (state.offset != 0) {
-    // The whole engine is filled: its seed has 32 bits, so streams would soon repeat.
-    auto* cpu = draws.get<at::CPUGeneratorImpl>();
-    at::mt19937 engine = cpu->engine();
-    at::mt19937_data_pod data = engine.data();
-    uint64_t counter = scramble(scramble(state.seed) + state.offset);
-    for (uint32_t& word : data.state_) {
-      word = static_cast<uint32_t>(scramble(counter += 0x9e3779b97f4a7c15));
-    }
-    engine.set_data(data);
-    cpu->set_engine(engine);
+  // The whole engine is filled: its seed has 32 bits, so streams would soon repeat, and the first
+  // would be the CPU's.
+  auto* cpu = draws.get<at::CPUGeneratorImpl>();
+  at::mt19937 engine = cpu->engine();
+  at::mt19937_data_pod data = engine.data();
+  uint64_t counter = scramble(scramble(state.seed) + state.offset);
+  for (uint32_t& word : data.state_) {
+    word = static_cast<uint32_t>(scramble(counter += 0x9e3779b97f4a7c15));
   }
+  engine.set_data(data);
+  cpu->set_engine(engine);
   return draws;
 }
 

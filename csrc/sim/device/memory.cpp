@@ -6,8 +6,10 @@
 #include <cstring>
 
 #include "sim/device/address_space.h"
+#include "sim/device/gpu.h"
 #include "sim/device/runtime.h"
 #include "sim/support/fork_safe.h"
+#include "sim/support/reports.h"
 
 namespace devcheck::sim {
 namespace {
@@ -16,7 +18,6 @@ using c10::CachingAllocator::format_size;
 using c10::CachingAllocator::Stat;
 
 constexpr size_t kGranule = 512;  // the caching allocator's
-constexpr size_t kUnlimitedTotal = size_t{80} << 30;
 
 // The context of a device DataPtr.
 struct Block {
@@ -43,14 +44,6 @@ struct Memory {
   PlacementCounts placements;
 };
 
-size_t limit = 0;
-
-[[noreturn]] void throw_out_of_memory(size_t bytes, int device, const std::string& reason) {
-  TORCH_CHECK_WITH(
-      OutOfMemoryError, false, "CUDA out of memory. Tried to allocate ", format_size(bytes),
-      ". GPU ", device, " has a total capacity of ", format_size(total_memory()), reason);
-}
-
 void free_block(void* context) {
   const std::unique_ptr<Block> block(static_cast<Block*>(context));
   if (block->bytes > 0) {
@@ -63,18 +56,32 @@ void free_block(void* context) {
   }
 }
 
-void account_for(Block& block) {
+struct Room {
+  size_t live, allowed;
+
+  explicit Room(const Usage& usage)
+      : live(static_cast<size_t>(usage.allocated.current)),
+        allowed(static_cast<size_t>(static_cast<double>(total_memory()) * usage.fraction)) {}
+  size_t free() const { return allowed - std::min(live, allowed); }
+};
+
+// No lock may be held.
+[[noreturn]] void throw_out_of_memory(size_t bytes, int device) {
+  const Room room(Locked<Memory>()->usage[device]);
+  ++Locked<Memory>()->usage[device].failures;
+  report_out_of_memory(device, bytes, room.allowed, room.free());
+  TORCH_CHECK_WITH(
+      OutOfMemoryError, false, "CUDA out of memory. Tried to allocate ", format_size(bytes),
+      ". GPU ", device, " has a total capacity of ", format_size(total_memory()), " of which ",
+      format_size(room.free()), " is free. ", format_size(room.live), " is held by live tensors.");
+}
+
+// False if it does not fit.
+bool account_for(Block& block) {
   const Locked<Memory> memory;
   Usage& usage = memory->usage[block.device];
-  const auto live = static_cast<size_t>(usage.allocated.current);
-  const auto allowed = static_cast<size_t>(static_cast<double>(total_memory()) * usage.fraction);
-  if ((limit != 0 || usage.fraction < 1) && live + block.rounded() > allowed) {
-    ++usage.failures;
-    throw_out_of_memory(
-        block.bytes, block.device,
-        c10::str(
-            " of which ", format_size(allowed - std::min(live, allowed)), " is free. ",
-            format_size(live), " is held by live tensors."));
+  if (block.rounded() > Room(usage).free()) {
+    return false;
   }
   block.address = memory->addresses.acquire(block.bytes, &block);
   usage.blocks.increase(1);
@@ -84,13 +91,16 @@ void account_for(Block& block) {
   if (block.origin.root == 0 && block.bytes > 1) {
     ++memory->placements[{block.origin.born, block.device}];
   }
+  return true;
 }
 
 c10::DataPtr device_pointer(c10::Storage backing, c10::DeviceIndex device, Origin origin) {
   const size_t bytes = backing.nbytes();
   auto block = std::make_unique<Block>(Block{std::move(backing), bytes, device, origin});
   if (bytes > 0) {
-    account_for(*block);
+    if (!account_for(*block)) {
+      throw_out_of_memory(bytes, device);
+    }
     if (block->address == nullptr) {  // no reservation: show the real address
       block->address = const_cast<void*>(block->backing.data());
     }
@@ -184,8 +194,7 @@ struct SimulatedAllocator final : c10::DeviceAllocator {
 
 }  // namespace
 
-bool install_memory(size_t bytes) {
-  limit = bytes;
+bool install_memory() {
   c10::SetAllocator(c10::kCUDA, device_allocator(), /*priority=*/255);
   return Locked<Memory>()->addresses.reserve();
 }
@@ -195,7 +204,7 @@ c10::Allocator* device_allocator() {
 }
 
 size_t total_memory() {
-  return limit != 0 ? limit : kUnlimitedTotal;
+  return gpu().memory;
 }
 
 void set_memory_fraction(c10::DeviceIndex device, double fraction) {
@@ -205,8 +214,7 @@ void set_memory_fraction(c10::DeviceIndex device, double fraction) {
 
 void check_could_fit(size_t bytes, c10::DeviceIndex device) {
   if (bytes > total_memory()) {
-    ++Locked<Memory>()->usage[device].failures;
-    throw_out_of_memory(bytes, device, ".");
+    throw_out_of_memory(bytes, device);
   }
 }
 

@@ -12,8 +12,8 @@
 
 namespace devcheck::sim {
 
-// `limit` is in bytes per device, 0 for none. Returns whether device addresses are unreadable.
-bool install_memory(size_t limit);
+// Returns whether device addresses are unreadable.
+bool install_memory();
 c10::Allocator* device_allocator();
 
 size_t total_memory();

@@ -60,18 +60,22 @@ bool is_pinned(const void* address) {
          place - std::prev(after)->first < std::prev(after)->second;
 }
 
-void pin(const void* address, size_t bytes) {
+bool pin(const void* address, size_t bytes) {
   const Locked<Pinned> pinned;
-  if (pinned->ranges.emplace(reinterpret_cast<uintptr_t>(address), bytes).second) {
+  const bool is_new = pinned->ranges.emplace(reinterpret_cast<uintptr_t>(address), bytes).second;
+  if (is_new) {
     pinned->stats.allocated_bytes.increase(bytes);
   }
+  return is_new;
 }
 
-void unpin(const void* address) {
+bool unpin(const void* address) {
   const Locked<Pinned> pinned;
-  if (const auto range = pinned->ranges.extract(reinterpret_cast<uintptr_t>(address))) {
+  const auto range = pinned->ranges.extract(reinterpret_cast<uintptr_t>(address));
+  if (range) {
     pinned->stats.allocated_bytes.decrease(range.mapped());
   }
+  return !range.empty();
 }
 
 }  // namespace devcheck::sim

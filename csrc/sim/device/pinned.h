@@ -10,7 +10,8 @@ c10::Allocator* pinned_allocator();
 bool is_pinned(const void* address);
 
 // cudaHostRegister and cudaHostUnregister.
-void pin(const void* address, size_t bytes);
-void unpin(const void* address);
+// Each is false if that was so already.
+bool pin(const void* address, size_t bytes);
+bool unpin(const void* address);
 
 }  // namespace devcheck::sim

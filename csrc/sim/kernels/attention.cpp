@@ -1,104 +1,281 @@
-// CUDA's memory-efficient attention, on the CPU's fused kernel.
+// CUDA's three fused attention kernels: what each demands, and how it lays out its results.
+#include <ATen/CPUGeneratorImpl.h>
 #include <ATen/Context.h>
-#include <ATen/SDPBackend.h>
-#include <ATen/native/transformers/attention.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/empty_like.h>
+#include <ATen/ops/full.h>
 #include <ATen/ops/zeros.h>
 
-#include "sim/bridge/bridge.h"
+#include "sim/bridge/views.h"
+#include "sim/device/generator.h"
+#include "sim/device/gpu.h"
+#include "sim/kernels/attention_math.h"
 #include "sim/kernels/emulations.h"
+#include "sim/support/reports.h"
 
 namespace devcheck::sim {
 namespace {
 
-// The conditions of the CPU's fused kernel, which stands in for the efficient one.
-bool cpu_can_fuse(
-    const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
-    const std::optional<at::Tensor>& mask, double dropout, bool grouped) {
-  for (const at::Tensor* tensor : {&query, &key, &value}) {
-    if (tensor->is_nested() || tensor->dim() != 4 || !tensor->is_floating_point() ||
-        tensor->unsafeGetTensorImpl()->has_symbolic_sizes_strides() || tensor->numel() == 0 ||
-        tensor->stride(3) != 1 || tensor->size(0) != query.size(0) ||
-        tensor->size(3) != query.size(3)) {
-      return false;
-    }
-  }
-  const bool heads_fit = grouped ? query.size(1) % key.size(1) == 0 : query.size(1) == key.size(1);
-  const bool mask_fits =
-      !mask || (!mask->requires_grad() && (mask->dim() == 2 || mask->dim() == 4));
-  return dropout == 0 && heads_fit && key.size(1) == value.size(1) && mask_fits;
-}
+using at::Tensor;
+using c10::IValue;
 
-// CUDA's own chooser asks the driver.
-int64_t choose(
-    const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
-    const std::optional<at::Tensor>& mask, double dropout, bool /*is_causal*/,
-    std::optional<double> /*scale*/, bool grouped) {
-  const at::Context& context = at::globalContext();
-  const at::ScalarType dtype = query.scalar_type();
-  const bool is_half = dtype == at::kHalf || dtype == at::kBFloat16;
-  const bool cuda_could_fuse =
-      ((is_half || dtype == at::kFloat) && context.userEnabledMemEfficientSDP()) ||
-      (is_half && (context.userEnabledFlashSDP() || context.userEnabledCuDNNSDP()));
-  TORCH_CHECK(
-      cuda_could_fuse || context.userEnabledMathSDP(), "No available kernel. Aborting execution.");
-  return static_cast<int64_t>(
-      cuda_could_fuse && cpu_can_fuse(query, key, value, mask, dropout, grouped)
-          ? at::SDPBackend::efficient_attention
-          : at::SDPBackend::math);
-}
-
-class CpuAttention {
+// One call, whose tensors are seen on the host and whose results go back to their device.
+class OnHost {
  public:
-  explicit CpuAttention(const char* name) : op_(find_op(name).value()), rule_(op_.schema(), {}) {}
+  explicit OnHost(const IValue& query)
+      : device_(query.toTensor().device()), door_("attention", device_), views_(door_) {}
 
-  // `arguments` are pushed, and replaced by the results.
-  template <typename... Arguments>
-  void run(c10::Stack* stack, const c10::IValue& dropout, const Arguments&... arguments) const {
-    if (dropout.toDouble() != 0) {
-      report_not_simulated("", "dropout in a direct call of a fused attention kernel");
-    }
-    torch::jit::push(stack, arguments...);
-    const Operands operands = find_operands(torch::jit::last(*stack, sizeof...(arguments)));
-    const c10::Device device = rule_.target(operands);
-    run_on_host(Door(rule_.name, device), op_, rule_, c10::DispatchKey::CPU, device, stack);
+  Tensor view(const IValue& value) {
+    return value.isTensor() ? views_.to_host(value.toTensor()) : Tensor();
+  }
+  Tensor result(Tensor tensor) { return views_.to_device(std::move(tensor), device_); }
+
+  uint64_t draw_seed(const IValue& dropout) const {
+    return dropout.toDouble() == 0 ? 0
+                                   : next_draws(default_generator(device_.index()))
+                                         .get<at::CPUGeneratorImpl>()
+                                         ->random64();
+  }
+  uint64_t saved_seed(const IValue& seed, const IValue& dropout) {
+    return dropout.toDouble() == 0 ? 0 : *static_cast<const uint64_t*>(view(seed).const_data_ptr());
   }
 
  private:
-  const c10::OperatorHandle op_;
-  const Rule rule_;
+  const c10::Device device_;
+  const Door door_;
+  HostViews views_;
 };
 
-void attend(const c10::OperatorHandle&, c10::Stack* stack) {
-  static const auto& cpu = *new CpuAttention("aten::_scaled_dot_product_flash_attention_for_cpu");
-  const auto [query, key, value, bias, wants_log_sumexp, dropout, is_causal, scale] =
-      pop_arguments<8>(stack);
-  cpu.run(stack, dropout, query, key, value, dropout, is_causal, bias, scale);
-  // Dropout's seed and offset, which CUDA too keeps on the host.
-  torch::jit::push(stack, at::zeros({}, at::kLong), at::zeros({}, at::kLong));
+Tensor hold_seed(uint64_t seed, at::IntArrayRef sizes, at::ScalarType dtype) {
+  return at::full(sizes, static_cast<int64_t>(seed), at::kLong).view(dtype);
 }
 
-void attend_backward(const c10::OperatorHandle&, c10::Stack* stack) {
-  static const auto& cpu =
-      *new CpuAttention("aten::_scaled_dot_product_flash_attention_for_cpu_backward");
-  const auto
-      [grad, query, key, value, bias, out, log_sumexp, seed, offset, dropout, wanted, is_causal,
-       scale] = pop_arguments<13>(stack);
-  if (wanted.toBoolList().get(3)) {
-    report_not_simulated("", "the bias gradient in a direct call of a fused attention kernel");
+// The efficient kernel's: (batch, length, heads, size) in memory.
+Tensor length_first(const Tensor& tensor) {
+  return tensor.transpose(1, 2).contiguous().transpose(1, 2);
+}
+
+// Flash attention's and cuDNN's: the dimensions lie in the order that `model`'s do.
+Tensor ordered_like(const Tensor& tensor, const Tensor& model) {
+  if (tensor.strides() == model.strides() && tensor.sizes() == model.sizes()) {
+    return tensor;
   }
-  const c10::IValue mask = bias.isTensor() && bias.toTensor().defined() ? bias : c10::IValue();
-  cpu.run(
-      stack, dropout, grad, query, key, value, out, log_sumexp, dropout, is_causal, mask, scale);
-  torch::jit::push(stack, at::Tensor());
+  if (tensor.sizes() == model.sizes()) {
+    return at::empty_like(model.transpose(1, 2)).transpose(1, 2).copy_(tensor);
+  }
+  return model.stride(1) < model.stride(2) ? length_first(tensor) : tensor.contiguous();
+}
+
+void check_shapes(const c10::OperatorHandle& op, const Attention& call, bool takes_groups) {
+  const Tensor &query = call.query, &key = call.key, &value = call.value;
+  for (const Tensor* each : {&query, &key, &value}) {
+    TORCH_CHECK(each->dim() == 4, op.schema().name(), " takes tensors of 4 dimensions");
+    TORCH_CHECK(each->dtype() == query.dtype(), "query, key and value must have the same dtype");
+    TORCH_CHECK(
+        each->stride(3) == 1 || each->size(3) == 1,
+        "Input tensor must have contiguous last dimension");
+    TORCH_CHECK(each->size(0) == query.size(0), "query, key and value differ in their batch size");
+    TORCH_CHECK(
+        takes_groups ? each->size(1) > 0 && query.size(1) % each->size(1) == 0
+                     : query.size(1) == each->size(1),
+        "Number of heads in key/value must divide number of heads in query");
+  }
+  TORCH_CHECK(key.size(2) == value.size(2), "Key and Value must have the same sequence length");
+  TORCH_CHECK(query.size(3) == key.size(3), "query and key differ in their head size");
+}
+
+void require(const c10::OperatorHandle& op, bool holds, const char* words, const char* hint) {
+  if (!holds) {
+    report_refusal(op.schema().name(), words, words, hint);
+  }
+}
+
+void check_half_on_ampere(const c10::OperatorHandle& op, const Tensor& query) {
+  require(
+      op, gpu().capability() >= 80, "FlashAttention only supports Ampere GPUs or newer.",
+      "call F.scaled_dot_product_attention, which picks a kernel that the GPU has");
+  require(
+      op, query.scalar_type() == at::kHalf || query.scalar_type() == at::kBFloat16,
+      "FlashAttention only support fp16 and bf16 data type", "convert the inputs, or use autocast");
+}
+
+void warn_if_asked_to_repeat(const char* backend) {
+  const at::Context& context = at::globalContext();
+  if (context.deterministicAlgorithms() && context.deterministicAlgorithmsWarnOnly()) {
+    TORCH_WARN_ONCE(
+        backend, " defaults to a non-deterministic algorithm. To explicitly enable determinism ",
+        "call torch.use_deterministic_algorithms(True, warn_only=False).");
+  }
+}
+
+void refuse_debug_mask(const IValue& is_wanted) {
+  if (is_wanted.toBool()) {
+    report_not_simulated("", "a fused attention kernel's debug mask");
+  }
+}
+
+void efficient(const c10::OperatorHandle& op, c10::Stack* stack) {
+  const auto [query, key, value, bias, wants_log_sumexp, dropout, is_causal, scale] =
+      pop_arguments<8>(stack);
+  OnHost host(query);
+  const Attention call{
+      host.view(query),          host.view(key),          host.view(value),   host.view(bias),
+      dropout.toDouble(),        host.draw_seed(dropout), is_causal.toBool(), false,
+      scale.toOptional<double>()};
+  check_shapes(op, call, kEfficientGroupsHeads);
+  const at::ScalarType dtype = call.query.scalar_type();
+  require(
+      op,
+      dtype == at::kFloat || dtype == at::kHalf ||
+          (dtype == at::kBFloat16 && gpu().capability() >= 80),
+      "cutlassF: no kernel found to launch!", "use float32 or float16");
+  require(
+      op, !call.bias.defined() || call.bias.scalar_type() == dtype,
+      "invalid dtype for bias - should match query's dtype",
+      "pass attn_mask.to(query.dtype), or a bool mask");
+  require(
+      op, call.query.size(0) < 65536 || call.dropout == 0,
+      "Efficient attention cannot produce valid seed and offset outputs when the batch size "
+      "exceeds (65535).",
+      "split the batch, or turn dropout off");
+
+  const auto [out, log_sumexp] = call.forward();
+  const int64_t length = wants_log_sumexp.toBool() ? out.size(2) : 0;
+  const Tensor padded = at::zeros({out.size(0), out.size(1), (length + 31) / 32 * 32}, at::kFloat);
+  padded.narrow(2, 0, length).copy_(log_sumexp.narrow(2, 0, length));
+  const auto place = [&](const Tensor& seed) {
+    return TORCH_VERSION_MINOR >= 14 && call.dropout == 0 ? host.result(seed) : seed;
+  };
+  torch::jit::push(
+      stack, host.result(length_first(out)), host.result(padded),
+      place(hold_seed(call.seed, {}, at::kLong)), place(hold_seed(0, {}, at::kLong)));
+}
+
+void efficient_backward(const c10::OperatorHandle&, c10::Stack* stack) {
+  const auto
+      [grad, query, key, value, bias, out, saved, seed, offset, dropout, wanted, is_causal, scale] =
+          pop_arguments<13>(stack);
+  if (!grad.toTensor().defined()) {
+    return torch::jit::push(stack, Tensor(), Tensor(), Tensor(), Tensor());
+  }
+  warn_if_asked_to_repeat("Memory Efficient attention");
+  OnHost host(query);
+  const Attention call{host.view(query),          host.view(key),
+                       host.view(value),          host.view(bias),
+                       dropout.toDouble(),        host.saved_seed(seed, dropout),
+                       is_causal.toBool(),        false,
+                       scale.toOptional<double>()};
+  const int64_t length = call.query.size(2);
+  // None was saved if only the bias needs a gradient.
+  const Tensor log_sumexp =
+      saved.toTensor().size(2) < length ? call.forward()[1] : host.view(saved).narrow(2, 0, length);
+  const auto grads =
+      call.backward(host.view(grad), host.view(out), log_sumexp, wanted.toBoolList().get(3));
+  for (size_t i = 0; i < 3; ++i) {
+    torch::jit::push(stack, host.result(length_first(grads[i])));
+  }
+  torch::jit::push(stack, host.result(grads[3]));
+}
+
+void push_grads_like_inputs(
+    OnHost& host, const Attention& call, const IValue& grad, const IValue& out,
+    const IValue& log_sumexp, c10::Stack* stack) {
+  if (!grad.toTensor().defined()) {
+    return torch::jit::push(stack, Tensor(), Tensor(), Tensor());
+  }
+  const Tensor rows = host.view(log_sumexp).reshape(call.query.sizes().slice(0, 3));
+  const auto grads = call.backward(host.view(grad), host.view(out), rows, false);
+  torch::jit::push(
+      stack, host.result(ordered_like(grads[0], call.query)),
+      host.result(ordered_like(grads[1], call.key)),
+      host.result(ordered_like(grads[2], call.value)));
+}
+
+void flash(const c10::OperatorHandle& op, c10::Stack* stack) {
+  const auto [query, key, value, dropout, is_causal, wants_mask, scale] = pop_arguments<7>(stack);
+  refuse_debug_mask(wants_mask);
+  OnHost host(query);
+  const Attention call{host.view(query),          host.view(key),          host.view(value),   {},
+                       dropout.toDouble(),        host.draw_seed(dropout), is_causal.toBool(), true,
+                       scale.toOptional<double>()};
+  check_half_on_ampere(op, call.query);
+  check_shapes(op, call, /*takes_groups=*/true);
+  require(
+      op, call.query.size(3) <= 256 && call.query.size(3) % 8 == 0,
+      "FlashAttention only supports head dimensions that are a multiple of 8 and at most 256",
+      "call F.scaled_dot_product_attention, which pads them or picks another kernel");
+  const auto [out, log_sumexp] = call.forward();
+  torch::jit::push(
+      stack, host.result(ordered_like(out, call.query)), host.result(log_sumexp.contiguous()),
+      Tensor(), Tensor(), call.query.size(2), call.key.size(2),
+      host.result(hold_seed(call.seed, {2}, at::kUInt64)),
+      host.result(hold_seed(0, {}, at::kUInt64)), host.result(at::empty({0}, out.options())));
+}
+
+void flash_backward(const c10::OperatorHandle&, c10::Stack* stack) {
+  const auto
+      [grad, query, key, value, out, log_sumexp, query_ends, key_ends, max_query, max_key, dropout,
+       is_causal, seed, unused, scale] = pop_arguments<15>(stack);
+  warn_if_asked_to_repeat("Flash Attention");
+  OnHost host(query);
+  const Attention call{host.view(query),          host.view(key),
+                       host.view(value),          {},
+                       dropout.toDouble(),        host.saved_seed(seed, dropout),
+                       is_causal.toBool(),        true,
+                       scale.toOptional<double>()};
+  push_grads_like_inputs(host, call, grad, out, log_sumexp, stack);
+}
+
+// cuDNN adds a bias of any floating dtype.
+Tensor cudnn_bias(OnHost& host, const IValue& bias, const IValue& query) {
+  const Tensor view = host.view(bias);
+  return !view.defined() || view.dtype() == query.toTensor().dtype() ? view : view.to(at::kFloat);
+}
+
+void cudnn(const c10::OperatorHandle& op, c10::Stack* stack) {
+  const auto [query, key, value, bias, wants_log_sumexp, dropout, is_causal, wants_mask, scale] =
+      pop_arguments<9>(stack);
+  refuse_debug_mask(wants_mask);
+  OnHost host(query);
+  const Attention call{host.view(query),          host.view(key),
+                       host.view(value),          cudnn_bias(host, bias, query),
+                       dropout.toDouble(),        host.draw_seed(dropout),
+                       is_causal.toBool(),        false,
+                       scale.toOptional<double>()};
+  check_shapes(op, call, /*takes_groups=*/true);
+  const auto [out, log_sumexp] = call.forward();
+  torch::jit::push(
+      stack, host.result(ordered_like(out, call.query)),
+      wants_log_sumexp.toBool() ? host.result(log_sumexp.unsqueeze(-1).contiguous()) : Tensor(),
+      Tensor(), Tensor(), call.query.size(2), call.key.size(2),
+      host.result(hold_seed(call.seed, {}, at::kLong)), host.result(hold_seed(0, {}, at::kLong)),
+      Tensor());
+}
+
+void cudnn_backward(const c10::OperatorHandle&, c10::Stack* stack) {
+  const auto
+      [grad, query, key, value, out, log_sumexp, seed, offset, bias, query_ends, key_ends,
+       max_query, max_key, dropout, is_causal, scale] = pop_arguments<16>(stack);
+  warn_if_asked_to_repeat("cuDNN Attention");
+  OnHost host(query);
+  const Attention call{host.view(query),          host.view(key),
+                       host.view(value),          cudnn_bias(host, bias, query),
+                       dropout.toDouble(),        host.saved_seed(seed, dropout),
+                       is_causal.toBool(),        false,
+                       scale.toOptional<double>()};
+  push_grads_like_inputs(host, call, grad, out, log_sumexp, stack);
 }
 
 }  // namespace
 
 std::vector<std::string> register_attention() {
-  at::native::_fused_sdp_choice_stub.set_cuda_dispatch_ptr(choose);
   return {
-      emulate<attend>("_scaled_dot_product_efficient_attention"),
-      emulate<attend_backward>("_scaled_dot_product_efficient_attention_backward")};
+      emulate<efficient>("_scaled_dot_product_efficient_attention"),
+      emulate<efficient_backward>("_scaled_dot_product_efficient_attention_backward"),
+      emulate<flash>("_scaled_dot_product_flash_attention"),
+      emulate<flash_backward>("_scaled_dot_product_flash_attention_backward"),
+      emulate<cudnn>("_scaled_dot_product_cudnn_attention"),
+      emulate<cudnn_backward>("_scaled_dot_product_cudnn_attention_backward")};
 }
 
 }  // namespace devcheck::sim

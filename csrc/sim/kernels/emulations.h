@@ -3,6 +3,8 @@
 // work.
 #pragma once
 
+#include <torch/version.h>
+
 #include <array>
 #include <string>
 #include <vector>
@@ -13,7 +15,16 @@ namespace devcheck::sim {
 
 // Each registers its kernels on the CUDA key, and returns their ops' names without "aten::".
 std::vector<std::string> register_attention();
+std::vector<std::string> register_attention_choice();
 std::vector<std::string> register_dropout();
+
+// Whether the efficient attention kernel takes fewer heads of keys than of queries.
+inline constexpr bool kEfficientGroupsHeads = TORCH_VERSION_MINOR >= 14;
+// torch.backends.cuda.can_use_flash_attention and its like; `backend` is an SDPBackend.
+bool attention_backend_takes(
+    int backend, const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
+    const std::optional<at::Tensor>& mask, double dropout, bool is_causal, bool grouped,
+    bool debug);
 
 template <c10::KernelFunction::BoxedKernelFunction* kKernel>
 std::string emulate(const std::string& name) {

@@ -2,8 +2,10 @@
 #include <torch/csrc/utils/device_lazy_init.h>
 
 #include "sim/bridge/kernels.h"
+#include "sim/bridge/verdicts.h"
 #include "sim/device/faults.h"
 #include "sim/device/generator.h"
+#include "sim/device/gpu.h"
 #include "sim/device/hooks.h"
 #include "sim/device/memory.h"
 #include "sim/device/pinned.h"
@@ -12,6 +14,7 @@
 #include "sim/kernels/emulations.h"
 #include "sim/origins/origins.h"
 #include "sim/python/bindings.h"
+#include "sim/runtime/cudart.h"
 
 namespace devcheck::sim {
 namespace {
@@ -40,34 +43,29 @@ c10::DeviceIndex to_index(int device) {
 }
 
 void bind_start_up(py::module_& m) {
-  m.def("install", [](size_t memory_limit, py::object reports) {
+  m.def("set_gpu", [](std::string name, size_t memory, std::map<int, int> attributes) {
+    gpu() = {std::move(name), memory, std::move(attributes)};
+  });
+  m.def("install", [](py::object reports) {
     set_report_handler(std::move(reports));
     install_runtime();
     install_hooks();
     install_pinned_memory();
     install_host_origins();
-    return install_memory(memory_limit);
+    return install_memory();
   });
   m.def("catch_host_access", [] { catch_host_access(report_host_access); });
   m.def("set_physical_device_count", set_physical_device_count);
+  m.def("load_verdicts", load_verdicts);
   m.def(
-      "take_over",
-      [](const std::string& name, const std::string& key, const std::string& action,
-         decltype(RuleSpec::roles) roles, decltype(RuleSpec::waits) waits,
-         decltype(RuleSpec::touches) touches, const std::vector<at::ScalarType>& cpu_only,
-         const std::vector<at::ScalarType>& cuda_only) {
-        const auto mask = [](const std::vector<at::ScalarType>& dtypes) {
-          DtypeMask bits = 0;
-          for (const at::ScalarType dtype : dtypes) {
-            bits |= DtypeMask{1} << static_cast<int>(dtype);
-          }
-          return bits;
-        };
+      "take_over", [](const std::string& name, const std::string& key, const std::string& action,
+                      decltype(RuleSpec::roles) roles, decltype(RuleSpec::waits) waits,
+                      decltype(RuleSpec::touches) touches, std::string layout, bool promotes) {
         take_over(
             name, key, action,
-            {std::move(roles), std::move(waits), std::move(touches), mask(cpu_only),
-             mask(cuda_only)});
+            {std::move(roles), std::move(waits), std::move(touches), std::move(layout), promotes});
       });
+  m.def("register_attention_choice", register_attention_choice);
   m.def("register_attention", register_attention);
   m.def("register_dropout", register_dropout);
   m.def("track_lineage", track_lineage);
@@ -76,6 +74,14 @@ void bind_start_up(py::module_& m) {
   m.def("intercept_new_ops", intercept_new_ops);
   m.def("set_auditing", set_auditing);
   m.def("self_test", self_test);
+  m.def("stand_in_for_cudart", stand_in_for_cudart);
+  m.def("take_launches", [] {
+    py::list rows;
+    for (const LaunchRecord& each : take_launches()) {
+      rows.append(py::make_tuple(each.device, each.stream, each.stream_has_waited, each.refusal));
+    }
+    return rows;
+  });
 }
 
 void bind_device(py::module_& m) {
@@ -102,12 +108,16 @@ void bind_device(py::module_& m) {
   m.def("set_memory_fraction", [](double fraction, int device) {
     set_memory_fraction(to_index(device), fraction);
   });
-  m.def(
-      "pin", [](uintptr_t address, size_t bytes) { pin(reinterpret_cast<void*>(address), bytes); });
-  m.def("unpin", [](uintptr_t address) { unpin(reinterpret_cast<void*>(address)); });
+  m.def("pin", [](uintptr_t address, size_t bytes) {
+    return pin(reinterpret_cast<void*>(address), bytes);
+  });
+  m.def("unpin", [](uintptr_t address) { return unpin(reinterpret_cast<void*>(address)); });
+
+  m.def("attention_backend_takes", torch::wrap_pybind_function(attention_backend_takes));
 
   m.def("sync_debug_mode", [] { return sync_settings.debug_mode.load(); });
   m.def("set_sync_debug_mode", [](int mode) { sync_settings.debug_mode = mode; });
+  m.def("host_waits", torch::wrap_pybind_function(host_waits));
   m.def("set_counting_waits", [](bool on) { return sync_settings.counting.exchange(on); });
   m.def("take_wait_counts", [] { return counts_to_python(take_wait_counts()); });
   m.def("placement_counts", [] { return counts_to_python(placement_counts()); });

@@ -23,6 +23,14 @@ template <typename... Args>
   TORCH_INTERNAL_ASSERT(false, "the handler of ", method, " must raise");
 }
 
+auto as_tuples(const std::vector<ReportedOperand>& operands) {
+  std::vector<std::tuple<std::string, at::Tensor, std::string, bool>> tuples;
+  for (const ReportedOperand& operand : operands) {
+    tuples.emplace_back(operand.name, operand.tensor, operand.role, operand.misplaced);
+  }
+  return tuples;
+}
+
 }  // namespace
 
 void set_report_handler(py::object reports) {
@@ -31,12 +39,7 @@ void set_report_handler(py::object reports) {
 
 c10::Device report_misplaced(const std::string& op, const std::vector<ReportedOperand>& operands) {
   const py::gil_scoped_acquire gil;
-  py::list described;
-  for (const ReportedOperand& operand : operands) {
-    described.append(
-        py::make_tuple(operand.name, at::Tensor(operand.tensor), operand.role, operand.misplaced));
-  }
-  return handler.attr("misplaced")(op, described).cast<c10::Device>();
+  return handler.attr("misplaced")(op, as_tuples(operands)).cast<c10::Device>();
 }
 
 void report_wrong_generator(const std::string& op, c10::DeviceType given) {
@@ -55,8 +58,33 @@ void report_missing_kernel(const std::string& op, c10::DispatchKey key) {
   raise_through("missing_kernel", op, std::string(c10::toString(key)));
 }
 
-void report_missing_dtype(const std::string& op, c10::ScalarType dtype) {
-  raise_through("missing_dtype", op, dtype, std::string(c10::toString(dtype)));
+void report_nondeterministic(const std::string& op, const std::string& kernel) {
+  tell("nondeterministic", op, kernel);
+}
+
+void report_out_of_memory(int device, size_t bytes, size_t allowed, size_t free) {
+  tell("out_of_memory", device, bytes, allowed, free);
+}
+
+void report_refused_dtypes(
+    const std::string& op, const std::string& exception, const std::string& words,
+    const std::vector<ReportedOperand>& operands) {
+  raise_through("refused_dtypes", op, exception, words, as_tuples(operands));
+}
+
+void report_refusal(
+    const std::string& op, const std::string& words, const std::string& problem,
+    const std::string& hint) {
+  raise_through("refusal", op, words, problem, hint);
+}
+
+void report_fatally_not_simulated(const std::string& feature) {
+  raise_through("fatally_not_simulated", feature);
+}
+
+std::string ask_device_properties() {
+  const py::gil_scoped_acquire gil;
+  return handler.attr("device_properties")().cast<std::string>();
 }
 
 void report_forbidden_wait(const std::string& op) {

@@ -25,11 +25,26 @@ void report_wrong_generator(const std::string& op, c10::DeviceType given);
 void report_unverified_kernel(const std::string& op);
 // ...or that CUDA's would take these devices.
 void report_unverified_placement(const std::string& op);
+// Raises, or with warn_only warns. `kernel` is CUDA's name for it.
+void report_nondeterministic(const std::string& op, const std::string& kernel);
+// For the program's observers, just before the error.
+void report_out_of_memory(int device, size_t bytes, size_t allowed, size_t free);
 
 [[noreturn]] void report_missing_kernel(const std::string& op, c10::DispatchKey key);
-[[noreturn]] void report_missing_dtype(const std::string& op, c10::ScalarType dtype);
+// `words` are CUDA's, and `exception` names its class.
+[[noreturn]] void report_refused_dtypes(
+    const std::string& op, const std::string& exception, const std::string& words,
+    const std::vector<ReportedOperand>& operands);
+[[noreturn]] void report_refusal(
+    const std::string& op, const std::string& words, const std::string& problem,
+    const std::string& hint);
 [[noreturn]] void report_forbidden_wait(const std::string& op);
 [[noreturn]] void report_not_simulated(const std::string& op, const std::string& feature);
+// Ends the process, for a caller that cannot take an exception.
+[[noreturn]] void report_fatally_not_simulated(const std::string& feature);
+
+// A cudaDeviceProp, or nothing if its layout is unknown.
+std::string ask_device_properties();
 
 // Calls `wait_up_to` until it returns true, while other Python threads and Ctrl-C keep working.
 void block_until(c10::function_ref<bool(std::chrono::milliseconds)> wait_up_to);

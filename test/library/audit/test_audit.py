@@ -2,8 +2,7 @@ import ctypes
 
 import pytest
 import torch
-from expecttest import assert_expected_inline
-from support import DEVCHECK, run
+from support import DEVCHECK, assert_expected_inline, run
 
 import torch_devcheck as dc
 from torch_devcheck._audit import plan
@@ -61,7 +60,6 @@ def test_our_own_ops_pass():
     guard = dc.audit(ops.expect_same_device, ([x, x],))
     assert guard.ok and ("tensors[1]", "cuda:0") in verdicts(guard)
     compare = dc.audit(ops.compare, (x, x, 0.0, 0.0))
-    # Its launch cannot be checked here if the real kernel was built.
     assert all(case.passed for case in compare.cases if case.argument != "(all)")
 
 
@@ -91,11 +89,30 @@ def test_any_crash_is_a_result():
     assert (case.verdict, case.reason) == ("crashed", "killed by SIGSEGV")
 
 
+def test_a_plain_assert_is_a_check():
+    def add(x, y):
+        assert x.get_device() == y.get_device()
+        return x + y
+
+    result = dc.audit(add, PAIR)
+    assert result.ok and result.cases[1].reason == "assert x.get_device() == y.get_device()"
+
+
+def test_the_backward_pass_runs_if_a_sample_requires_grad():
+    class Halve(torch.autograd.Function):
+        forward = staticmethod(lambda ctx, x: x / 2)
+        backward = staticmethod(lambda ctx, grad: torch.full(grad.shape, 0.5))
+
+    assert dc.audit(Halve.apply, (torch.ones(3),)).ok
+    result = dc.audit(Halve.apply, (torch.ones(3, requires_grad=True),))
+    assert verdicts(result)["(backward)", "cuda:1"] == "wrong-output-device" and "hint: " in str(
+        result
+    )
+    assert dc.audit(lambda x: x / 2, (torch.ones(3, requires_grad=True),)).ok
+
+
 @pytest.mark.simulated
-@pytest.mark.parametrize("method", ["fork", "spawn"])
-def test_from_a_process_that_already_uses_cuda(method, monkeypatch):
-    # Spawning is how a real GPU is audited.
-    monkeypatch.setattr(plan, "_start_method", lambda: method)
+def test_from_a_process_that_already_uses_cuda():
     result = dc.audit(ops.shape_as_tensor, (torch.ones(2, device="cuda"),), host_outputs=True)
     assert result.ok, result
 

@@ -5,8 +5,7 @@ import importlib.util
 
 import pytest
 import torch
-from expecttest import assert_expected_inline
-from support import BANNER, run_source, succeeded, without_usage
+from support import BANNER, assert_expected_inline, run_source, succeeded, without_usage
 
 from torch_devcheck import NotSimulatedError
 

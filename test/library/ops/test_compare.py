@@ -75,7 +75,7 @@ LAYOUTS = {
     "transposed": lambda a, e: (a.mT, e.mT),
     "mixed": lambda a, e: (a.mT.contiguous().mT, e),
     "sliced": lambda a, e: (a[:, 1::2, 3:], e[:, ::2, :-3]),
-    "unaligned": lambda a, e: (a.flatten()[1:], e.flatten()[:-1]),
+    "shifted": lambda a, e: (a.flatten()[1:], e.flatten()[:-1]),
     "expanded": lambda a, e: (a[:, :1].expand_as(e), e),
     "conjugated": lambda a, e: (a.conj(), e.conj().resolve_conj()),
     "negated": lambda a, e: (a.conj().imag, -e.imag),
@@ -90,6 +90,17 @@ def test_any_strides(compare, layout, device):
     actual, expected = LAYOUTS[layout](*noisy_pair((3, 200, 301), torch.complex128, device))
     assert_agrees(compare, actual, expected, 0.02, 0.0)
     assert_agrees(compare, actual.real, expected.real, 0.02, 0.0)
+
+
+@both
+@pytest.mark.parametrize("dtype", [torch.half, torch.float32, torch.complex64], ids=str)
+@pytest.mark.parametrize("starts", [(1, 0), (0, 1), (1, 1)], ids=str)
+def test_operands_that_are_not_aligned_for_wide_loads(compare, dtype, starts, device):
+    pair = [
+        x[at : at + 5001] for x, at in zip(noisy_pair(5002, dtype, device), starts, strict=True)
+    ]
+    assert [x.data_ptr() % 16 != 0 for x in pair] == list(starts)
+    assert_agrees(compare, *pair, 0.02, 0.0)
 
 
 @both

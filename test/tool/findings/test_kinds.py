@@ -7,8 +7,16 @@ test/tool/plugin, and `unchecked` in test/tool/session.
 import re
 
 import pytest
-from expecttest import assert_expected_inline
-from support import BANNER, PROGRAMS, ROOT, devcheck_run, succeeded, torchrun, without_usage
+from support import (
+    BANNER,
+    PROGRAMS,
+    ROOT,
+    assert_expected_inline,
+    devcheck_run,
+    succeeded,
+    torchrun,
+    without_usage,
+)
 
 from _devcheck.findings.kinds import KINDS
 
@@ -93,6 +101,18 @@ error[unsupported-dtype] unsupported_dtype.py:10: mm has no CUDA kernel for int3
 
 devcheck: 1 error""",
     )
+
+
+def test_unsupported_call():
+    assert_expected_inline(report("unsupported_call"), """""")
+
+
+def test_unsupported_gpu():
+    assert_expected_inline(report("unsupported_gpu"), """""")
+
+
+def test_nondeterministic():
+    assert_expected_inline(report("nondeterministic"), """""")
 
 
 def test_invalid_device():
@@ -221,3 +241,10 @@ error[invalid-device] rank_without_device.py:11: CUDA error: invalid device ordi
 
 devcheck: 1 error""",
     )
+
+
+def test_a_reset_by_index_does_not_initialise_cuda():
+    done = devcheck_run("-c", "import torch; torch.cuda.reset_peak_memory_stats(0)")
+    assert "RuntimeError: Invalid device argument" in done.stderr
+    assert done.findings[0]["hint"] == "call torch.cuda.init() first"
+    succeeded(devcheck_run("-c", "import torch; torch.cuda.reset_peak_memory_stats()"))

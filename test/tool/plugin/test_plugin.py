@@ -2,8 +2,7 @@ import json
 
 import pytest
 import torch
-from expecttest import assert_expected_inline
-from support import without_usage
+from support import assert_expected_inline, without_usage
 
 SUITE = """
     import unittest, pytest, torch

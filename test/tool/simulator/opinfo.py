@@ -7,6 +7,7 @@ from pathlib import Path
 
 import torch
 from torch.testing._internal.common_methods_invocations import op_db
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import (
     keystr,
     tree_flatten_with_path,
@@ -116,6 +117,16 @@ def outcome(mode, entry, sample, device):
         return None, error
 
 
+class NoteDraws(TorchDispatchMode):
+    """A device's random stream is not the CPU's."""
+
+    seen = False
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        self.seen |= torch.Tag.nondeterministic_seeded in op.tags and "attention" not in op.name()
+        return op(*args, **kwargs or {})
+
+
 def first_line(error):
     return f"{type(error).__name__}: {error}".strip().splitlines()[0][:200]
 
@@ -137,10 +148,13 @@ def compare_sample(mode, entry, sample):
         return
     assert error is None, first_line(error)
     uninitialised = "empty" in entry.name or entry.name.startswith("resize")
+    with NoteDraws() as draws:
+        outcome(mode, entry, sample, "cpu")
+    is_random = draws.seen
     for ours, theirs in zip(tree_leaves(actual), tree_leaves(expected), strict=True):
         if not isinstance(ours, torch.Tensor):
             torch.testing.assert_close(ours, theirs, equal_nan=True)
-        elif uninitialised:
+        elif uninitialised or is_random:
             assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype), "other shape or dtype"
         else:
             torch.testing.assert_close(ours.cpu(), theirs, equal_nan=True)

@@ -9,9 +9,16 @@ import pytest
 import torch
 from support import ROOT
 
-pytestmark = [pytest.mark.cuda(devices=2), pytest.mark.filterwarnings("ignore")]
+pytestmark = pytest.mark.filterwarnings("ignore")
+NEED_TWO_GPUS = ("bare_cuda_on_second_gpu", "data_parallel_wrong_primary")
 each_program = pytest.mark.parametrize(
-    "program", sorted((ROOT / "test/programs/bugs").glob("*.py")), ids=lambda path: path.stem
+    "program",
+    [
+        pytest.param(
+            path, id=path.stem, marks=pytest.mark.cuda(devices=1 + (path.stem in NEED_TWO_GPUS))
+        )
+        for path in sorted((ROOT / "test/programs/bugs").glob("*.py"))
+    ],
 )
 
 # A fragment of the hint that each must get.

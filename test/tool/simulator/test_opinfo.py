@@ -3,11 +3,13 @@
 import random
 
 import pytest
-import torch
+
+import torch_devcheck
 
 pytestmark = pytest.mark.simulated
-if not torch.cuda.is_available():  # importing the database takes seconds
+if not torch_devcheck.is_simulating():  # importing the database takes seconds
     pytest.skip("needs --devcheck", allow_module_level=True)
+pytest.importorskip("expecttest")
 
 from tool.simulator import opinfo  # noqa: E402
 

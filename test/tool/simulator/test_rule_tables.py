@@ -5,6 +5,7 @@ from torchgen.gen import parse_native_yaml
 from torchgen.model import DeviceCheckType, DispatchKey
 
 from _devcheck.simulator.rules import native_functions, table
+from _devcheck.support import torch_releases
 
 FUNCTIONS = native_functions.read()
 
@@ -27,6 +28,8 @@ def test_every_row_has_evidence_and_names_real_ops_and_arguments():
     names = sorted(FUNCTIONS)
     for row in table.read_table():
         assert row["evidence"], row
+        if not table.holds_for(row, torch_releases.nearest_swept()):
+            continue
         for pattern in row["ops"].split():
             assert list(table.matching(pattern, names)), pattern
         arguments = " ".join(FUNCTIONS[n].arguments for n in table.matching(row["ops"], names))
@@ -36,8 +39,15 @@ def test_every_row_has_evidence_and_names_real_ops_and_arguments():
 
 
 def test_no_real_cuda_kernel_is_left_in_place():
-    taken = table.derive(FUNCTIONS, ())
+    taken = table.derive(FUNCTIONS, torch_releases.nearest_swept(), {})
     for name in FUNCTIONS:
         for key in ("CUDA", "SparseCUDA", "SparseCsrCUDA", "NestedTensorCUDA", "QuantizedCUDA"):
             if torch._C._dispatch_has_kernel_for_dispatch_key(f"aten::{name}", key):
                 assert key in taken[name].actions or "triton" in name, (name, key)
+
+
+def test_the_verdicts_cover_this_release_and_name_its_ops():
+    rows = [line.split("\t") for line in table.read_verdicts().splitlines() if line[0] != "#"]
+    assert {len(row) for row in rows} == {8}
+    ours = [row for row in rows if str(torch_releases.nearest_swept()) in row[1].split()]
+    assert len(ours) > 500 and {op for row in ours for op in row[0].split()} <= FUNCTIONS.keys()

@@ -64,6 +64,8 @@ def test_waits(code, verdict, monkeypatch):
     monkeypatch.setattr(torch.distributions.Distribution, "_validate_args", True)
     if code == "g(3).__setitem__(gi(2), 2.0)" and versions.ASSIGNING_A_NUMBER_FILLS:
         verdict = "none"
+    if code == "torch.normal(g(3), g(3))" and not versions.NORMAL_READS_ITS_STD:
+        verdict = "none"
     call, waited = prepare(code), "none"
     try:
         with torch_devcheck.forbid_sync():
@@ -71,6 +73,17 @@ def test_waits(code, verdict, monkeypatch):
     except RuntimeError as error:
         waited = "sync" if "synchronizing" in str(error) else repr(error)
     assert waited == verdict
+
+
+@pytest.mark.skipif(
+    not "2.14" <= torch.__version__ < "2.15", reason="the referee's, for torch 2.14"
+)
+@rows("verdicts_2_14.tsv")
+def test_verdicts_that_are_not_the_cpus(code, verdict, monkeypatch):
+    if verdict == "sync":
+        test_waits(code, verdict, monkeypatch)
+    else:
+        test_placement(code, verdict)
 
 
 @pytest.mark.cuda

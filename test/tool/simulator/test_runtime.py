@@ -6,12 +6,14 @@ import importlib.util
 
 import pytest
 import torch
+from devices import LAST, LAST_INDEX
 
 from torch_devcheck import NotSimulatedError
 
-pytestmark = pytest.mark.cuda(devices=2)
+pytestmark = pytest.mark.cuda
 
 
+@pytest.mark.cuda(devices=2)
 def test_the_current_device_is_per_thread():
     with torch.cuda.device(1), concurrent.futures.ThreadPoolExecutor(1) as pool:
         assert torch.ones(1).cuda().get_device() == torch.accelerator.current_device_index() == 1
@@ -27,21 +29,24 @@ def test_a_device_that_does_not_exist():
 
 
 def test_streams_and_events():
-    stream, start, end = torch.cuda.Stream(1, priority=-1), *(torch.cuda.Event(True) for _ in "ab")
+    stream, start, end = (
+        torch.cuda.Stream(LAST_INDEX, priority=-1),
+        *(torch.cuda.Event(True) for _ in "ab"),
+    )
     with torch.cuda.stream(stream):
         assert torch.cuda.current_stream() == stream != torch.cuda.default_stream()
-        assert (torch.cuda.current_device(), stream.priority) == (1, -1)
+        assert (torch.cuda.current_device(), stream.priority) == (LAST_INDEX, -1)
         start.record()
         x = torch.ones(3, device="cuda", requires_grad=True)
         x.record_stream(stream)
         loss = (x * 2).sum()
         end.record()
-    torch.cuda.current_stream(1).wait_stream(stream)
+    torch.cuda.current_stream(LAST_INDEX).wait_stream(stream)
     loss.backward()
     end.synchronize()
     torch.cuda.synchronize()
     assert start.elapsed_time(end) >= 0 and end.query() and stream.query()
-    assert torch.cuda.current_stream(1) == torch.cuda.default_stream(1)
+    assert torch.cuda.current_stream(LAST_INDEX) == torch.cuda.default_stream(LAST_INDEX)
     assert isinstance(stream.record_event(), torch.cuda.Event) and stream in {stream}
 
 
@@ -50,16 +55,16 @@ def test_generators():
         return torch.rand(4, device=device, **options).tolist()
 
     torch.manual_seed(3)
-    host_state, state = torch.get_rng_state(), torch.cuda.get_rng_state(1)
-    first, second = draw("cuda:1"), draw("cuda:1")
+    host_state, state = torch.get_rng_state(), torch.cuda.get_rng_state(LAST_INDEX)
+    first, second = draw(LAST), draw(LAST)
     assert first != second and draw("cuda:0") == first
     assert torch.equal(torch.get_rng_state(), host_state)
     assert state.view(torch.int64).tolist() == [3, 0] and torch.cuda.initial_seed() == 3
-    torch.cuda.set_rng_state(state, 1)
-    with torch.random.fork_rng([1]):
-        assert draw("cuda:1") == first
-    assert [draw("cuda:1"), draw("cuda:1")] == [first, second]
-    assert draw("cuda:1", generator=torch.Generator("cuda").manual_seed(3)) == first
+    torch.cuda.set_rng_state(state, LAST_INDEX)
+    with torch.random.fork_rng([LAST_INDEX]):
+        assert draw(LAST) == first
+    assert [draw(LAST), draw(LAST)] == [first, second]
+    assert draw(LAST, generator=torch.Generator("cuda").manual_seed(3)) == first
 
 
 def test_later_draws_are_well_distributed():
@@ -74,19 +79,26 @@ def test_later_draws_are_well_distributed():
 def test_memory_statistics():
     gc.collect()
     torch.cuda.init()
-    torch.cuda.reset_peak_memory_stats(1)
-    before = torch.cuda.memory_allocated(1)
-    x = torch.empty(1000, device="cuda:1")
-    assert torch.cuda.memory_allocated(1) == torch.accelerator.memory_allocated(1) == before + 4096
+    torch.cuda.reset_peak_memory_stats(LAST_INDEX)
+    before = torch.cuda.memory_allocated(LAST_INDEX)
+    x = torch.empty(1000, device=LAST)
+    assert (
+        torch.cuda.memory_allocated(LAST_INDEX)
+        == torch.accelerator.memory_allocated(LAST_INDEX)
+        == before + 4096
+    )
     del x
     torch.cuda.empty_cache()
-    assert (torch.cuda.memory_allocated(1), torch.cuda.max_memory_allocated(1)) == (
+    assert (
+        torch.cuda.memory_allocated(LAST_INDEX),
+        torch.cuda.max_memory_allocated(LAST_INDEX),
+    ) == (
         before,
         before + 4096,
     )
-    free, total = torch.cuda.mem_get_info(1)
-    assert 0 < free <= total == torch.cuda.get_device_properties(1).total_memory
-    assert "Allocated memory" in torch.cuda.memory_summary(1)
+    free, total = torch.cuda.mem_get_info(LAST_INDEX)
+    assert 0 < free <= total == torch.cuda.get_device_properties(LAST_INDEX).total_memory
+    assert "Allocated memory" in torch.cuda.memory_summary(LAST_INDEX)
     with pytest.raises(torch.OutOfMemoryError, match="CUDA out of memory"):
         torch.empty(2**42, device="cuda")
 

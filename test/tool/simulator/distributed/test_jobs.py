@@ -5,7 +5,7 @@ import socket
 import textwrap
 
 import pytest
-from support import DEVCHECK, PROGRAMS, devcheck_run, run, succeeded, torchrun
+from support import DEVCHECK, PROGRAMS, ROOT, devcheck_run, run, run_source, succeeded, torchrun
 
 
 def assert_clean(done, ranks):
@@ -80,3 +80,20 @@ def test_two_nodes_give_one_merged_report(tmp_path):
         assert list(pool.map(node, [0, 1])) == [(1, False)] * 2
     merged = run(DEVCHECK, "report", "0.json", "1.json", cwd=tmp_path)
     assert "(4 times; ranks 0, 1, 2, 3)" in merged.stdout and "devcheck: 1 error\n" in merged.stdout
+
+
+def test_nccls_checks_and_profiler_events_are_the_referees():
+    done = devcheck_run(PROGRAMS / "nccl_verdicts.py")
+    recorded = ROOT / "test/tool/simulator/data/nccl_verdicts.tsv"
+    assert succeeded(done) == recorded.read_text()
+
+
+def test_object_collectives_at_the_detailed_debug_level(tmp_path):
+    source = """
+        import torch.distributed as dist
+        dist.set_debug_level(dist.DebugLevel.DETAIL)
+        dist.init_process_group("nccl", store=dist.HashStore(), rank=0, world_size=1)
+        dist.all_gather_object(out := [None], "hello")
+        print(out)
+    """
+    assert succeeded(run_source(tmp_path, source)) == "['hello']\n"

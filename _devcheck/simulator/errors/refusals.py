@@ -1,0 +1,107 @@
+"""Calls that CUDA refuses for something other than placement."""
+
+import builtins
+import functools
+import warnings
+from collections.abc import Sequence
+from typing import NoReturn
+
+import torch
+
+from . import reporter
+
+_DTYPE_HINTS = {
+    "_amp_foreach_non_finite_check_and_unscale_": (
+        "GradScaler takes float32 gradients; bfloat16 needs no scaling, so pass enabled=False"
+    ),
+    "native_layer_norm": "convert the layer or its input, or run it under torch.autocast",
+}
+
+
+def short_name(op: str) -> str:
+    return op.removeprefix("aten::").partition(".")[0]
+
+
+def refuse(
+    op: str,
+    words: str,
+    hint: str,
+    problem: str = "",
+    kind: str = "unsupported-call",
+    exception: type[Exception] = RuntimeError,
+) -> NoReturn:
+    """Raise with CUDA's `words`, which also serve as the `problem` unless that is given."""
+    __tracebackhide__ = True
+    active = reporter.current()
+    finding = active.here(kind, f"{short_name(op)}: {problem or words}", op, hint)
+    raise active.error(exception, words, finding)
+
+
+def require_gpu(op: str, words: str, is_supported: bool, needs: str) -> None:
+    __tracebackhide__ = True
+    if not is_supported:
+        gpu = reporter.current().settings.profile
+        refuse(
+            op,
+            words,
+            "check torch.cuda.get_device_capability() and fall back, or choose a GPU with --gpu",
+            "it needs compute capability {}, and the {} has {}.{}".format(
+                needs, gpu.name, *gpu.capability
+            ),
+            "unsupported-gpu",
+        )
+
+
+def refuse_dtypes(
+    op: str, exception: str, words: str, tensors: Sequence[tuple[str, torch.Tensor]]
+) -> NoReturn:
+    __tracebackhide__ = True
+    name, active = short_name(op), reporter.current()
+    dtypes = {argument.partition("[")[0]: tensor.dtype for argument, tensor in tensors}
+    inexact = {key: dtype for key, dtype in dtypes.items() if dtype.is_floating_point}
+    if "not implemented for" not in words and len(set(inexact.values())) > 1:
+        mix = ", ".join(f"`{key}` {_plain(dtype)}" for key, dtype in inexact.items())
+        message = f"{name} has no CUDA kernel for this mix of dtypes: {mix}"
+        hint = "convert these to one dtype"
+    else:
+        named = (each for each in dtypes.values() if f"'{cxx_name(each)}'" in words)
+        dtype = next(named, next(iter(dtypes.values()), None))
+        message = f"{name} has no CUDA kernel for {_plain(dtype) if dtype else 'this dtype'}"
+        hint = "convert to a dtype that it has, such as float32, or compute on the CPU"
+    finding = active.here("unsupported-dtype", message, op, _DTYPE_HINTS.get(name, hint))
+    raise active.error(getattr(builtins, exception), words, finding)
+
+
+def _plain(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+@functools.cache
+def cxx_name(dtype: torch.dtype) -> str:
+    with warnings.catch_warnings(action="ignore"), torch._C.DisableTorchFunction():
+        return torch.empty(0, dtype=dtype, device="cpu").type()[len("torch.") : -len("Tensor")]
+
+
+def alert_nondeterministic(op: str, kernel: str) -> None:
+    __tracebackhide__ = True
+    words = (
+        f"{kernel} does not have a deterministic implementation, but you set "
+        "'torch.use_deterministic_algorithms(True{})'. "
+    )
+    request = (
+        "You can {}file an issue at https://github.com/pytorch/pytorch/issues to help us "
+        "prioritize adding deterministic support for this operation."
+    )
+    if torch.is_deterministic_algorithms_warn_only_enabled():
+        warnings.warn(words.format(", warn_only=True") + request.format(""), stacklevel=3)
+        return
+    refuse(
+        op,
+        words.format("")
+        + "You can turn off determinism just for this operation, or you can use the "
+        + "'warn_only=True' option, if that's acceptable for your application. "
+        + request.format("also "),
+        "use another op, compute this one on the CPU, or pass warn_only=True",
+        "its CUDA kernel is not deterministic, which use_deterministic_algorithms(True) forbids",
+        "nondeterministic",
+    )

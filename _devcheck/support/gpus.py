@@ -1,0 +1,85 @@
+"""The GPUs that the simulator can pose as. Every fact about a device comes from here."""
+
+import dataclasses
+import re
+
+KIB, MIB, GIB = 2**10, 2**20, 2**30
+
+# For each multiprocessor: resident threads, resident blocks, shared memory, and the most that one
+# block may opt in to. Source: CUDA C++ Programming Guide, "Technical Specifications per Compute
+# Capability", which also gives the limits in csrc/sim/runtime/launch.h.
+_BY_CAPABILITY = {
+    (7, 5): (1024, 16, 64 * KIB, 64 * KIB),
+    (8, 0): (2048, 32, 164 * KIB, 163 * KIB),
+    (8, 6): (1536, 16, 100 * KIB, 99 * KIB),
+    (8, 9): (1536, 24, 100 * KIB, 99 * KIB),
+    (9, 0): (2048, 32, 228 * KIB, 227 * KIB),
+    (10, 0): (2048, 32, 228 * KIB, 227 * KIB),
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Gpu:
+    name: str  # as --gpu takes it
+    product: str  # as the driver reports it
+    capability: tuple[int, int]
+    memory: int  # nominal; a real device keeps some for ECC and the driver
+    multiprocessors: int
+    l2_cache: int
+    clock_mhz: int
+    memory_clock_mhz: int
+    memory_bus_bits: int
+    source: str
+
+    @property
+    def threads_per_multiprocessor(self) -> int:
+        return _BY_CAPABILITY[self.capability][0]
+
+    @property
+    def blocks_per_multiprocessor(self) -> int:
+        return _BY_CAPABILITY[self.capability][1]
+
+    @property
+    def shared_memory_per_multiprocessor(self) -> int:
+        return _BY_CAPABILITY[self.capability][2]
+
+    @property
+    def shared_memory_per_block_optin(self) -> int:
+        return _BY_CAPABILITY[self.capability][3]
+
+
+_TURING, _GA102 = "NVIDIA Turing architecture whitepaper", "NVIDIA Ampere GA102 whitepaper"
+_ADA = "NVIDIA Ada architecture whitepaper"
+# fmt: off
+GPUS = {gpu.name: gpu for gpu in [
+    Gpu("T4", "Tesla T4", (7, 5), 16 * GIB, 40, 4 * MIB, 1590, 5001, 256, _TURING),
+    Gpu("A10", "NVIDIA A10", (8, 6), 24 * GIB, 72, 6 * MIB, 1695, 6251, 384,
+        "NVIDIA A10 product brief"),
+    Gpu("A100", "NVIDIA A100-SXM4-80GB", (8, 0), 80 * GIB, 108, 40 * MIB, 1410, 1593, 5120,
+        "NVIDIA A100 architecture whitepaper and datasheet"),
+    Gpu("L4", "NVIDIA L4", (8, 9), 24 * GIB, 58, 48 * MIB, 2040, 6251, 192, _ADA),
+    Gpu("L40S", "NVIDIA L40S", (8, 9), 48 * GIB, 142, 96 * MIB, 2520, 9001, 384,
+        "NVIDIA L40S product brief"),
+    Gpu("RTX 3090", "NVIDIA GeForce RTX 3090", (8, 6), 24 * GIB, 82, 6 * MIB, 1695, 9751, 384,
+        _GA102),
+    Gpu("RTX 4090", "NVIDIA GeForce RTX 4090", (8, 9), 24 * GIB, 128, 72 * MIB, 2520, 10501, 384,
+        _ADA),
+    Gpu("H100", "NVIDIA H100 80GB HBM3", (9, 0), 80 * GIB, 132, 50 * MIB, 1980, 2619, 5120,
+        "NVIDIA H100 architecture whitepaper"),
+    Gpu("B200", "NVIDIA B200", (10, 0), 180 * GIB, 148, 126 * MIB, 1965, 3996, 7680,
+        "NVIDIA Blackwell datasheet and tuning guide"),
+]}
+# fmt: on
+DEFAULT = "A100"
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.casefold())
+
+
+def find(name: str) -> Gpu:
+    """By its name or its product's, whatever the case and the separators."""
+    for gpu in GPUS.values():
+        if _letters(name) in (_letters(gpu.name), _letters(gpu.product)):
+            return gpu
+    raise ValueError(f"unknown GPU {name!r}; the GPUs are {', '.join(GPUS)}")

@@ -1,0 +1,121 @@
+#include "sim/kernels/attention_math.h"
+
+#include <ATen/TensorOperators.h>
+#include <ATen/ops/_safe_softmax.h>
+#include <ATen/ops/_scaled_dot_product_flash_attention_for_cpu.h>
+#include <ATen/ops/_scaled_dot_product_flash_attention_for_cpu_backward.h>
+#include <ATen/ops/_softmax.h>
+#include <ATen/ops/empty_like.h>
+#include <ATen/ops/ones.h>
+
+#include <cmath>
+
+namespace devcheck::sim {
+namespace {
+
+bool cpu_can_fuse(const Attention& call) {
+  const bool is_square = call.query.size(2) == call.key.size(2);
+  return call.dropout == 0 && call.query.size(3) == call.value.size(3) &&
+         call.key.size(1) == call.value.size(1) && call.query.numel() > 0 && call.key.numel() > 0 &&
+         (is_square || !(call.is_causal && call.ends_are_aligned));
+}
+
+std::optional<at::Tensor> mask_of(const Attention& call) {
+  return call.bias.defined() ? std::optional(call.bias) : std::nullopt;
+}
+
+double scale_of(const Attention& call) {
+  return call.scale.value_or(1 / std::sqrt(static_cast<double>(call.query.size(3))));
+}
+
+// In float32, with a head for each of the query's.
+at::Tensor spread(const Attention& call, const at::Tensor& tensor) {
+  const int64_t group = call.query.size(1) / tensor.size(1);
+  return (group == 1 ? tensor : tensor.repeat_interleave(group, 1)).to(at::kFloat);
+}
+
+at::Tensor gather_heads(const at::Tensor& grad, const at::Tensor& like) {
+  const bool is_grouped = grad.size(1) != like.size(1);
+  return (is_grouped ? grad.unflatten(1, {like.size(1), -1}).sum(2) : grad).to(like.scalar_type());
+}
+
+at::Tensor scores_of(const Attention& call) {
+  at::Tensor scores =
+      (spread(call, call.query) * scale_of(call)).matmul(spread(call, call.key).mT());
+  if (call.bias.defined()) {
+    scores.add_(call.bias);
+  }
+  if (call.is_causal) {
+    const int64_t rows = scores.size(2), columns = scores.size(3);
+    const at::Tensor all = at::ones({rows, columns}, at::kBool);
+    scores.masked_fill_(all.triu(1 + (call.ends_are_aligned ? columns - rows : 0)), -INFINITY);
+  }
+  return scores;
+}
+
+// A row that is masked as a whole has no weights.
+at::Tensor weights_of(const Attention& call, const at::Tensor& scores) {
+  const bool may_mask_rows = call.bias.defined() || (call.is_causal && call.ends_are_aligned);
+  return may_mask_rows ? at::_safe_softmax(scores, -1) : at::_softmax(scores, -1, false);
+}
+
+// Each draw is a hash of its position, so the backward pass can draw it again cheaply.
+at::Tensor dropped(const Attention& call, const at::Tensor& given) {
+  if (call.dropout == 0) {
+    return given;
+  }
+  const at::Tensor weights = given.contiguous();
+  at::Tensor result = at::empty_like(weights);
+  const float* __restrict from = weights.const_data_ptr<float>();
+  float* __restrict to = result.mutable_data_ptr<float>();
+  const auto threshold = static_cast<int32_t>(call.dropout * (1 << 30));
+  const float gain = call.dropout < 1 ? static_cast<float>(1 / (1 - call.dropout)) : 0;
+  const auto low = static_cast<uint32_t>(call.seed), high = static_cast<uint32_t>(call.seed >> 32);
+  const int64_t count = weights.numel();
+#pragma omp simd
+  for (int64_t i = 0; i < count; ++i) {
+    uint32_t bits = (static_cast<uint32_t>(i) + low) * 0x9e3779b1;
+    bits = (bits ^ (bits >> 16) ^ high) * 0x85ebca6b;
+    bits = (bits ^ (bits >> 13)) * 0xc2b2ae35;
+    to[i] = from[i] * (static_cast<int32_t>(bits >> 2) >= threshold ? gain : 0);
+  }
+  return result;
+}
+
+}  // namespace
+
+std::array<at::Tensor, 2> Attention::forward() const {
+  if (cpu_can_fuse(*this)) {
+    auto [out, log_sumexp] = at::_scaled_dot_product_flash_attention_for_cpu(
+        query, key, value, 0, is_causal, mask_of(*this), scale);
+    return {out, log_sumexp};
+  }
+  const at::Tensor scores = scores_of(*this), weights = weights_of(*this, scores);
+  const at::Tensor out = dropped(*this, weights).matmul(spread(*this, value));
+  // The largest score has the largest weight, which spares a second pass of exponentials.
+  const at::Tensor log_sumexp = (scores.amax(-1) - weights.amax(-1).log()).nan_to_num(0);
+  return {out.to(query.scalar_type()), log_sumexp};
+}
+
+std::array<at::Tensor, 4> Attention::backward(
+    const at::Tensor& grad, const at::Tensor& out, const at::Tensor& log_sumexp,
+    bool wants_bias) const {
+  if (cpu_can_fuse(*this) && !wants_bias) {
+    auto [for_query, for_key, for_value] = at::_scaled_dot_product_flash_attention_for_cpu_backward(
+        grad, query, key, value, out, log_sumexp, 0, is_causal, mask_of(*this), scale);
+    return {for_query, for_key, for_value, {}};
+  }
+  // The caller's log-sum-exp and output may be of more keys than these, as in ring attention.
+  const at::Tensor weights = scores_of(*this).sub_(log_sumexp.unsqueeze(-1)).exp_();
+  const at::Tensor seed = grad.to(at::kFloat);
+  const at::Tensor for_scores = dropped(*this, seed.matmul(spread(*this, value).mT()))
+                                    .sub_((seed * out).sum(-1, /*keepdim=*/true))
+                                    .mul_(weights);
+  return {
+      gather_heads(for_scores.matmul(spread(*this, key)).mul_(scale_of(*this)), query),
+      gather_heads(for_scores.mT().matmul(spread(*this, query)).mul_(scale_of(*this)), key),
+      gather_heads(dropped(*this, weights).mT().matmul(seed), value),
+      wants_bias ? for_scores.to(bias.scalar_type()) : at::Tensor()};
+}
+
+}  // namespace devcheck::sim

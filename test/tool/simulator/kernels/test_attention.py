@@ -1,0 +1,130 @@
+"""The fused attention kernels' values, against the plain formula in float64 on the CPU."""
+
+import itertools
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.attention.bias import causal_lower_right
+
+pytestmark = [pytest.mark.cuda, pytest.mark.filterwarnings("ignore")]
+FLASH, EFFICIENT, CUDNN = (
+    getattr(SDPBackend, f"{name}_ATTENTION") for name in ("FLASH", "EFFICIENT", "CUDNN")
+)
+
+
+def assert_matches(attend, shapes, reference=None):
+    torch.manual_seed(0)
+    inputs = [torch.randn(shape).half() for shape in shapes]
+
+    def results(function, tensors):
+        out = function(*(each.requires_grad_() for each in tensors))
+        seed = torch.arange(out.numel(), device=out.device).sin().view(out.shape).to(out.dtype)
+        return [each.cpu().float() for each in (out, *torch.autograd.grad(out, tensors, seed))]
+
+    found = results(attend, [each.cuda() for each in inputs])
+    with sdpa_kernel(SDPBackend.MATH):
+        wanted = results(reference or attend, [each.double() for each in inputs])
+    torch.testing.assert_close(found, wanted, atol=1e-2, rtol=1e-2)
+
+
+def on(backend, **options):
+    def attend(*tensors):
+        with sdpa_kernel(backend if tensors[0].is_cuda else SDPBackend.MATH):
+            return F.scaled_dot_product_attention(*tensors, **options)
+
+    return attend
+
+
+SQUARE = [(2, 2, 5, 8)] * 3
+
+
+@pytest.mark.parametrize(
+    ("attend", "shapes"),
+    [
+        *((on(backend, is_causal=True), SQUARE) for backend in (FLASH, EFFICIENT, CUDNN)),
+        (on(FLASH, scale=0.3), [(2, 2, 5, 7)] * 3),
+        (on(FLASH, enable_gqa=True), [(2, 4, 5, 8), *SQUARE[1:]]),
+        (on(EFFICIENT, is_causal=True), [(2, 2, 3, 8), (2, 2, 5, 8), (2, 2, 5, 16)]),
+        (on(EFFICIENT), [*SQUARE, (2, 1, 5, 5)]),
+    ],
+)
+def test_values_and_gradients(attend, shapes):
+    assert_matches(attend, shapes)
+
+
+@pytest.mark.parametrize("backend", [FLASH, EFFICIENT])
+def test_a_causal_mask_that_ends_in_the_last_key(backend):
+    def reference(q, k, v):
+        return F.scaled_dot_product_attention(q, k, v, torch.ones(3, 5).tril(2).bool())
+
+    shapes = [(2, 2, 3, 8), *SQUARE[1:]]
+    assert_matches(on(backend, attn_mask=causal_lower_right(3, 5)), shapes, reference)
+
+
+@pytest.mark.parametrize(
+    ("backend", "is_causal"), itertools.product([FLASH, EFFICIENT], [False, True])
+)
+def test_sequences_of_several_lengths(backend, is_causal):
+    def jagged(*rows):
+        offsets = torch.tensor([0, 2, 7], device="cuda")
+        nested = [
+            torch.nested.nested_tensor_from_jagged(each, offsets).transpose(1, 2) for each in rows
+        ]
+        return on(backend, is_causal=is_causal)(*nested).transpose(1, 2).values()
+
+    def one_by_one(*rows):
+        parts = zip(*(each.transpose(0, 1).split([2, 5], 1) for each in rows), strict=True)
+        return torch.cat([on(None, is_causal=is_causal)(*each) for each in parts], 1).transpose(
+            0, 1
+        )
+
+    assert_matches(jagged, [(7, 2, 8)] * 3, one_by_one)
+
+
+@pytest.mark.parametrize("backend", [FLASH, EFFICIENT])
+def test_strided_nested_tensors(backend):
+    parts = [torch.randn(length, 2, 8, device="cuda").half() for length in (3, 5)]
+    nested = torch.nested.nested_tensor(parts).transpose(1, 2)
+    for found, part in zip(on(backend)(nested, nested, nested).unbind(), parts, strict=True):
+        wanted = on(None)(*[part.transpose(0, 1).cpu().float()] * 3)
+        torch.testing.assert_close(found.cpu().float(), wanted, atol=1e-2, rtol=1e-2)
+
+
+def test_dropout_drops_its_share_and_the_backward_pass_draws_the_same():
+    torch.manual_seed(0)
+    query = torch.zeros(4, 4, 64, 64, device="cuda")
+    value = torch.eye(64, device="cuda").repeat(4, 4, 1, 1).requires_grad_()
+    weights = on(EFFICIENT, dropout_p=0.25)(query, query, value)
+    kept = (weights > 0).float()
+    assert abs(kept.mean() - 0.75) < 0.01 and abs(weights.mean() * 64 - 1) < 0.02
+    assert abs((kept[..., 1:] * kept[..., :-1]).mean() - 0.75**2) < 0.01
+    weights.sum().backward()
+    torch.testing.assert_close(value.grad[..., 0], weights.sum(2))
+    assert not torch.equal(weights, on(EFFICIENT, dropout_p=0.25)(query, query, value))
+
+
+def test_dropouts_gradients_are_the_derivative():
+    def loss(q, k, v):
+        torch.manual_seed(1)
+        return on(EFFICIENT, dropout_p=0.3)(q, k, v).sin().sum()
+
+    torch.manual_seed(0)
+    inputs = [torch.randn(1, 2, 4, 8, device="cuda", requires_grad=True) for _ in range(3)]
+    steps = [1e-2 * torch.randn_like(each) for each in inputs]
+    slope = sum(
+        (g * s).sum()
+        for g, s in zip(torch.autograd.grad(loss(*inputs), inputs), steps, strict=True)
+    )
+    up, down = (
+        loss(*(x + sign * s for x, s in zip(inputs, steps, strict=True))) for sign in (1, -1)
+    )
+    torch.testing.assert_close((up - down) / 2, slope, atol=2e-4, rtol=1e-2)
+
+
+def test_no_available_kernel_warns_of_each_backends_reason():
+    query = torch.ones(1, 1, 4, 8, device="cuda")
+    with pytest.warns() as warned, pytest.raises(RuntimeError, match="No available kernel"):
+        on(FLASH)(query, query, query)
+    assert "to all be of dtype: {Half, BFloat16}" in " ".join(str(each.message) for each in warned)
