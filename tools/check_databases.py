@@ -44,7 +44,9 @@ def _raises(error: type[BaseException], pattern: str, call: Callable[[], object]
 
 
 def _call(function: Any, sample: Any) -> Any:
-    return function(sample.input, *sample.args, **sample.kwargs)
+    result = function(sample.input, *sample.args, **sample.kwargs)
+    assert result is not NotImplemented  # which PyTorch's test takes for an error too
+    return result
 
 
 def _use_module(info: Any, given: Any, dtype: torch.dtype | None = None) -> Any:
@@ -124,7 +126,7 @@ def _as_one_by_one(op: Any, dtype: torch.dtype) -> None:
                 ]
                 try:
                     for arguments in zip(sample.input, *lists, strict=False):
-                        op.ref(*arguments, **sample.kwargs)
+                        op.ref(*arguments)
                 except RuntimeError:
                     continue
                 raise

@@ -45,6 +45,7 @@ def _device_count() -> int:
 def _init() -> None:
     if _device_count() == 0:
         raise RuntimeError("No CUDA GPUs are available")
+    native.mark_initialised()
     reporter.current().note_cuda_started()
     generators = tuple(map(native.default_generator, range(_device_count())))
     assign(torch.cuda, default_generators=generators)

@@ -39,7 +39,8 @@ void use_host_generator(c10::IValue& argument, c10::Device device) {
 c10::Device admit(const Rule& rule, c10::Stack* stack, const Operands& operands) {
   const c10::IValue* arguments = arguments_of(rule, stack);
   c10::Device device = rule.target(operands);
-  if (!rule.accepts(operands, device)) {
+  if (!rule.accepts(operands, device) &&
+      !rule.is_masked_fill(torch::jit::last(*stack, rule.parameters.size()), operands)) {
     device = report_misplaced(rule.name, rule.describe(operands, device));
     if (retry_offer.is_open) {
       retry_offer.device = device;
@@ -81,6 +82,30 @@ c10::Device admit(const Rule& rule, c10::Stack* stack, const Operands& operands)
   return device;
 }
 
+void check_other_arguments(
+    const c10::OperatorHandle& op, const Rule& rule, c10::DispatchKey cpu_key, c10::Device device,
+    c10::ArrayRef<c10::IValue> arguments) {
+  const Door door(rule.name, device);
+  c10::Stack copies = arguments.vec();
+  for (size_t i = 0; i < copies.size(); ++i) {
+    if (rule.writes(arguments, i) && copies[i].isTensor() && copies[i].toTensor().defined()) {
+      copies[i] = copies[i].toTensor().clone();
+    } else if (rule.writes(arguments, i) || static_cast<int>(i) == rule.generator_argument) {
+      return;
+    }
+  }
+  try {
+    run_on_host(door, op, rule, cpu_key, device, &copies);
+  } catch (const c10::Error& error) {
+    constexpr std::array kAboutTheDtype{"implemented", "upport", "type", "Type", "CPU", "memory"};
+    if (std::ranges::none_of(kAboutTheDtype, [&](const char* word) {
+          return error.msg().find(word) != std::string::npos;
+        })) {
+      throw;
+    }
+  }
+}
+
 void run_on_host(
     const Door& door, const c10::OperatorHandle& op, const Rule& rule, c10::DispatchKey cpu_key,
     c10::Device device, c10::Stack* stack, const std::optional<WideCall>& wide) {
@@ -104,7 +129,7 @@ void run_on_host(
     }
     std::optional<at::MemoryFormat> format;
     if (rule.layout != Layout::kAsOnCpu) {
-      format = format_on_cuda(rule, {arguments, rule.parameters.size()});
+      format = format_on_cuda(rule, torch::jit::last(*stack, rule.parameters.size()));
     }
     try {
       if (wide) {

@@ -45,7 +45,13 @@ void run_on_host(
     const Door& door, const c10::OperatorHandle& op, const Rule& rule, c10::DispatchKey cpu_key,
     c10::Device device, c10::Stack* stack, const std::optional<WideCall>& wide = std::nullopt);
 
-// The same step for arguments that are already on the host.
+// A kernel looks at the dtype last, so before it refuses one, any other error comes first. This
+// raises those, by trying the CPU's kernel on copies.
+void check_other_arguments(
+    const c10::OperatorHandle& op, const Rule& rule, c10::DispatchKey cpu_key, c10::Device device,
+    c10::ArrayRef<c10::IValue> arguments);
+
+// For run_on_host: the arguments are on the host already.
 void call_widened(
     const c10::OperatorHandle& op, const Rule& rule, c10::DispatchKeySet keys, const WideCall& wide,
     c10::Stack* stack);

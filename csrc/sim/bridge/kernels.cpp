@@ -80,17 +80,15 @@ class Kernel final : public c10::OperatorKernel {
     if (action_ == Action::kCpuOnly) {
       report_missing_kernel(rule_.name, key_);
     }
-    if (action_ == Action::kForeach &&
-        (!rule_.accepts(operands, rule_.target(operands)) || has_mixed_list(operands))) {
+    const Match verdict = verdicts_.find(torch::jit::last(*stack, rule_.parameters.size()));
+    if (action_ == Action::kForeach && goes_one_by_one(verdict, operands)) {
       return op.callBoxedForDispatchKey(DispatchKey::CompositeExplicitAutograd, *stack);
     }
 
     const c10::Device device = admit(rule_, stack, operands);
-    const auto arguments = torch::jit::last(*stack, rule_.parameters.size());
-    const Match verdict = verdicts_.find(arguments);
     if ((verdict.row != nullptr || at::globalContext().deterministicAlgorithms()) &&
         !is_behind_door()) {
-      hold_to(verdict, arguments, operands);
+      hold_to(verdict, op, device, torch::jit::last(*stack, rule_.parameters.size()));
     }
     if (action_ == Action::kEmulate && emulating != this) {
       return run_through_door(op, rule_, device, operands, stack, [&](const Door&) {
@@ -119,17 +117,28 @@ class Kernel final : public c10::OperatorKernel {
   }
 
  private:
+  // So does CUDA, unless its own foreach kernel takes the call or refuses it.
+  bool goes_one_by_one(const Match& verdict, const Operands& operands) const {
+    return !rule_.accepts(operands, rule_.target(operands)) || has_mixed_list(operands) ||
+           (verdict.is(Verdict::Kind::kRefuse) &&
+            verdict.words().find("foreach") == std::string::npos);
+  }
+
   void hold_to(
-      const Match& verdict, c10::ArrayRef<c10::IValue> arguments, const Operands& operands) const {
+      const Match& verdict, const c10::OperatorHandle& op, c10::Device device,
+      c10::ArrayRef<c10::IValue> arguments) const {
     if (at::globalContext().deterministicAlgorithms()) {
       if (const Match alert = verdicts_.find(arguments, /*for_determinism=*/true); alert.row) {
         report_nondeterministic(rule_.name, alert.words());
       }
     }
     if (verdict.is(Verdict::Kind::kRefuse)) {
+      if (action_ == Action::kBridge && verdict.row->exception == "NotImplementedError") {
+        check_other_arguments(op, rule_, cpu_key_, device, arguments);
+      }
       report_refused_dtypes(
           rule_.name, std::string(verdict.row->exception), verdict.words(),
-          rule_.describe(operands, rule_.target(operands)));
+          rule_.describe(find_operands(arguments), device));
     }
   }
 

@@ -38,13 +38,6 @@ bool is_mask(const at::Tensor& tensor) {
   return tensor.scalar_type() == at::kBool || tensor.scalar_type() == at::kByte;
 }
 
-// index_put_ with one mask and one CPU value is masked_fill_, which needs no indices.
-bool is_masked_fill(c10::ArrayRef<c10::IValue> arguments, const Operands& operands) {
-  const at::Tensor &self = *operands.front().tensor, &value = *operands.back().tensor;
-  return operands.size() == 3 && !arguments[3].toBool() && value.is_cpu() && value.numel() == 1 &&
-         is_mask(*operands[1].tensor) && operands[1].tensor->device() == self.device();
-}
-
 }  // namespace
 
 Operands find_operands(c10::ArrayRef<c10::IValue> arguments) {
@@ -143,6 +136,15 @@ bool Rule::accepts(const Operands& operands, c10::Device target) const {
       operands, [&](const Operand& operand) { return is_misplaced(operand, target, cpu_scalars); });
 }
 
+bool Rule::is_masked_fill(c10::ArrayRef<c10::IValue> arguments, const Operands& operands) const {
+  if (wait != OpWait::kIndexPut || operands.size() != 3 || arguments[3].toBool()) {
+    return false;
+  }
+  const at::Tensor &self = *operands[0].tensor, &mask = *operands[1].tensor;
+  const at::Tensor& value = *operands[2].tensor;
+  return value.is_cpu() && value.numel() == 1 && is_mask(mask) && mask.device() == self.device();
+}
+
 bool Rule::waits(
     c10::ArrayRef<c10::IValue> arguments, const Operands& operands, c10::Device target) const {
   if (wait == OpWait::kCopy) {
@@ -152,7 +154,7 @@ bool Rule::waits(
   if (wait == OpWait::kUnlessEmpty) {
     return operands.front().tensor->numel() > 0;
   }
-  if (wait == OpWait::kIndexPut && is_masked_fill(arguments, operands)) {
+  if (is_masked_fill(arguments, operands)) {
     return false;
   }
   for (size_t i = 0; i < parameters.size(); ++i) {

@@ -53,6 +53,8 @@ class Rule {
   // The device that the op runs on.
   c10::Device target(const Operands& operands) const;
   bool accepts(const Operands& operands, c10::Device target) const;
+  // index_put_ with one mask and one CPU value is masked_fill_, which neither moves nor waits.
+  bool is_masked_fill(c10::ArrayRef<c10::IValue> arguments, const Operands& operands) const;
   bool waits(
       c10::ArrayRef<c10::IValue> arguments, const Operands& operands, c10::Device target) const;
   bool writes(c10::ArrayRef<c10::IValue> arguments, size_t argument) const;

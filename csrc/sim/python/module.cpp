@@ -1,4 +1,5 @@
 // The simulator as Python sees it. Loading the library changes nothing until install() is called.
+#include <ATen/Context.h>
 #include <torch/csrc/utils/device_lazy_init.h>
 
 #include "sim/bridge/kernels.h"
@@ -90,6 +91,7 @@ void bind_device(py::module_& m) {
     start_driver();
     torch::utils::register_fork_handler_for_device_init(c10::kCUDA);
   });
+  m.def("mark_initialised", [] { at::globalContext().lazyInitDevice(c10::kCUDA); });
   m.def("forgive_fork", [] {
     forgive_fork();
     torch::utils::set_device_in_bad_fork(c10::kCUDA, false);

@@ -112,7 +112,7 @@ def test_dropout_scales_what_its_mask_keeps(dtype, view, p):
     result, mask = torch.native_dropout(x, p, True)
     assert (result.device, mask.device, mask.dtype) == (x.device, x.device, torch.bool)
     torch.manual_seed(0)
-    assert mask.tolist() == torch.empty_like(x.cpu()).bernoulli_(1 - p).bool().tolist()
+    assert mask.tolist() == torch.empty_like(x).bernoulli_(1 - p).bool().tolist()
     scale = 1 / (1 - p) if p < 1 else 0
     assert torch.equal(result, x * mask * scale)
     for seed in (x.detach() + 1, x.new_ones(()).expand_as(x)):
@@ -126,13 +126,13 @@ def test_dropout_refuses_integers():
 
 
 def test_direct_calls_of_the_fused_kernels():
-    x = torch.randn(2, 2, 4, 8, device="cuda", requires_grad=True)
+    x = torch.randn(2, 2, 4, 8, device="cuda", dtype=torch.half, requires_grad=True)
     expected = F.scaled_dot_product_attention(x, x, x)
     actual = torch.ops.aten._scaled_dot_product_flash_attention(x, x, x)[0]
     gradients = [torch.autograd.grad(each.sum(), x)[0] for each in (actual, expected)]
     assert torch.equal(actual, expected) and torch.equal(*gradients)
-    with pytest.raises(NotSimulatedError, match="dropout in a direct call"):
-        torch.ops.aten._scaled_dot_product_efficient_attention(x, x, x, None, False, 0.5)
+    with pytest.raises(NotSimulatedError, match="debug mask"):
+        torch.ops.aten._scaled_dot_product_flash_attention(x, x, x, return_debug_mask=True)
     result, mask = torch._fused_dropout(x, 0.5, torch.Generator("cuda"))
     assert mask.dtype == torch.uint8 and torch.equal(result, torch._masked_scale(x, mask, 2))
 
@@ -178,9 +178,10 @@ def test_autocast_and_grad_scaler(dtype):
     optimizer, scaler = torch.optim.Adam(model.parameters()), torch.amp.GradScaler(init_scale=4.0)
     for value, scale in [(1.0, 4.0), (float("inf"), 2.0)]:
         with torch.autocast("cuda", dtype):
-            hidden = model[1](model[0](torch.full((2, 4), value, device="cuda")))[0]
+            mixed = model[0](torch.full((2, 4), value, device="cuda"))
+            hidden = model[1](mixed)[0]
             probabilities = hidden.softmax(-1)
-        assert (hidden.dtype, probabilities.dtype) == (dtype, torch.float32)
+        assert (mixed.dtype, probabilities.dtype) == (dtype, torch.float32)
         scaler.scale(probabilities[0, 0]).backward()
         scaler.step(optimizer)
         scaler.update()

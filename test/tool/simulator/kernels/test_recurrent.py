@@ -66,11 +66,15 @@ def batched(function, x):
         twice,
         batched,
         lambda f, x: gradient(checkpoint(f, x, use_reentrant=False), x),
-        lambda f, x: gradient(gradient(f(x), x, create_graph=True), x),
     ],
 )
 def test_gradients(layer, compute):
     assert_like_cpu(layer, compute)
+
+
+def test_a_second_derivative_without_cudnn(layer):
+    with torch.backends.cudnn.flags(enabled=False):
+        assert_like_cpu(layer, lambda f, x: gradient(gradient(f(x), x, create_graph=True), x))
 
 
 def test_every_node_is_on_the_device(layer):

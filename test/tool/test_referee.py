@@ -1,0 +1,36 @@
+"""The referee and the sweep in tools/ still run. They need a CUDA wheel."""
+
+import json
+
+import pytest
+import torch
+from support import ROOT, python, succeeded
+
+pytestmark = pytest.mark.skipif(not torch.version.cuda, reason="needs a CUDA wheel")
+
+
+def test_a_sweep_gives_pytorchs_verdicts_and_the_simulator_agrees(tmp_path):
+    def sweep(*words):
+        return succeeded(
+            python("-m", "sweep", *words, env={"PYTHONPATH": ROOT / "tools"}, cwd=tmp_path)
+        )
+
+    for side in ("referee", "simulator"):
+        sweep(
+            side,
+            side,
+            "--gpu",
+            "T4",
+            "--jobs",
+            1,
+            "--only",
+            "op:mm",
+            "aten:histc.*",
+            "aten:scaled_mm",
+        )
+    records = [json.loads(line) for line in (tmp_path / "referee").read_text().splitlines()[1:]]
+    by_call = {record["call"]: record for record in records}
+    assert by_call["op:mm 0 int64"]["words"] == "\"addmm_cuda\" not implemented for 'Long'"
+    assert by_call["op:mm 0 float16"]["results"][0]["dtype"] == "torch.float16"
+    assert "compute capability" in by_call["aten:scaled_mm 0 float8_e4m3fn"]["words"]
+    assert "calls agree (100.00%)" in sweep("compare", "referee", "simulator")
