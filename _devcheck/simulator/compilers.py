@@ -41,6 +41,7 @@ def install() -> None:
     # Libraries that ask then take their portable path.
     assign(torch.utils._triton, has_triton=lambda *args, **kwargs: False)
     os.environ.setdefault("USE_HUB_KERNELS", "0")  # transformers would download CUDA binaries
+    assign(torch.cuda, _compile_kernel=unavailable("a kernel compiled with NVRTC"))
     triton = unavailable("a Triton kernel")
     when_imported("triton.runtime.jit", lambda module: assign(module.JITFunction, run=triton))
     when_imported("triton.runtime.autotuner", lambda module: assign(module.Autotuner, run=triton))

@@ -24,11 +24,12 @@ def install(torch_has_cuda: bool, keep_going: bool) -> dict[str, table.Rule]:
             for name in kernels.keys() & functions.keys():
                 _registrations.impl(name, kernels[name], key, allow_override=True)
         recurrent.register_layers(_registrations)
-    in_cxx = (
-        native.register_attention() + native.register_attention_choice() + native.register_dropout()
-    )
+    emulated = {key: [*kernels] for key, kernels in emulations.items()}
+    emulated["CUDA"] += native.register_attention() + native.register_dropout()
+    for name in native.register_attention_choice():  # which it does for both keys
+        emulated = {key: [*names, name] for key, names in emulated.items()}
     release = torch_releases.nearest_swept()
-    derived = table.derive(functions, release, {**emulations, "CUDA": [*EMULATIONS, *in_cxx]})
+    derived = table.derive(functions, release, emulated)
 
     native.load_verdicts(table.read_verdicts(), str(release))
     for name, rule in derived.items():

@@ -202,6 +202,14 @@ _BY_SIZE: dict[str, Callable[[int], Example]] = {
     "layer_norm": lambda n: call(F.layer_norm, f(n, 4), [4], f(4), f(4)),
     "group_norm": lambda n: call(F.group_norm, f(n, 4, 2), 2, f(4), f(4)),
     "segment_reduce": lambda n: call(torch.segment_reduce, f(n), "sum", lengths=torch.tensor([1, n - 1]), unsafe=n == 3),
+    # In deterministic mode the public functions go round these kernels.
+    **{
+        f"direct.{name}{dims}d": lambda n, name=name, dims=dims, args=args: call(getattr(aten, f"{name}{dims}d"), f(2, n, *[3] * dims), *args)
+        for name, dims, args in [
+            *(("replication_pad", dims, [[1] * 2 * dims]) for dims in (1, 2, 3)),
+            ("upsample_bilinear", 2, [[4, 4], False]), ("upsample_trilinear", 3, [[4, 4, 4], False])]
+    },
+    "direct.bincount": lambda n: call(torch.bincount, ints(0), f(0), n),
     "cumsum.flat": lambda n: call(torch.cumsum, f(n), 0),
     "histc.range": lambda n: call(torch.histc, f(n), 4, 0, 2),
     "bincount.weights": lambda n: call(torch.bincount, ints(n), f(n)),

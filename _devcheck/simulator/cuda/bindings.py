@@ -129,6 +129,15 @@ def _functions() -> dict[str, Callable[..., Any]]:
         native.set_memory_fraction(fraction, device)
         fractions[device] = fraction
 
+    raw_blocks: dict[int, torch.UntypedStorage] = {}
+
+    def raw_alloc(size: int, stream: int) -> int:
+        if size < 0:
+            raise ValueError(f"Invalid memory size: {size}, which is negative")
+        block = torch.UntypedStorage(size, device="cuda")
+        raw_blocks[block.data_ptr()] = block
+        return block.data_ptr()
+
     def current_stream(device: int) -> tuple[int, int, int]:
         return _stream_fields(_C._accelerator_getStream(device))
 
@@ -162,6 +171,8 @@ def _functions() -> dict[str, Callable[..., Any]]:
         "_cuda_attach_out_of_memory_observer": native_reports.out_of_memory_observers.append,
         "_cuda_setMemoryFraction": set_fraction,
         "_cuda_getMemoryFraction": lambda device: fractions.get(device, 1.0),
+        "_cuda_cudaCachingAllocator_raw_alloc": raw_alloc,
+        "_cuda_cudaCachingAllocator_raw_delete": lambda address: nothing(raw_blocks.pop(address)),
         "_cuda_getAllocatorBackend": lambda: "native",
         "_cuda_cudaCachingAllocator_is_enabled": lambda: True,
         "_cuda_isHistoryEnabled": lambda: False,

@@ -29,6 +29,16 @@ def install() -> None:
         native.resize_storage(storage, size)
         return storage
 
+    # A lazy clone is copy-on-write in its backing storage.
+    for question in ("_is_cow_tensor", "_data_address"):
+
+        @wrap(torch._C, question)
+        def ask(original: Any, tensor: torch.Tensor) -> Any:
+            if not (tensor.is_cuda and type(tensor) in (torch.Tensor, torch.nn.Parameter)):
+                return original(tensor)
+            with native.Door("_lazy_clone", tensor.device) as door:
+                return original(door.read(tensor))
+
     # What torch.compile and FSDP trace in place of that method.
     def resize_bytes(tensor: torch.Tensor, size: int) -> None:
         tensor.untyped_storage().resize_(size)

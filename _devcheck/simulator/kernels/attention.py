@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -90,15 +90,19 @@ class _Call:
         return self.queries.unpad(out, self.query), *rest
 
     def backward(
-        self, grad: Tensor, out: Tensor, log_sumexp: Tensor, seed: Tensor, for_bias: bool = False
+        self,
+        grad: Tensor,
+        out: Tensor,
+        log_sumexp: Tensor,
+        random: Sequence[Tensor],
+        for_bias: bool = False,
     ) -> tuple[Tensor, ...]:
         for_query, *for_keys, bias_grad = aten._scaled_dot_product_efficient_attention_backward(
             self.queries.pad(grad),
             *self._operands(),
             self.queries.pad(out),
             log_sumexp,
-            seed,
-            seed,
+            *random,
             self.dropout,
             [True, True, True, for_bias],
             scale=self.scale,
@@ -139,10 +143,10 @@ def flash(*args: Any, **options: Any) -> tuple[Tensor, ...]:
     if wants_debug_mask:
         raise reporter.current().not_simulated("a fused attention kernel's debug mask")
     call = _flash_call(tuple(tensors), dropout, is_causal, **options)
-    out, log_sumexp, seed, _ = call.forward()
+    out, log_sumexp, *random = call.forward()
     log_sumexp = log_sumexp[..., : max(call.queries.lengths), None]
     log_sumexp = call.queries.unpad(log_sumexp, call.query).squeeze(-1).mT.contiguous()
-    state = seed.repeat(2).to(out.device).view(torch.uint64)
+    state = torch.stack(random).to(out.device).view(torch.uint64)
     return out, log_sumexp, state, state.new_empty(()), out.new_empty(0)
 
 
@@ -152,7 +156,7 @@ def flash_backward(grad: Tensor, *args: Any, **options: Any) -> tuple[Tensor, ..
     )
     call = _flash_call((*operands, query_offsets, key_offsets), dropout, is_causal, **options)
     log_sumexp = call.queries.pad(log_sumexp.mT[..., None]).squeeze(-1)
-    return call.backward(grad, out, log_sumexp, state)[:3]
+    return call.backward(grad, out, log_sumexp, (state, state))[:3]
 
 
 def _efficient_call(
@@ -180,11 +184,24 @@ def efficient(*args: Any, **options: Any) -> tuple[Any, ...]:
 
 
 def efficient_backward(grad: Tensor, *args: Any, **options: Any) -> tuple[Tensor, ...]:
-    query, key, value, bias, out, *offsets, _, _, log_sumexp, dropout, seed, _, kind, for_bias = (
-        args
-    )
+    (
+        query,
+        key,
+        value,
+        bias,
+        out,
+        *offsets,
+        _,
+        _,
+        log_sumexp,
+        dropout,
+        seed,
+        offset,
+        kind,
+        for_bias,
+    ) = args
     call = _efficient_call((query, key, value, bias, *offsets), dropout, kind, **options)
-    return call.backward(grad, out, log_sumexp, seed, for_bias)
+    return call.backward(grad, out, log_sumexp, (seed, offset), for_bias)
 
 
 def _pack(tensors: tuple[Tensor, ...]) -> tuple[Tensor, ...]:

@@ -55,7 +55,9 @@ class _Final(torch.autograd.Function):
     def backward(ctx: Any, *seeds: Tensor) -> Any:
         words = (
             "the derivative for '_cudnn_rnn_backward' is not implemented. Double backwards is not "
-            "supported for CuDNN RNNs due to limitations in the CuDNN API."
+            "supported for CuDNN RNNs due to limitations in the CuDNN API. To run double "
+            "backwards, please disable the CuDNN backend temporarily while running the forward "
+            "pass of your RNN."
         )
         problem = "cuDNN has no second derivative"
         refuse(ctx.op, words, _WITHOUT_CUDNN, problem, exception=NotImplementedError)

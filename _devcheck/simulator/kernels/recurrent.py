@@ -180,6 +180,14 @@ def _on_one_device(op: str, x: Tensor, states: list[Tensor], weights: list[Tenso
 def _layer(op: torch._ops.OpOverload, has_autograd: bool, x: Tensor, *args: Any) -> Any:
     is_packed = op._overloadname == "data"
     lengths, (state, weights, *options) = args[:is_packed], args[is_packed:]
+    if is_packed and lengths[0].is_cuda:
+        operands = [
+            Operand("data", x, misplaced=False),
+            Operand("batch_sizes", lengths[0], "host", True),
+        ]
+        words = f"batch_sizes tensor should be on CPU, but got {lengths[0].device}"
+        native_reports.misplaced_call(op.name(), operands, words)
+        lengths = (lengths[0].cpu(),)
     states = state if isinstance(state, list) else [state]
     call = _Call(op, lengths, len(states), options, cudnn_rnn.runs(x))
     tensors = _on_one_device(op.name(), x, states, weights)

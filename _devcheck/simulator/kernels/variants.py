@@ -19,6 +19,26 @@ def depthwise(
     ).contiguous()
 
 
+def _cudnn_convolution(x: Tensor, weight: Tensor, padding: list[int], *args: Any) -> Tensor:
+    stride, dilation, groups, *_ = args
+    return torch.convolution(
+        x, weight, None, stride, padding, dilation, False, [0] * len(padding), groups
+    )
+
+
+def _cudnn_transposed(x: Tensor, weight: Tensor, padding: list[int], *args: Any) -> Tensor:
+    output_padding, stride, dilation, groups, *_ = args
+    return torch.convolution(
+        x, weight, None, stride, padding, dilation, True, output_padding, groups
+    )
+
+
+def _exponential(op: Any, x: Tensor, rate: float = 1.0, **generator: Any) -> Tensor:
+    """CUDA never draws less than this, so even half precision has no zero to take the log of."""
+    least = torch.finfo(torch.double if x.dtype == torch.double else torch.float).eps / 2
+    return op(x, rate, **generator).clamp_min_(least / rate)
+
+
 def _histc(
     op: Any, x: Tensor, bins: int = 100, low: float = 0, high: float = 0, **out: Tensor
 ) -> Any:
@@ -47,12 +67,15 @@ def _column_major(op: Any, *args: Any, **options: Any) -> Any:
 KERNELS: dict[str, Callable[..., Any]] = {
     "_conv_depthwise2d": depthwise,
     "conv_depthwise3d": depthwise,
+    "cudnn_convolution": _cudnn_convolution,
+    "cudnn_convolution_transpose": _cudnn_transposed,
     "record_stream": lambda tensor, stream: None,
     **{
         f"_use_{library}_ctc_loss{overload}": lambda *args: False
         for library in ("cudnn", "miopen")
         for overload in ("", ".Tensor")
     },
+    **refining(_exponential, "exponential_"),
     **refining(_histc, "histc histc.out"),
     **refining(_isin, "isin.Tensor_Tensor isin.Tensor_Tensor_out"),
     **refining(_nansum, "nansum nansum.out"),

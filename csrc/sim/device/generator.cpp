@@ -13,10 +13,7 @@ namespace {
 
 constexpr uint64_t kOffsetStep = 4;  // Philox offsets are multiples of it
 
-struct State {
-  uint64_t seed = c10::default_rng_seed_val;
-  uint64_t offset = 0;
-};
+using State = RandomState;
 
 struct SimulatedGenerator final : c10::GeneratorImpl {
   State state;
@@ -87,21 +84,27 @@ at::Generator new_generator(c10::DeviceIndex device) {
   return at::make_generator<SimulatedGenerator>(device);
 }
 
-at::Generator next_draws(const at::Generator& generator) {
+uint64_t RandomState::key() const {
+  return scramble(scramble(seed) + offset);
+}
+
+RandomState advance(const at::Generator& generator) {
   auto* source = generator.get<SimulatedGenerator>();
-  State state;
-  {
-    const std::lock_guard lock(source->mutex_);
-    state = source->state;
-    source->state.offset += kOffsetStep;
-  }
+  const std::lock_guard lock(source->mutex_);
+  const State state = source->state;
+  source->state.offset += kOffsetStep;
+  return state;
+}
+
+at::Generator next_draws(const at::Generator& generator) {
+  const State state = advance(generator);
   at::Generator draws = at::detail::createCPUGenerator(state.seed);
   // The whole engine is filled: its seed has 32 bits, so streams would soon repeat, and the first
   // would be the CPU's.
   auto* cpu = draws.get<at::CPUGeneratorImpl>();
   at::mt19937 engine = cpu->engine();
   at::mt19937_data_pod data = engine.data();
-  uint64_t counter = scramble(scramble(state.seed) + state.offset);
+  uint64_t counter = state.key();
   for (uint32_t& word : data.state_) {
     word = static_cast<uint32_t>(scramble(counter += 0x9e3779b97f4a7c15));
   }

@@ -6,6 +6,16 @@
 
 namespace devcheck::sim {
 
+struct RandomState {
+  uint64_t seed = c10::default_rng_seed_val;
+  uint64_t offset = 0;
+
+  uint64_t key() const;  // well mixed from both
+};
+
+// The state for one op's draws.
+RandomState advance(const at::Generator& generator);
+
 const at::Generator& default_generator(c10::DeviceIndex device);
 at::Generator new_generator(c10::DeviceIndex device);
 

@@ -69,6 +69,9 @@ struct Room {
 [[noreturn]] void throw_out_of_memory(size_t bytes, int device) {
   const Room room(Locked<Memory>()->usage[device]);
   ++Locked<Memory>()->usage[device].failures;
+  TORCH_CHECK_WITH(
+      OutOfMemoryError, bytes < size_t{1} << 60,
+      "CUDA out of memory. Tried to allocate more than 1EB memory.");
   report_out_of_memory(device, bytes, room.allowed, room.free());
   TORCH_CHECK_WITH(
       OutOfMemoryError, false, "CUDA out of memory. Tried to allocate ", format_size(bytes),

@@ -1,9 +1,9 @@
 // CUDA's three fused attention kernels: what each demands, and how it lays out its results.
-#include <ATen/CPUGeneratorImpl.h>
 #include <ATen/Context.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/empty_like.h>
 #include <ATen/ops/full.h>
+#include <ATen/ops/stack.h>
 #include <ATen/ops/zeros.h>
 
 #include "sim/bridge/views.h"
@@ -30,14 +30,19 @@ class OnHost {
   }
   Tensor result(Tensor tensor) { return views_.to_device(std::move(tensor), device_); }
 
-  uint64_t draw_seed(const IValue& dropout) const {
-    return dropout.toDouble() == 0 ? 0
-                                   : next_draws(default_generator(device_.index()))
-                                         .get<at::CPUGeneratorImpl>()
-                                         ->random64();
+  RandomState draw(const IValue& dropout) const {
+    return dropout.toDouble() == 0 ? RandomState{} : advance(default_generator(device_.index()));
   }
-  uint64_t saved_seed(const IValue& seed, const IValue& dropout) {
-    return dropout.toDouble() == 0 ? 0 : *static_cast<const uint64_t*>(view(seed).const_data_ptr());
+  // Flash attention keeps both numbers in one tensor.
+  RandomState saved(const IValue& seed, const IValue& offset, const IValue& dropout) {
+    if (dropout.toDouble() == 0) {
+      return {};
+    }
+    const Tensor first = view(seed).view(at::kLong).flatten();
+    const Tensor second = first.numel() == 2 ? first[1] : view(offset);
+    return {
+        static_cast<uint64_t>(first[0].item<int64_t>()),
+        static_cast<uint64_t>(second.item<int64_t>())};
   }
 
  private:
@@ -46,8 +51,8 @@ class OnHost {
   HostViews views_;
 };
 
-Tensor hold_seed(uint64_t seed, at::IntArrayRef sizes, at::ScalarType dtype) {
-  return at::full(sizes, static_cast<int64_t>(seed), at::kLong).view(dtype);
+Tensor hold(uint64_t number) {
+  return at::full({}, static_cast<int64_t>(number), at::kLong);
 }
 
 // The efficient kernel's: (batch, length, heads, size) in memory.
@@ -119,8 +124,8 @@ void efficient(const c10::OperatorHandle& op, c10::Stack* stack) {
       pop_arguments<8>(stack);
   OnHost host(query);
   const Attention call{
-      host.view(query),          host.view(key),          host.view(value),   host.view(bias),
-      dropout.toDouble(),        host.draw_seed(dropout), is_causal.toBool(), false,
+      host.view(query),          host.view(key),     host.view(value),   host.view(bias),
+      dropout.toDouble(),        host.draw(dropout), is_causal.toBool(), false,
       scale.toOptional<double>()};
   check_shapes(op, call, kEfficientGroupsHeads);
   const at::ScalarType dtype = call.query.scalar_type();
@@ -147,8 +152,8 @@ void efficient(const c10::OperatorHandle& op, c10::Stack* stack) {
     return TORCH_VERSION_MINOR >= 14 && call.dropout == 0 ? host.result(seed) : seed;
   };
   torch::jit::push(
-      stack, host.result(length_first(out)), host.result(padded),
-      place(hold_seed(call.seed, {}, at::kLong)), place(hold_seed(0, {}, at::kLong)));
+      stack, host.result(length_first(out)), host.result(padded), place(hold(call.random.seed)),
+      place(hold(call.random.offset)));
 }
 
 void efficient_backward(const c10::OperatorHandle&, c10::Stack* stack) {
@@ -158,11 +163,14 @@ void efficient_backward(const c10::OperatorHandle&, c10::Stack* stack) {
   if (!grad.toTensor().defined()) {
     return torch::jit::push(stack, Tensor(), Tensor(), Tensor(), Tensor());
   }
+  TORCH_CHECK(
+      !wanted.toBoolList().get(3) || (bias.isTensor() && bias.toTensor().defined()),
+      "bias_requires_grad is true but no bias was provided");
   warn_if_asked_to_repeat("Memory Efficient attention");
   OnHost host(query);
   const Attention call{host.view(query),          host.view(key),
                        host.view(value),          host.view(bias),
-                       dropout.toDouble(),        host.saved_seed(seed, dropout),
+                       dropout.toDouble(),        host.saved(seed, offset, dropout),
                        is_causal.toBool(),        false,
                        scale.toOptional<double>()};
   const int64_t length = call.query.size(2);
@@ -175,6 +183,15 @@ void efficient_backward(const c10::OperatorHandle&, c10::Stack* stack) {
     torch::jit::push(stack, host.result(length_first(grads[i])));
   }
   torch::jit::push(stack, host.result(grads[3]));
+}
+
+void fill_dropout_draws(const c10::OperatorHandle&, c10::Stack* stack) {
+  const auto [draws, dropout, seed, offset] = pop_arguments<4>(stack);
+  TORCH_CHECK(draws.toTensor().is_contiguous(), "the tensor must be contiguous");
+  fill_with_draws(
+      OnHost(draws).view(draws),
+      {static_cast<uint64_t>(seed.toInt()), static_cast<uint64_t>(offset.toInt())});
+  torch::jit::push(stack, draws);
 }
 
 void push_grads_like_inputs(
@@ -195,8 +212,8 @@ void flash(const c10::OperatorHandle& op, c10::Stack* stack) {
   const auto [query, key, value, dropout, is_causal, wants_mask, scale] = pop_arguments<7>(stack);
   refuse_debug_mask(wants_mask);
   OnHost host(query);
-  const Attention call{host.view(query),          host.view(key),          host.view(value),   {},
-                       dropout.toDouble(),        host.draw_seed(dropout), is_causal.toBool(), true,
+  const Attention call{host.view(query),          host.view(key),     host.view(value),   {},
+                       dropout.toDouble(),        host.draw(dropout), is_causal.toBool(), true,
                        scale.toOptional<double>()};
   check_half_on_ampere(op, call.query);
   check_shapes(op, call, /*takes_groups=*/true);
@@ -208,8 +225,8 @@ void flash(const c10::OperatorHandle& op, c10::Stack* stack) {
   torch::jit::push(
       stack, host.result(ordered_like(out, call.query)), host.result(log_sumexp.contiguous()),
       Tensor(), Tensor(), call.query.size(2), call.key.size(2),
-      host.result(hold_seed(call.seed, {2}, at::kUInt64)),
-      host.result(hold_seed(0, {}, at::kUInt64)), host.result(at::empty({0}, out.options())));
+      host.result(at::stack({hold(call.random.seed), hold(call.random.offset)}).view(at::kUInt64)),
+      host.result(hold(0).view(at::kUInt64)), host.result(at::empty({0}, out.options())));
 }
 
 void flash_backward(const c10::OperatorHandle&, c10::Stack* stack) {
@@ -220,7 +237,7 @@ void flash_backward(const c10::OperatorHandle&, c10::Stack* stack) {
   OnHost host(query);
   const Attention call{host.view(query),          host.view(key),
                        host.view(value),          {},
-                       dropout.toDouble(),        host.saved_seed(seed, dropout),
+                       dropout.toDouble(),        host.saved(seed, unused, dropout),
                        is_causal.toBool(),        true,
                        scale.toOptional<double>()};
   push_grads_like_inputs(host, call, grad, out, log_sumexp, stack);
@@ -239,7 +256,7 @@ void cudnn(const c10::OperatorHandle& op, c10::Stack* stack) {
   OnHost host(query);
   const Attention call{host.view(query),          host.view(key),
                        host.view(value),          cudnn_bias(host, bias, query),
-                       dropout.toDouble(),        host.draw_seed(dropout),
+                       dropout.toDouble(),        host.draw(dropout),
                        is_causal.toBool(),        false,
                        scale.toOptional<double>()};
   check_shapes(op, call, /*takes_groups=*/true);
@@ -247,9 +264,8 @@ void cudnn(const c10::OperatorHandle& op, c10::Stack* stack) {
   torch::jit::push(
       stack, host.result(ordered_like(out, call.query)),
       wants_log_sumexp.toBool() ? host.result(log_sumexp.unsqueeze(-1).contiguous()) : Tensor(),
-      Tensor(), Tensor(), call.query.size(2), call.key.size(2),
-      host.result(hold_seed(call.seed, {}, at::kLong)), host.result(hold_seed(0, {}, at::kLong)),
-      Tensor());
+      Tensor(), Tensor(), call.query.size(2), call.key.size(2), host.result(hold(call.random.seed)),
+      host.result(hold(call.random.offset)), Tensor());
 }
 
 void cudnn_backward(const c10::OperatorHandle&, c10::Stack* stack) {
@@ -260,7 +276,7 @@ void cudnn_backward(const c10::OperatorHandle&, c10::Stack* stack) {
   OnHost host(query);
   const Attention call{host.view(query),          host.view(key),
                        host.view(value),          cudnn_bias(host, bias, query),
-                       dropout.toDouble(),        host.saved_seed(seed, dropout),
+                       dropout.toDouble(),        host.saved(seed, offset, dropout),
                        is_causal.toBool(),        false,
                        scale.toOptional<double>()};
   push_grads_like_inputs(host, call, grad, out, log_sumexp, stack);
@@ -272,6 +288,7 @@ std::vector<std::string> register_attention() {
   return {
       emulate<efficient>("_scaled_dot_product_efficient_attention"),
       emulate<efficient_backward>("_scaled_dot_product_efficient_attention_backward"),
+      emulate<fill_dropout_draws>("_fill_mem_eff_dropout_mask_"),
       emulate<flash>("_scaled_dot_product_flash_attention"),
       emulate<flash_backward>("_scaled_dot_product_flash_attention_backward"),
       emulate<cudnn>("_scaled_dot_product_cudnn_attention"),

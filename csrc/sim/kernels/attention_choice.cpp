@@ -260,6 +260,7 @@ bool attention_backend_takes(
 
 std::vector<std::string> register_attention_choice() {
   at::native::_fused_sdp_choice_stub.set_cuda_dispatch_ptr(choose);
+  emulate<fused_sdp_choice>("_fused_sdp_choice", c10::DispatchKey::NestedTensorCUDA);
   return {emulate<fused_sdp_choice>("_fused_sdp_choice")};
 }
 

@@ -20,8 +20,20 @@ bool cpu_can_fuse(const Attention& call) {
          (is_square || !(call.is_causal && call.ends_are_aligned));
 }
 
+// In half precision the CPU's fused kernel rounds more often than CUDA's do.
+at::Tensor wide(const at::Tensor& tensor) {
+  return tensor.to(at::kFloat);
+}
+
 std::optional<at::Tensor> mask_of(const Attention& call) {
-  return call.bias.defined() ? std::optional(call.bias) : std::nullopt;
+  if (!call.bias.defined()) {
+    return std::nullopt;
+  }
+  at::Tensor compact = call.bias;  // or converting would copy it for every head
+  for (int64_t dim = 0; dim < compact.dim(); ++dim) {
+    compact = compact.stride(dim) == 0 ? compact.narrow(dim, 0, 1) : compact;
+  }
+  return wide(compact).expand(call.bias.sizes());
 }
 
 double scale_of(const Attention& call) {
@@ -59,7 +71,14 @@ at::Tensor weights_of(const Attention& call, const at::Tensor& scores) {
   return may_mask_rows ? at::_safe_softmax(scores, -1) : at::_softmax(scores, -1, false);
 }
 
-// Each draw is a hash of its position, so the backward pass can draw it again cheaply.
+// A hash of its position, so that the backward pass can draw it again cheaply.
+inline float draw(int64_t position, uint64_t key) {
+  uint32_t bits = (static_cast<uint32_t>(position) + static_cast<uint32_t>(key)) * 0x9e3779b1;
+  bits = (bits ^ (bits >> 16) ^ static_cast<uint32_t>(key >> 32)) * 0x85ebca6b;
+  bits = (bits ^ (bits >> 13)) * 0xc2b2ae35;
+  return static_cast<float>(static_cast<int32_t>(bits >> 8) + 1) * 0x1p-24f;
+}
+
 at::Tensor dropped(const Attention& call, const at::Tensor& given) {
   if (call.dropout == 0) {
     return given;
@@ -68,27 +87,32 @@ at::Tensor dropped(const Attention& call, const at::Tensor& given) {
   at::Tensor result = at::empty_like(weights);
   const float* __restrict from = weights.const_data_ptr<float>();
   float* __restrict to = result.mutable_data_ptr<float>();
-  const auto threshold = static_cast<int32_t>(call.dropout * (1 << 30));
+  const auto threshold = static_cast<float>(call.dropout);
   const float gain = call.dropout < 1 ? static_cast<float>(1 / (1 - call.dropout)) : 0;
-  const auto low = static_cast<uint32_t>(call.seed), high = static_cast<uint32_t>(call.seed >> 32);
+  const uint64_t key = call.random.key();
   const int64_t count = weights.numel();
 #pragma omp simd
   for (int64_t i = 0; i < count; ++i) {
-    uint32_t bits = (static_cast<uint32_t>(i) + low) * 0x9e3779b1;
-    bits = (bits ^ (bits >> 16) ^ high) * 0x85ebca6b;
-    bits = (bits ^ (bits >> 13)) * 0xc2b2ae35;
-    to[i] = from[i] * (static_cast<int32_t>(bits >> 2) >= threshold ? gain : 0);
+    to[i] = from[i] * (static_cast<float>(draw(i, key) > threshold) * gain);
   }
   return result;
 }
 
 }  // namespace
 
+void fill_with_draws(const at::Tensor& draws, RandomState random) {
+  float* to = draws.mutable_data_ptr<float>();
+  const uint64_t key = random.key();
+  for (int64_t i = 0; i < draws.numel(); ++i) {
+    to[i] = draw(i, key);
+  }
+}
+
 std::array<at::Tensor, 2> Attention::forward() const {
   if (cpu_can_fuse(*this)) {
     auto [out, log_sumexp] = at::_scaled_dot_product_flash_attention_for_cpu(
-        query, key, value, 0, is_causal, mask_of(*this), scale);
-    return {out, log_sumexp};
+        wide(query), wide(key), wide(value), 0, is_causal, mask_of(*this), scale);
+    return {out.to(query.scalar_type()), log_sumexp};
   }
   const at::Tensor scores = scores_of(*this), weights = weights_of(*this, scores);
   const at::Tensor out = dropped(*this, weights).matmul(spread(*this, value));
@@ -102,8 +126,10 @@ std::array<at::Tensor, 4> Attention::backward(
     bool wants_bias) const {
   if (cpu_can_fuse(*this) && !wants_bias) {
     auto [for_query, for_key, for_value] = at::_scaled_dot_product_flash_attention_for_cpu_backward(
-        grad, query, key, value, out, log_sumexp, 0, is_causal, mask_of(*this), scale);
-    return {for_query, for_key, for_value, {}};
+        wide(grad), wide(query), wide(key), wide(value), wide(out), log_sumexp, 0, is_causal,
+        mask_of(*this), scale);
+    const at::ScalarType dtype = query.scalar_type();
+    return {for_query.to(dtype), for_key.to(dtype), for_value.to(dtype), {}};
   }
   // The caller's log-sum-exp and output may be of more keys than these, as in ring attention.
   const at::Tensor weights = scores_of(*this).sub_(log_sumexp.unsqueeze(-1)).exp_();

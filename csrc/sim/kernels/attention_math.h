@@ -7,12 +7,14 @@
 #include <array>
 #include <optional>
 
+#include "sim/device/generator.h"
+
 namespace devcheck::sim {
 
 struct Attention {
   at::Tensor query, key, value, bias;
   double dropout;
-  uint64_t seed;  // of dropout's mask
+  RandomState random;  // for dropout's mask
   bool is_causal;
   bool ends_are_aligned;  // whether the causal mask's diagonal ends in the last key
   std::optional<double> scale;
@@ -24,5 +26,8 @@ struct Attention {
       const at::Tensor& grad, const at::Tensor& out, const at::Tensor& log_sumexp,
       bool wants_bias) const;
 };
+
+// The uniform numbers that dropout holds against its probability, for contiguous float32 weights.
+void fill_with_draws(const at::Tensor& draws, RandomState random);
 
 }  // namespace devcheck::sim

@@ -27,10 +27,9 @@ bool attention_backend_takes(
     bool debug);
 
 template <c10::KernelFunction::BoxedKernelFunction* kKernel>
-std::string emulate(const std::string& name) {
+std::string emulate(const std::string& name, c10::DispatchKey key = c10::DispatchKey::CUDA) {
   register_kernel(
-      find_op("aten::" + name).value(), c10::DispatchKey::CUDA,
-      c10::KernelFunction::makeFromBoxedFunction<kKernel>());
+      find_op("aten::" + name).value(), key, c10::KernelFunction::makeFromBoxedFunction<kKernel>());
   return name;
 }
 

@@ -133,6 +133,8 @@ def test_cuda_only_dtypes_keep_their_values():
     ]
     assert torch.histc(torch.tensor([1, 2, 2], device=LAST), 2, 1, 2).tolist() == [1, 2]
     assert torch.tensor([1j, torch.nan], device=LAST).nansum().item() == 1j
+    assert ones(1, dtype=torch.half).softmax(0, torch.float32).item() == 1
+    assert torch.empty(30_000_000, dtype=torch.half, device=LAST).exponential_().min() > 0
     assert ones(2, dtype=torch.half).softmax(0).dtype == torch.half
     assert torch.tensor([1j], device=LAST).conj_physical_().item() == -1j
 
@@ -147,6 +149,11 @@ def test_cuda_only_dtypes_keep_their_values():
         (lambda x: comm.gather([], destination=0), "at least one tensor"),
         (lambda x: comm.gather([x, x.T], destination=0), "index 1 has invalid shape"),
         (lambda x: torch.addcmul(x, torch.tensor(2.0), x), "CPU Scalar support for tensor1"),
+        (lambda x: x.long() @ x.long(), "cannot be multiplied"),
+        (
+            lambda x: torch.gru(x, x[0].long(), x[None], [x, x], False, 1, 0.0, True, False),
+            "on CPU",
+        ),
         (lambda x: torch._int_mm(x.char(), x.char().T), "needs to be greater than 16"),
         (lambda x: torch._foreach_add_([x, x.to(torch.float8_e5m2)], 1), "for 'Float8_e5m2'"),
     ],
