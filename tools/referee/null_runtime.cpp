@@ -207,7 +207,7 @@ void referee_start(int devices, size_t memory, const char* properties, size_t by
   machine.memory = memory;
   machine.properties.assign(properties, bytes);
   for (const LoadedLibrary& library : LoadedLibrary::all()) {
-    if (library.path().find("/nvidia/") == std::string::npos) {
+    if (library.path().find("-packages/nvidia/") == std::string::npos) {
       library.redirect_imports(find_runtime_function);
     } else if (library.name().starts_with("libcudart")) {
       library.redirect_exports(find_runtime_function);

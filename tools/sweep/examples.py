@@ -209,6 +209,12 @@ _BY_SIZE: dict[str, Callable[[int], Example]] = {
             *(("replication_pad", dims, [[1] * 2 * dims]) for dims in (1, 2, 3)),
             ("upsample_bilinear", 2, [[4, 4], False]), ("upsample_trilinear", 3, [[4, 4, 4], False])]
     },
+    "direct.nll_loss2d.sum": lambda n: call(F.nll_loss, f(2, n, 2, 2), ints(2, 2, 2), reduction="sum"),
+    "direct.batch_norm.plain": lambda n: call(lambda x, mean: F.batch_norm(x, mean.detach(), mean.detach().clone(), training=n != 3), f(4, 3), f(3)),
+    "direct.batch_norm.affine": lambda n: call(
+        lambda x, mean, weight: F.batch_norm(x, mean.detach(), mean.detach().clone(), weight, weight, n != 3), f(4, 3), f(3), f(3)),
+    "direct.tril_indices": lambda n: call(torch.tril_indices, n, n, dtype=FLOAT, device=CUDA),
+    "direct.triu_indices": lambda n: call(torch.triu_indices, n, n, dtype=FLOAT, device=CUDA),
     "direct.bincount": lambda n: call(torch.bincount, ints(0), f(0), n),
     "cumsum.flat": lambda n: call(torch.cumsum, f(n), 0),
     "histc.range": lambda n: call(torch.histc, f(n), 4, 0, 2),

@@ -69,10 +69,16 @@ def _common(verdicts: list[Verdict], words_must_match: bool) -> Verdict | None:
     return None
 
 
-def _decide(cases: list[tuple[Observation, Verdict]]) -> dict[str, Verdict]:
+def _modes(cases: list[tuple[Observation, Verdict]]) -> set[str]:
+    return {seen["options"].get("mode") for seen, _ in cases}
+
+
+def _decide(cases: list[tuple[Observation, Verdict]], modes: set[str]) -> dict[str, Verdict]:
     """By condition. Where no single option explains a difference, the CPU's verdict stands."""
     options = sorted(cases[0][0]["options"], key=lambda name: not re.search("mode|reduc", name))
-    for words_must_match, option in itertools.product((True, False), ["", *options]):
+    # A verdict on some of an op's modes is none on the others.
+    options = ["", *options] if modes == _modes(cases) else ["mode"]
+    for words_must_match, option in itertools.product((True, False), options):
         by_condition = collections.defaultdict(list)
         for seen, verdict in cases:
             by_condition[option and f"{option}={seen['options'].get(option)}"].append(verdict)
@@ -85,7 +91,7 @@ def _decide(cases: list[tuple[Observation, Verdict]]) -> dict[str, Verdict]:
 def _rows(cases: list[tuple[Observation, Verdict]]) -> Iterator[tuple[str, Verdict]]:
     """The conditions and verdicts for one op and one choice of dtypes."""
     by_size = {size: [each for each in cases if each[0]["size"] == size] for size in _SIZES}
-    decided = {size: _decide(each) for size, each in by_size.items() if each}
+    decided = {size: _decide(each, _modes(cases)) for size, each in by_size.items() if each}
     usual = decided.get("many") or decided.get("one") or {}
     accepted = {when: verdict for when, verdict in usual.items() if verdict.kind == "accept"}
     decided = {"many": usual, "one": usual, "empty": accepted, **decided}

@@ -54,8 +54,9 @@ def judge_placed(label: str, home: str, outcome: Outcome) -> AuditCase:
 
 def judge_empty(home: str, outcomes: list[Outcome]) -> AuditCase:
     """An op may refuse empty input, but not launch or crash on it."""
-    faults = (each for each in outcomes if each.kind not in ("returned", *_ERRORS))
-    return judge_placed("(empty)", home, next(faults, Outcome("returned")))
+    faults = [each for each in outcomes if each.kind not in ("returned", *_ERRORS)]
+    worst = min(faults, key=lambda each: each.kind == "unknown", default=Outcome("returned"))
+    return judge_placed("(empty)", home, worst)
 
 
 def judge_moved(

@@ -39,6 +39,13 @@ def _exponential(op: Any, x: Tensor, rate: float = 1.0, **generator: Any) -> Ten
     return op(x, rate, **generator).clamp_min_(least / rate)
 
 
+def _positive(op: Any, x: Tensor, *args: Any, **generator: Any) -> Tensor:
+    """The CPU keeps these draws from 0 and 1 in float32, which half precision would undo."""
+    draws = op(x, *args, **generator)
+    limits = torch.finfo(draws.dtype)
+    return draws.clamp_(limits.tiny, 1 - limits.eps / 2 if "dirichlet" in op.name() else None)
+
+
 def _histc(
     op: Any, x: Tensor, bins: int = 100, low: float = 0, high: float = 0, **out: Tensor
 ) -> Any:
@@ -76,6 +83,7 @@ KERNELS: dict[str, Callable[..., Any]] = {
         for overload in ("", ".Tensor")
     },
     **refining(_exponential, "exponential_"),
+    **refining(_positive, "_standard_gamma _sample_dirichlet"),
     **refining(_histc, "histc histc.out"),
     **refining(_isin, "isin.Tensor_Tensor isin.Tensor_Tensor_out"),
     **refining(_nansum, "nansum nansum.out"),

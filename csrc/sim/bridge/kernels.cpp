@@ -8,6 +8,7 @@
 
 #include "sim/bridge/bridge.h"
 #include "sim/bridge/verdicts.h"
+#include "sim/device/memory.h"
 #include "sim/origins/origins.h"
 #include "sim/support/registration.h"
 
@@ -95,7 +96,8 @@ class Kernel final : public c10::OperatorKernel {
         const NoTorchFunction no_modes;
         const auto restore =
             c10::make_scope_exit([outer = std::exchange(emulating, this)] { emulating = outer; });
-        emulation_->callBoxed(op, keys, stack);
+        charge_results_only(
+            device.is_cuda() ? device.index() : 0, [&] { emulation_->callBoxed(op, keys, stack); });
       });
     }
     // Outside inference mode, the lineage kernel has done this already.

@@ -2,6 +2,7 @@
 
 #include <c10/core/CPUAllocator.h>
 #include <c10/core/CachingDeviceAllocator.h>
+#include <c10/util/ScopeExit.h>
 
 #include <cstring>
 
@@ -56,6 +57,8 @@ void free_block(void* context) {
   }
 }
 
+thread_local bool is_emulating = false;
+
 struct Room {
   size_t live, allowed;
 
@@ -83,7 +86,7 @@ struct Room {
 bool account_for(Block& block) {
   const Locked<Memory> memory;
   Usage& usage = memory->usage[block.device];
-  if (block.rounded() > Room(usage).free()) {
+  if (!is_emulating && block.rounded() > Room(usage).free()) {
     return false;
   }
   block.address = memory->addresses.acquire(block.bytes, &block);
@@ -218,6 +221,29 @@ void set_memory_fraction(c10::DeviceIndex device, double fraction) {
 void check_could_fit(size_t bytes, c10::DeviceIndex device) {
   if (bytes > total_memory()) {
     throw_out_of_memory(bytes, device);
+  }
+}
+
+void charge_results_only(c10::DeviceIndex device, c10::function_ref<void()> emulation) {
+  if (is_emulating) {
+    return emulation();
+  }
+  const Usage before = Locked<Memory>()->usage[device];
+  {
+    is_emulating = true;
+    const auto forget_temporaries = c10::make_scope_exit([&] {
+      is_emulating = false;
+      const Locked<Memory> memory;
+      for (const auto stat : {&Usage::blocks, &Usage::allocated, &Usage::requested}) {
+        Stat& now = memory->usage[device].*stat;
+        now.peak = std::max((before.*stat).peak, now.current);
+      }
+    });
+    emulation();
+  }
+  const Room room(Locked<Memory>()->usage[device]);
+  if (const size_t earlier = Room(before).live; room.live > std::max(room.allowed, earlier)) {
+    throw_out_of_memory(room.live - earlier, device);
   }
 }
 

@@ -15,8 +15,9 @@ namespace {
 
 bool cpu_can_fuse(const Attention& call) {
   const bool is_square = call.query.size(2) == call.key.size(2);
-  return call.dropout == 0 && call.query.size(3) == call.value.size(3) &&
-         call.key.size(1) == call.value.size(1) && call.query.numel() > 0 && call.key.numel() > 0 &&
+  return call.dropout == 0 && call.scale.value_or(1) > 0 &&
+         call.query.size(3) == call.value.size(3) && call.key.size(1) == call.value.size(1) &&
+         call.query.numel() > 0 && call.key.numel() > 0 &&
          (is_square || !(call.is_causal && call.ends_are_aligned));
 }
 

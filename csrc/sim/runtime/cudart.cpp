@@ -41,7 +41,8 @@ bool is_nvidias(const LoadedLibrary& library) {
   const std::string_view name = library.name().substr(library.name().starts_with("lib") ? 3 : 0);
   return is_library_function(name) || name.starts_with("cudart") ||
          contains_any(
-             library.path(), {"/nvidia/", "/libcuda.so", "/libnccl", "/libnv", "/libcupti"});
+             library.path(),
+             {"-packages/nvidia/", "/libcuda.so", "/libnccl", "/libnv", "/libcupti"});
 }
 
 // Python calls in with the GIL held, which guards this.

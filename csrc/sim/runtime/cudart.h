@@ -15,7 +15,7 @@ void stand_in_for_cudart();
 struct LaunchRecord {
   int device;
   uintptr_t stream;
-  bool stream_has_waited;  // for an event, as a side stream must
+  bool stream_has_waited;  // for an event or through the host, as a side stream must
   std::string refusal;     // why a GPU would not launch it
 };
 // For audits: from now on a launch is recorded and skipped, where it would be "not simulated".

@@ -23,6 +23,7 @@ namespace {
 struct Foreign {
   std::map<void*, c10::DataPtr> allocations;
   std::set<uintptr_t> waiting_streams;
+  bool host_has_waited = false;
   std::vector<LaunchRecord> launches;
 };
 std::atomic<bool> is_recording{false};
@@ -41,7 +42,8 @@ struct SkippedKernels {
     }
     const Locked<Foreign> foreign;
     foreign->launches.push_back(
-        {current_device(), launch.stream, foreign->waiting_streams.contains(launch.stream),
+        {current_device(), launch.stream,
+         foreign->host_has_waited || foreign->waiting_streams.contains(launch.stream),
          verdict.reason});
   }
 };
@@ -53,7 +55,7 @@ CudaError attempt(CudaError failure, const Action& action) {
   try {
     action();
     return kSuccess;
-  } catch (const c10::Error&) {
+  } catch (const std::exception&) {
     return Kernels::fail(failure);
   }
 }
@@ -117,7 +119,9 @@ CudaError copy(void* to, const void* from, size_t bytes) {
 }
 
 CudaError fill(void* to, int value, size_t bytes) {
-  return copy(to, std::string(bytes, static_cast<char>(value)).data(), bytes);
+  return attempt(kInvalidValue, [&] {
+    device_allocator()->copy_data(to, std::string(bytes, static_cast<char>(value)).data(), bytes);
+  });
 }
 
 CudaError describe_pointer(PointerAttributes* attributes, void* pointer) {
@@ -136,6 +140,11 @@ CudaError wait_for_event(uintptr_t stream) {
   if (is_recording) {
     Locked<Foreign>()->waiting_streams.insert(stream);
   }
+  return kSuccess;
+}
+
+CudaError wait_on_host() {
+  Locked<Foreign>()->host_has_waited = true;
   return kSuccess;
 }
 
@@ -177,13 +186,13 @@ Functions cudart_functions() {
       {"cudaStreamCreate", "cudaStreamCreateWithFlags", "cudaStreamCreateWithPriority",
        "cudaEventCreate", "cudaEventCreateWithFlags"},
       address_of(+[](int64_t* handle) { return give(handle, new_stream(-1).id()); }));
+  add(all, {"cudaDeviceSynchronize", "cudaStreamSynchronize"}, address_of(wait_on_host));
   // Work is done at once, so there is nothing to order, to wait for or to tune.
   add(all,
-      {"cudaDeviceSynchronize", "cudaStreamSynchronize", "cudaStreamQuery", "cudaStreamDestroy",
-       "cudaEventRecord", "cudaEventRecordWithFlags", "cudaEventSynchronize", "cudaEventQuery",
-       "cudaEventDestroy", "cudaProfilerStart", "cudaProfilerStop", "cudaDeviceSetLimit",
-       "cudaDeviceReset", "cudaSetDeviceFlags", "cudaDeviceSetCacheConfig",
-       "cudaFuncSetCacheConfig", "cudaDeviceEnablePeerAccess",
+      {"cudaStreamQuery", "cudaStreamDestroy", "cudaEventRecord", "cudaEventRecordWithFlags",
+       "cudaEventSynchronize", "cudaEventQuery", "cudaEventDestroy", "cudaProfilerStart",
+       "cudaProfilerStop", "cudaDeviceSetLimit", "cudaDeviceReset", "cudaSetDeviceFlags",
+       "cudaDeviceSetCacheConfig", "cudaFuncSetCacheConfig", "cudaDeviceEnablePeerAccess",
        "cudaThreadExchangeStreamCaptureMode"},
       address_of(succeed));
   return all;

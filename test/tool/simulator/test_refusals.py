@@ -193,3 +193,38 @@ def test_an_event_belongs_to_one_device():
         events[0].elapsed_time(events[1])
     with pytest.raises(RuntimeError, match="does not match recording stream's device"):
         events[0].record(torch.cuda.current_stream(1))
+
+
+@pytest.mark.parametrize("mode", ["sum", "mean"])
+def test_only_an_embedding_bags_maximum_is_restricted(mode):
+    def step(mode, dtype):
+        nn.EmbeddingBag(9, 4, mode=mode).to(LAST, dtype)(ones(2, 2).long()).sum().backward()
+
+    with deterministic():
+        step(mode, torch.bfloat16)
+        with pytest.raises(RuntimeError, match="deterministic implementation"):
+            step("max", torch.float32)
+
+
+def test_half_precision_gamma_draws_are_never_zero():
+    concentration = ones(500, 4, dtype=torch.half) / 10
+    assert (
+        torch._standard_gamma(concentration).min()
+        > 0
+        < torch._sample_dirichlet(concentration).min()
+    )
+
+
+@pytest.mark.simulated
+def test_an_emulations_temporaries_are_not_device_memory():
+    a, b = ones(1, 1024, dtype=torch.half), ones(1024, 1024, dtype=torch.half)
+    torch.cuda.reset_peak_memory_stats(LAST)
+    before = torch.cuda.memory_allocated(LAST)
+    torch.cuda.set_per_process_memory_fraction((before + 2**20) / (80 * 2**30), LAST)
+    try:
+        assert torch.mm(a, b, torch.float32)[0, 0] == 1024
+        assert torch.cuda.max_memory_allocated(LAST) - before < 2**14
+        with pytest.raises(torch.OutOfMemoryError):
+            torch.mm(b, b, torch.float32)
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0, LAST)
