@@ -8,7 +8,7 @@ import torch
 from _devcheck.support import torch_releases
 
 from . import native
-from .kernels import EMULATIONS, attention, recurrent
+from .kernels import EMULATIONS, attention, cudnn_batch_norm, recurrent, sparse
 from .patching import wrap
 from .rules import native_functions, table
 
@@ -17,17 +17,23 @@ _registrations = torch.library.Library("aten", "IMPL")
 
 def install(torch_has_cuda: bool, keep_going: bool) -> dict[str, table.Rule]:
     functions = native_functions.read()
-    emulations = {"CUDA": EMULATIONS, "NestedTensorCUDA": attention.NESTED_KERNELS}
+    emulations = {
+        "CUDA": EMULATIONS,
+        "NestedTensorCUDA": attention.NESTED_KERNELS,
+        "SparseCsrCUDA": sparse.COMPRESSED_KERNELS,
+    }
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # overriding a CUDA wheel's kernels is the point
         for key, kernels in emulations.items():
             for name in kernels.keys() & functions.keys():
                 _registrations.impl(name, kernels[name], key, allow_override=True)
         recurrent.register_layers(_registrations)
+        cudnn_batch_norm.register(_registrations)
     emulated = {key: [*kernels] for key, kernels in emulations.items()}
     emulated["CUDA"] += native.register_attention() + native.register_dropout()
-    for name in native.register_attention_choice():  # which it does for both keys
-        emulated = {key: [*names, name] for key, names in emulated.items()}
+    choosers = native.register_attention_choice()
+    for key in ("CUDA", "NestedTensorCUDA"):
+        emulated[key] += choosers
     release = torch_releases.nearest_swept()
     derived = table.derive(functions, release, emulated)
 
@@ -39,7 +45,7 @@ def install(torch_has_cuda: bool, keep_going: bool) -> dict[str, table.Rule]:
                 key,
                 action,
                 rule.roles,
-                rule.waits,
+                rule.waits_on(key),
                 rule.touches,
                 rule.layout,
                 rule.promotes,

@@ -24,7 +24,10 @@ from _devcheck.support import gpus
 
 
 def _sweep(options: argparse.Namespace) -> int:
+    if os.environ.get("PYTHONHASHSEED") != "0":  # some samples come in the order of a set
+        os.execve(sys.executable, sys.orig_argv, {**os.environ, "PYTHONHASHSEED": "0"})
     if options.command in ("referee", "kernels"):
+        os.environ["TORCH_CUDNN_V8_API_LRU_CACHE_LIMIT"] = "-1"  # so that each call asks cuDNN
         # Without the cache, memory that no kernel wrote holds zeros and not an earlier tensor.
         os.environ.update(PYTORCH_NO_CUDA_MEMORY_CACHING="1", TORCH_DISABLE_NATIVE_JIT="1")
     import referee

@@ -57,6 +57,12 @@ def refuse_dtypes(
 ) -> NoReturn:
     __tracebackhide__ = True
     name, active = short_name(op), reporter.current()
+    if name.endswith("convolution") and _is_depthwise(*(tensor for _, tensor in tensors[:2])):
+        x = tensors[0][1]
+        kernel = "conv_depthwise3d" if x.dim() == 5 else "conv_depthwise2d_forward_cuda"
+        if not x.is_floating_point() or x.itemsize == 1:  # these go round cuDNN
+            exception = "NotImplementedError"
+            words = f"\"{kernel}\" not implemented for '{cxx_name(x.dtype)}'"
     dtypes = {argument.partition("[")[0]: tensor.dtype for argument, tensor in tensors}
     inexact = {key: dtype for key, dtype in dtypes.items() if dtype.is_floating_point}
     if "not implemented for" not in words and len(set(inexact.values())) > 1:
@@ -70,6 +76,11 @@ def refuse_dtypes(
         hint = "convert to a dtype that it has, such as float32, or compute on the CPU"
     finding = active.here("unsupported-dtype", message, op, _DTYPE_HINTS.get(name, hint))
     raise active.error(getattr(builtins, exception), words, finding)
+
+
+def _is_depthwise(x: torch.Tensor, weight: torch.Tensor) -> bool:
+    has_channels = x.dim() == weight.dim() > 2 and x.size(1) > 1
+    return has_channels and weight.size(1) == 1 and len(weight) % x.size(1) == 0
 
 
 def _plain(dtype: torch.dtype) -> str:

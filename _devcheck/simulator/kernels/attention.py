@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .. import native
 from ..errors import reporter
 from ..errors.refusals import refuse, require_gpu
 
@@ -200,12 +201,18 @@ def efficient_backward(grad: Tensor, *args: Any, **options: Any) -> tuple[Tensor
         kind,
         for_bias,
     ) = args
+    if log_sumexp.numel() == 0:
+        hint = "run the forward pass with compute_log_sumexp=True"
+        refuse(
+            "aten::_efficient_attention_backward", "LSE is not correctly aligned (strideH)", hint
+        )
     call = _efficient_call((query, key, value, bias, *offsets), dropout, kind, **options)
     return call.backward(grad, out, log_sumexp, (seed, offset), for_bias)
 
 
 def _pack(tensors: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
     """Nested tensors of (heads, length, size) as packed rows, and then their two offsets."""
+    native.host_waits("aten::scaled_dot_product_attention")  # to upload the offsets
     batch, heads = (max(each.size(dim) for each in tensors) for dim in (0, 1))
     packed, offsets = [], []
     for tensor in tensors:

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from . import cudnn_batch_norm
 from .refining import refining
 
 
@@ -113,7 +114,13 @@ def _saving_running_stats(op: Any, x: Tensor, *args: Any) -> tuple[Tensor, ...]:
     return out, running_mean.to(mean.dtype, copy=True), (running_var.to(mean.dtype) + eps).rsqrt()
 
 
+def _with_update(op: Any, x: Tensor, *args: Any) -> tuple[Tensor, ...]:
+    cudnn_batch_norm.check(op.name(), x, *args[:4])
+    return op(x, *args)
+
+
 KERNELS: dict[str, Callable[..., Any]] = {
+    **refining(_with_update, "_batch_norm_with_update"),
     **refining(_saving_running_stats, "native_batch_norm _native_batch_norm_legit"),
     "batch_norm_stats": stats,
     "batch_norm_gather_stats": gather_stats,

@@ -6,11 +6,13 @@ import torch
 from torch import Tensor
 
 from ..errors.refusals import refuse
-from .refining import refining, strides_on_cuda, with_strides
+from .refining import into, refining, strides_on_cuda, with_strides
 
 
 def _transform(op: Any, x: Tensor, dims: list[int], *options: Any, **out: Tensor) -> Tensor:
     __tracebackhide__ = True
+    if "r2c" in op.name() and x.is_complex():  # the CPU's error is of another class
+        raise RuntimeError("Expected self.is_floating_point() to be true, but got false.")
     sizes = [x.size(dim) for dim in dims]
     if "c2r" in op.name():
         sizes[-1] = options[-1]
@@ -22,8 +24,10 @@ def _transform(op: Any, x: Tensor, dims: list[int], *options: Any, **out: Tensor
             "convert to float32, or pad the signal with n= or s=",
             f"in half precision the sizes must be powers of two, and are {sizes}",
         )
-    result = op(x, dims, *options, **out)
-    if out or len(dims) < 2:  # along one dimension the CPU's strides are the same
+    if out:
+        return into(out, (op.overloadpacket.default(x, dims, *options),))[0]
+    result = op(x, dims, *options)
+    if len(dims) < 2:  # along one dimension the CPU's strides are the same
         return result
     wide = x.float() if x.is_floating_point() else x  # which every release's meta kernel takes
     return with_strides(result, strides_on_cuda(op, wide, dims, *options))

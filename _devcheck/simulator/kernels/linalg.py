@@ -25,7 +25,10 @@ def _svd(
             f"torch.linalg.svd: unknown svd driver {driver}",
             "use gesvd, gesvdj or gesvda",
         )
+    was_empty = bool(outs) and outs["Vh"].numel() == 0
     u, singular, vh = op(a, full, has_vectors, **outs)
+    if was_empty:
+        vh.set_(vh.contiguous())
     return u, singular, vh if outs else vh.contiguous()
 
 

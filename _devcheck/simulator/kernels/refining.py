@@ -41,5 +41,8 @@ def strides_on_cuda(op: Kernel, *args: Any) -> tuple[int, ...]:
 
 def into(outs: dict[str, Tensor], results: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
     """The results, in the `out=` tensors if there are any."""
-    pairs = zip(outs.values(), results, strict=False)
-    return tuple(out.resize_(each.shape).copy_(each) for out, each in pairs) or results
+    for out, result in zip(outs.values(), results, strict=False):
+        if out.shape != result.shape:  # it then gets the result's layout too
+            out.resize_(result.numel()).as_strided_(result.shape, torch.empty_like(result).stride())
+        out.copy_(result)
+    return tuple(outs.values()) or results

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from .. import native
+from ..errors.refusals import cxx_name, refuse, short_name
 from .refining import refining
 
 
@@ -61,6 +62,30 @@ def _isin(op: Any, elements: Tensor, tests: Tensor, **options: Any) -> Any:
     return op(elements, tests, **options)
 
 
+def _equal(op: Any, x: Tensor, other: Tensor) -> Any:
+    if x.shape == other.shape and x.numel() and not x.is_set_to(other):
+        native.host_waits(op.name())
+    return op(x, other)
+
+
+def _segment_reduce(op: Any, *args: Any, **options: Any) -> Any:
+    if options.get("lengths") is not None and not options.get("unsafe"):  # they are checked
+        native.host_waits(op.name())
+    return op(*args, **options)
+
+
+def _in_float32(op: Any, x: Tensor, weight: Tensor, scales: Tensor) -> Any:
+    return op(x.float(), weight, scales.float()).to(x.dtype)
+
+
+def _triangle(op: Any, *sizes: int, dtype: Any = None, **options: Any) -> Tensor:
+    indices = op(*sizes, dtype=torch.int64, **options)
+    if indices.numel() and dtype not in (None, torch.int32, torch.int64):
+        words = f"\"{short_name(op.name())}_cuda\" not implemented for '{cxx_name(dtype)}'"
+        refuse(op.name(), words, "use int64", "", "unsupported-dtype", NotImplementedError)
+    return indices.to(dtype or torch.int64)
+
+
 def _nansum(op: Any, x: Tensor, *args: Any, **options: Any) -> Any:
     if x.is_complex():  # which the CPU's kernel refuses
         return torch.sum(x.masked_fill(x.isnan(), 0), *(args or [None]), **options)
@@ -85,6 +110,10 @@ KERNELS: dict[str, Callable[..., Any]] = {
     **refining(_exponential, "exponential_"),
     **refining(_positive, "_standard_gamma _sample_dirichlet"),
     **refining(_histc, "histc histc.out"),
+    **refining(_equal, "equal"),
+    **refining(_segment_reduce, "segment_reduce"),
+    **refining(_in_float32, "_weight_int8pack_mm"),
+    **refining(_triangle, "tril_indices triu_indices"),
     **refining(_isin, "isin.Tensor_Tensor isin.Tensor_Tensor_out"),
     **refining(_nansum, "nansum nansum.out"),
     **refining(_column_major, "nonzero_static"),

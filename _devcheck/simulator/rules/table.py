@@ -37,6 +37,11 @@ class Rule:
     wording: str = ""
     promotes: bool = False  # whether its kernel sees only the inputs' common dtype
 
+    def waits_on(self, key: str) -> dict[str, str]:
+        if self.waits.get("") == "if-dense":
+            return {"": "always" if key == "CUDA" else "never"}
+        return self.waits
+
 
 def read_table() -> list[dict[str, str]]:
     lines = (_FOLDER / "rules.tsv").read_text(encoding="utf-8").splitlines()

@@ -90,6 +90,11 @@ void check_other_arguments(
   for (size_t i = 0; i < copies.size(); ++i) {
     if (rule.writes(arguments, i) && copies[i].isTensor() && copies[i].toTensor().defined()) {
       copies[i] = copies[i].toTensor().clone();
+    } else if (rule.writes(arguments, i) && copies[i].isTensorList()) {
+      std::vector<at::Tensor> members = copies[i].toTensorVector();
+      std::ranges::transform(
+          members, members.begin(), [](const auto& each) { return each.clone(); });
+      copies[i] = members;
     } else if (rule.writes(arguments, i) || static_cast<int>(i) == rule.generator_argument) {
       return;
     }
@@ -97,7 +102,8 @@ void check_other_arguments(
   try {
     run_on_host(door, op, rule, cpu_key, device, &copies);
   } catch (const c10::Error& error) {
-    constexpr std::array kAboutTheDtype{"implemented", "upport", "type", "Type", "CPU", "memory"};
+    constexpr std::array kAboutTheDtype{"implemented",    "upport", "type",  "Type",
+                                        "floating-point", "CPU",    "memory"};
     if (std::ranges::none_of(kAboutTheDtype, [&](const char* word) {
           return error.msg().find(word) != std::string::npos;
         })) {

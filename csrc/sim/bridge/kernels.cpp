@@ -135,7 +135,7 @@ class Kernel final : public c10::OperatorKernel {
       }
     }
     if (verdict.is(Verdict::Kind::kRefuse)) {
-      if (action_ == Action::kBridge && verdict.row->exception == "NotImplementedError") {
+      if (action_ != Action::kEmulate && verdict.row->exception == "NotImplementedError") {
         check_other_arguments(op, rule_, cpu_key_, device, arguments);
       }
       report_refused_dtypes(

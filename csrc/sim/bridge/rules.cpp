@@ -167,7 +167,7 @@ bool Rule::waits(
            const bool crosses = tensor.is_cpu() != target.is_cpu();
            switch (parameters[operand.argument].wait) {
              case Wait::kOnDevice:
-               return tensor.is_cuda();
+               return tensor.is_cuda() && tensor.numel() > 0;
              case Wait::kOnHost:
                return crosses;
              case Wait::kElsewhere:
