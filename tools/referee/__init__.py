@@ -63,7 +63,7 @@ def cap_memory(gibibytes: float) -> None:
     """Allow this much more. A size that is garbage can ask for any amount."""
     pages = int(Path("/proc/self/statm").read_text().split()[5])
     limit = pages * resource.getpagesize() + int(gibibytes * 2**30)
-    resource.setrlimit(resource.RLIMIT_DATA, (limit, limit))
+    resource.setrlimit(resource.RLIMIT_DATA, (limit, resource.getrlimit(resource.RLIMIT_DATA)[1]))
 
 
 def garbage_reads() -> int:

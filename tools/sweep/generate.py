@@ -96,7 +96,7 @@ def _rows(cases: list[tuple[Observation, Verdict]]) -> Iterator[tuple[str, Verdi
     accepted = {when: verdict for when, verdict in usual.items() if verdict.kind == "accept"}
     decided = {"many": usual, "one": usual, "empty": accepted, **decided}
     for size in (size for size in _SIZES if decided[size] == {"": SAME}):
-        decided[size] = {when: each for when, each in accepted.items() if when}  # not tried there
+        decided[size] = accepted  # the CPU may have returned early, or the option was not tried
     sizes = collections.defaultdict(list)
     for size in _SIZES:
         for case in decided[size].items():

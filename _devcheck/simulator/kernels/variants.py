@@ -86,6 +86,10 @@ def _triangle(op: Any, *sizes: int, dtype: Any = None, **options: Any) -> Tensor
     return indices.to(dtype or torch.int64)
 
 
+def _max_pool3d(op: Any, x: Tensor, *args: Any) -> Any:
+    return op(x.contiguous() if x.dim() == 4 else x, *args)  # the CPU's would refuse the strides
+
+
 def _nansum(op: Any, x: Tensor, *args: Any, **options: Any) -> Any:
     if x.is_complex():  # which the CPU's kernel refuses
         return torch.sum(x.masked_fill(x.isnan(), 0), *(args or [None]), **options)
@@ -114,6 +118,7 @@ KERNELS: dict[str, Callable[..., Any]] = {
     **refining(_segment_reduce, "segment_reduce"),
     **refining(_in_float32, "_weight_int8pack_mm"),
     **refining(_triangle, "tril_indices triu_indices"),
+    **refining(_max_pool3d, "max_pool3d_with_indices"),
     **refining(_isin, "isin.Tensor_Tensor isin.Tensor_Tensor_out"),
     **refining(_nansum, "nansum nansum.out"),
     **refining(_column_major, "nonzero_static"),

@@ -97,22 +97,46 @@ def test_unsupported_dtype():
         """\
 error[unsupported-dtype] unsupported_dtype.py:10: mm has no CUDA kernel for int32
     print(links @ links)
-  hint: only the CPU has it; convert to float32 or float64, or compute on the CPU
+  hint: convert to a dtype that it has, such as float32, or compute on the CPU
 
 devcheck: 1 error""",
     )
 
 
 def test_unsupported_call():
-    assert_expected_inline(report("unsupported_call"), """""")
+    assert_expected_inline(
+        report("unsupported_call"),
+        """\
+error[unsupported-call] unsupported_call.py:10: _fft_r2c: in half precision the sizes must be powers of two, and are [6]
+    print(torch.fft.rfft(signal).shape)
+  hint: convert to float32, or pad the signal with n= or s=
+
+devcheck: 1 error""",
+    )
 
 
 def test_unsupported_gpu():
-    assert_expected_inline(report("unsupported_gpu"), """""")
+    assert_expected_inline(
+        report("unsupported_gpu"),
+        """\
+error[unsupported-gpu] unsupported_gpu.py:13: _scaled_mm: it needs compute capability 8.9, and the A100 has 8.0
+    print(torch._scaled_mm(x, x.t(), one, one, out_dtype=torch.half))
+  hint: check torch.cuda.get_device_capability() and fall back, or choose a GPU with --gpu
+
+devcheck: 1 error""",
+    )
 
 
 def test_nondeterministic():
-    assert_expected_inline(report("nondeterministic"), """""")
+    assert_expected_inline(
+        report("nondeterministic"),
+        """\
+error[nondeterministic] nondeterministic.py:11: _adaptive_avg_pool2d_backward: its CUDA kernel is not deterministic, which use_deterministic_algorithms(True) forbids
+    pool(torch.ones(1, 4, 4, device="cuda", requires_grad=True)).sum().backward()
+  hint: use another op, compute this one on the CPU, or pass warn_only=True
+
+devcheck: 1 error""",
+    )
 
 
 def test_invalid_device():
