@@ -83,7 +83,7 @@ class _Call:
         bias = query.new_zeros(()) if self.bias is None else self.bias
         return [query, key, value, torch.where(hidden, -torch.inf, bias)]
 
-    def forward(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    def forward(self) -> tuple[Tensor, ...]:
         """The output, the padded log-sum-exp, and dropout's seed and offset."""
         out, *rest = aten._scaled_dot_product_efficient_attention(
             *self._operands(), True, self.dropout, scale=self.scale

@@ -15,7 +15,11 @@ def _is_chosen(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> bool:
     if weight is None or bias is None or x.dim() < 3 or not torch.backends.cudnn.enabled:
         return False
     has_bfloat16 = torch.bfloat16 in (x.dtype, weight.dtype)
-    return not has_bfloat16 and (x.dtype != torch.half or weight.dtype == torch.float32)
+    return (
+        x.numel() > 0
+        and not has_bfloat16
+        and (x.dtype != torch.half or weight.dtype == torch.float32)
+    )
 
 
 def check(op: str, x: Tensor, *others: Tensor | None) -> None:

@@ -127,7 +127,7 @@ def _scaled_mm_by_recipe(op: Any, a: Tensor, b: Tensor, *args: Any, **out: Tenso
     _require_float8_cores(op.name())
     if len(scales_a) != 1 or len(scales_b) != 1:
         raise reporter.current().not_simulated("a matrix product with two levels of scales")
-    return _scaled_mm(op, a, b, *scales_a, *scales_b, bias, None, dtype, **out)
+    return _scaled_mm(op, a, b, scales_a[0], scales_b[0], bias, None, dtype, False, **out)
 
 
 def _scaled_grouped_mm(op: Any, *args: Any, **kwargs: Any) -> Tensor:

@@ -234,4 +234,5 @@ def test_cudnns_batch_norm_wants_its_parameters_and_statistics_in_one_dtype():
     x, weight, statistic = ones(2, 3, 2), ones(3), ones(3, dtype=torch.half)
     with pytest.raises(RuntimeError, match="same type as tensor for argument #4 'running_mean'"):
         F.batch_norm(x, statistic, statistic, weight, weight)
+    assert F.batch_norm(x[:0], statistic, statistic, weight, weight).numel() == 0
     assert F.batch_norm(x[..., 0], statistic, statistic, weight, weight).tolist() == [[1] * 3] * 2
