@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # Builds, tests and benchmarks on a real GPU, offline and without installing this package.
 # Needs torch, nvcc, ninja, pytest and hypothesis. Each step runs even if one fails.
-# Name steps to run only those. To rehearse: PYTHONPATH=tools python -m referee tools/gpu_check.sh
+# Name steps to run only those. To rehearse with no GPU, where unwritten memory then holds zeros:
+#   PYTORCH_NO_CUDA_MEMORY_CACHING=1 PYTHONPATH=.:tools python -m referee tools/gpu_check.sh
 set -uo pipefail
 cd "$(dirname "$0")/.."
 export PYTHONPATH="$PWD${PYTHONPATH:+:$PYTHONPATH}" DEVCHECK_CUDA=on DEVCHECK_REQUIRE_CUDA=1

@@ -207,10 +207,10 @@ void referee_start(int devices, size_t memory, const char* properties, size_t by
   machine.memory = memory;
   machine.properties.assign(properties, bytes);
   for (const LoadedLibrary& library : LoadedLibrary::all()) {
-    if (library.path().find("-packages/nvidia/") == std::string::npos) {
-      library.redirect_imports(find_runtime_function);
-    } else if (library.name().starts_with("libcudart")) {
+    if (library.name().starts_with("libcudart")) {
       library.redirect_exports(find_runtime_function);
+    } else if (library.path().find("-packages/nvidia/") == std::string::npos) {
+      library.redirect_imports(find_runtime_function);
     }
     if (library.name() == "libtorch_cuda.so") {
       library.redirect_definitions(find_torch_function);

@@ -123,7 +123,8 @@ def test_half_precision_is_computed_in_float32(dtype):
     assert (sparse @ x[0, 0]).equal(x[0, 0]) and (sparse @ x[0, 0, 0]).equal(x[0, 0, 0])
 
 
-def test_cuda_only_dtypes_keep_their_values():
+@pytest.mark.skipif(torch.__version__ < "2.14", reason="CUDA gained this in 2.14")
+def test_a_widened_uint64_keeps_its_top_bit():
     large = torch.tensor([2**64 - 1, 0, 7], dtype=torch.uint64, device=LAST)
     target = torch.zeros(3, dtype=torch.int64, device=LAST).view(torch.uint64)
     assert target.index_put_((torch.tensor([2, 1, 0], device=LAST),), large).tolist() == [
@@ -131,6 +132,9 @@ def test_cuda_only_dtypes_keep_their_values():
         0,
         2**64 - 1,
     ]
+
+
+def test_cuda_only_dtypes_keep_their_values():
     assert torch.histc(torch.tensor([1, 2, 2], device=LAST), 2, 1, 2).tolist() == [1, 2]
     assert torch.tensor([1j, torch.nan], device=LAST).nansum().item() == 1j
     assert ones(1, dtype=torch.half).softmax(0, torch.float32).item() == 1
