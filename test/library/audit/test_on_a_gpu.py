@@ -1,5 +1,6 @@
 """An audit's route for a real GPU, where there is one; elsewhere the referee stands in for it."""
 
+import os
 import sys
 import textwrap
 
@@ -29,7 +30,8 @@ SAMPLES = """
 def on_one_gpu(tmp_path):
     (tmp_path / "ops.py").write_text(textwrap.dedent(SAMPLES))
     referee = [] if torch.cuda.is_available() else [sys.executable, "-m", "referee", "--devices", 1]
-    env = {"PYTHONPATH": f"{ROOT}:{ROOT / 'tools'}", "CUDA_VISIBLE_DEVICES": "0"}
+    paths = [*filter(None, [os.environ.get("PYTHONPATH")]), str(ROOT), str(ROOT / "tools")]
+    env = {"PYTHONPATH": os.pathsep.join(paths), "CUDA_VISIBLE_DEVICES": "0"}
     return lambda *words: succeeded(run(*referee, sys.executable, *words, env=env, cwd=tmp_path))
 
 

@@ -123,7 +123,7 @@ def test_half_precision_is_computed_in_float32(dtype):
     assert (sparse @ x[0, 0]).equal(x[0, 0]) and (sparse @ x[0, 0, 0]).equal(x[0, 0, 0])
 
 
-@pytest.mark.skipif(torch.__version__ < "2.14", reason="CUDA gained this in 2.14")
+@pytest.mark.skipif(torch.__version__ < "2.14", reason="not every older release has it")
 def test_a_widened_uint64_keeps_its_top_bit():
     large = torch.tensor([2**64 - 1, 0, 7], dtype=torch.uint64, device=LAST)
     target = torch.zeros(3, dtype=torch.int64, device=LAST).view(torch.uint64)
