@@ -93,6 +93,12 @@ def _rows(cases: list[tuple[Observation, Verdict]]) -> Iterator[tuple[str, Verdi
     by_size = {size: [each for each in cases if each[0]["size"] == size] for size in _SIZES}
     decided = {size: _decide(each, _modes(cases)) for size, each in by_size.items() if each}
     usual = decided.get("many") or decided.get("one") or {}
+    # An option that decides for the usual size decides for one that was tried with fewer values.
+    for option in {when.partition("=")[0] for when in usual} - {""}:
+        for size, found in decided.items():
+            if "" in found and found[""].kind not in ("same", "accept"):
+                values = {seen["options"].get(option) for seen, _ in by_size[size]}
+                decided[size] = {f"{option}={value}": found[""] for value in values}
     accepted = {when: verdict for when, verdict in usual.items() if verdict.kind == "accept"}
     decided = {"many": usual, "one": usual, "empty": accepted, **decided}
     for size in (size for size in _SIZES if decided[size] == {"": SAME}):

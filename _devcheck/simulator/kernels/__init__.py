@@ -3,13 +3,14 @@
 from collections.abc import Callable
 from typing import Any
 
-from . import attention, batch_norm, cells, fft, linalg, matmul, variants
+from . import attention, batch_norm, cells, cudnn_ctc, fft, linalg, matmul, variants
 
 EMULATIONS: dict[str, Callable[..., Any]] = {
     **attention.KERNELS,
     **batch_norm.KERNELS,
     **variants.KERNELS,
     **cells.KERNELS,
+    **cudnn_ctc.KERNELS,
     **fft.KERNELS,
     **linalg.KERNELS,
     **matmul.KERNELS,

@@ -106,11 +106,6 @@ KERNELS: dict[str, Callable[..., Any]] = {
     "cudnn_convolution": _cudnn_convolution,
     "cudnn_convolution_transpose": _cudnn_transposed,
     "record_stream": lambda tensor, stream: None,
-    **{
-        f"_use_{library}_ctc_loss{overload}": lambda *args: False
-        for library in ("cudnn", "miopen")
-        for overload in ("", ".Tensor")
-    },
     **refining(_exponential, "exponential_"),
     **refining(_positive, "_standard_gamma _sample_dirichlet"),
     **refining(_histc, "histc histc.out"),

@@ -39,6 +39,7 @@ def test_deterministic_mode_refuses_or_warns():
         assert step() == 4
     with deterministic():
         assert F.avg_pool2d(ones(1, 1, 4, 4), 2).sum() == 4
+        assert len(torch.bincount(ones(0).long())) == 0
 
 
 @pytest.mark.parametrize(
@@ -240,3 +241,18 @@ def test_cudnns_batch_norm_wants_its_parameters_and_statistics_in_one_dtype():
         F.batch_norm(x, statistic, statistic, weight, weight)
     assert F.batch_norm(x[:0], statistic, statistic, weight, weight).numel() == 0
     assert F.batch_norm(x[..., 0], statistic, statistic, weight, weight).tolist() == [[1] * 3] * 2
+
+
+def test_ctc_loss_is_deterministic_where_cudnn_takes_it():
+    torch.manual_seed(0)
+    logits, targets = torch.randn(5, 2, 4), torch.tensor([1, 2, 3], dtype=torch.int32)
+
+    def gradient(device, targets):
+        x = logits.to(device, copy=True).requires_grad_()
+        F.ctc_loss(x.log_softmax(2), targets, [5, 5], [2, 1]).backward()
+        return x.grad.cpu()
+
+    with deterministic():
+        torch.testing.assert_close(gradient(LAST, targets), gradient("cpu", targets))
+        with pytest.raises(RuntimeError, match="deterministic implementation"):
+            gradient(LAST, targets.long())
