@@ -67,6 +67,9 @@ def _check_scaled(op: str, a: Tensor, b: Tensor, bias: Tensor | None, dtype: tor
         if "float8" not in str(matrix.dtype):
             words = f"Expected {name} to be Float8 or Float4_x2 matrix got {cxx_name(matrix.dtype)}"
             refuse(op, words, "convert it to torch.float8_e4m3fn", kind="unsupported-dtype")
+        if str(matrix.dtype).endswith(("fnuz", "fnu")):
+            words = f"Cannot convert ScalarType {cxx_name(matrix.dtype)} to cudaDataType."
+            refuse(op, words, "convert it to torch.float8_e4m3fn", kind="unsupported-dtype")
     if a.dtype == b.dtype == torch.float8_e5m2:
         words = "Multiplication of two Float8_e5m2 matrices is not supported"
         refuse(op, words, "make one torch.float8_e4m3fn", "", "unsupported-dtype", ValueError)

@@ -62,7 +62,7 @@ def test_bad_arguments_get_one_line(tmp_path, arguments, message):
 @pytest.mark.parametrize(
     ("table", "message"),
     [
-        ("device = 2", "'device' is unknown; the keys are devices, memory,"),
+        ("device = 2", "'device' is unknown; the keys are devices, gpu, memory,"),
         ("devices = true", "whole number"),
         ('syncs = "yes"', "true or false"),
         ('ignore = "host-sync"', "a list of strings"),
