@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import itertools
+import random
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -44,6 +45,7 @@ class Entry:
     def chosen(self, dtype: torch.dtype) -> list[Sample]:
         """A few samples that differ in their options, or else in their ranks and sizes."""
         torch.manual_seed(0)
+        random.seed(0)
         found = list(itertools.islice(self.samples(dtype), 400 if self.is_thinned else None))
         if not self.is_thinned:
             return found

@@ -87,7 +87,10 @@ def _triangle(op: Any, *sizes: int, dtype: Any = None, **options: Any) -> Tensor
 
 
 def _max_pool3d(op: Any, x: Tensor, *args: Any) -> Any:
-    return op(x.contiguous() if x.dim() == 4 else x, *args)  # the CPU's would refuse the strides
+    """The CPU's kernels refuse an unbatched input that is not contiguous."""
+    if x.dim() != 4:
+        return op(x, *args)
+    return op(*(each.contiguous() if isinstance(each, Tensor) else each for each in (x, *args)))
 
 
 def _nansum(op: Any, x: Tensor, *args: Any, **options: Any) -> Any:
@@ -113,7 +116,7 @@ KERNELS: dict[str, Callable[..., Any]] = {
     **refining(_segment_reduce, "segment_reduce"),
     **refining(_in_float32, "_weight_int8pack_mm"),
     **refining(_triangle, "tril_indices triu_indices"),
-    **refining(_max_pool3d, "max_pool3d_with_indices"),
+    **refining(_max_pool3d, "max_pool3d_with_indices max_pool3d_with_indices_backward"),
     **refining(_isin, "isin.Tensor_Tensor isin.Tensor_Tensor_out"),
     **refining(_nansum, "nansum nansum.out"),
     **refining(_column_major, "nonzero_static"),
