@@ -44,11 +44,7 @@ def _loss(
 
 
 KERNELS: dict[str, Callable[..., Any]] = {
-    name + overload: kernel
-    for overload in ("", ".Tensor")
-    for name, kernel in [
-        ("_use_cudnn_ctc_loss", _is_usable),
-        ("_use_miopen_ctc_loss", lambda *args: False),
-        ("_cudnn_ctc_loss", _loss),
-    ]
+    **dict.fromkeys(["_use_cudnn_ctc_loss", "_use_cudnn_ctc_loss.Tensor"], _is_usable),
+    **dict.fromkeys(["_use_miopen_ctc_loss", "_use_miopen_ctc_loss.Tensor"], lambda *args: False),
+    **dict.fromkeys(["_cudnn_ctc_loss", "_cudnn_ctc_loss.Tensor"], _loss),
 }
