@@ -31,6 +31,22 @@ KINDS = {
     "moved-leaf": Kind("error", "An optimizer was given the moved copy of a trainable tensor."),
     "cuda-after-fork": Kind("error", "A forked process used CUDA after its parent had."),
     "host-access": Kind("error", "Host code read or wrote device memory."),
+    "out-of-bounds": Kind(
+        "error",
+        "A Triton kernel reached outside the memory that its pointer belongs to.",
+        is_one_per_line=True,
+        is_repairable=True,
+    ),
+    "device-assert": Kind("error", "An assertion in a kernel failed.", is_one_per_line=True),
+    "compile-error": Kind("error", "Triton or torch.compile refuses the code."),
+    "graph-break": Kind("error", "Code that must be one graph cannot be traced as one."),
+    "recompile-limit": Kind(
+        "error", "A compiled function was recompiled too often.", is_one_per_line=True
+    ),
+    "fake-mismatch": Kind("error", "A custom op's result is not what its fake kernel promised."),
+    "overwritten-output": Kind(
+        "error", "A reduce-overhead output was used after a later call.", is_one_per_line=True
+    ),
     "duplicate-device": Kind(
         "error", "Two ranks of an NCCL group use one GPU.", is_one_per_line=True
     ),

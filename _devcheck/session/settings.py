@@ -38,6 +38,15 @@ class Settings:
         False, values.flag, "do not fail for errors that the run carried on after"
     )
     syncs: bool = _setting(False, values.flag, "list the lines where the host waits for the GPU")
+    compile_eagerly: bool = _setting(
+        False, values.flag, "run torch.compile's code without tracing it, which checks less"
+    )
+    stand_in: tuple[str, ...] = _setting(
+        (),
+        values.stand_ins,
+        f"make a GPU-only library importable: {', '.join(values.STAND_INS)}",
+        "LIBRARY",
+    )
     strict: bool = _setting(
         False,
         values.flag,

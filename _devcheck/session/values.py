@@ -9,6 +9,7 @@ from _devcheck.findings.kinds import KINDS
 from _devcheck.support import gpus
 
 MAX_DEVICES = 64
+STAND_INS = ("flash-attn",)
 
 
 class SettingError(ValueError):
@@ -59,6 +60,18 @@ def _strings(value: Any) -> tuple[str, ...]:
     if not isinstance(value, list | tuple) or not all(isinstance(each, str) for each in value):
         raise SettingError(f"expected a list of strings, but got {value!r}")
     return tuple(value)
+
+
+def stand_ins(value: Any, base: Path) -> tuple[str, ...]:
+    names = {
+        re.sub(r"[-_.]+", "-", each).lower(): each for each in _strings(value)
+    }  # as pip reads them
+    for name, given in names.items():
+        if name not in STAND_INS:
+            raise SettingError(
+                f"there is none for {given!r}; there is one for {', '.join(STAND_INS)}"
+            )
+    return tuple(names)
 
 
 def ignore(value: Any, base: Path) -> tuple[str, ...]:

@@ -3,6 +3,7 @@
 import os
 import sys
 import sysconfig
+import traceback
 import weakref
 from collections.abc import Iterable
 from types import FrameType
@@ -19,6 +20,7 @@ from _devcheck.support.console import say
 from . import native
 from .patching import wrap
 
+COMPILED_CALL = "called from"
 # By id, since a module's class may define equality.
 _moves: dict[int, tuple[weakref.ref[torch.nn.Module], Move]] = {}
 
@@ -28,9 +30,29 @@ def origin_of(tensor: torch.Tensor) -> Origin:
 
 
 def user_site(steps: Iterable[tuple[FrameType, int]]) -> Site | None:
-    """The first of these lines that is the user's."""
-    sites = ((frame.f_code.co_filename, line) for frame, line in steps)
-    return next((site for site in sites if native.is_user_file(site[0])), None)
+    """The first of these lines that is the user's, or was traced from one."""
+    sites = (native.user_site(frame.f_code.co_filename, line or 0) for frame, line in steps)
+    return next(filter(None, sites), None)
+
+
+def calling_site() -> Site | None:
+    """The innermost line of the user's that is running as it was written, and not as a graph."""
+    rewritten = getattr(sys.modules.get("torch._dynamo.utils"), "orig_code_map", ())
+    for frame, line in traceback.walk_stack(sys._getframe()):
+        if native.is_user_file(frame.f_code.co_filename) and frame.f_code not in rewritten:
+            return frame.f_code.co_filename, line
+    return None
+
+
+def lines_of_running_graph() -> set[Site | None]:
+    """If the innermost line of the user's is running as a graph, all those of that graph."""
+    for frame, line in traceback.walk_stack(sys._getframe()):
+        file = frame.f_code.co_filename
+        if native.is_user_file(file):
+            break
+        if native.user_site(file, line or 0):
+            return {native.user_site(file, each) for _, _, each in frame.f_code.co_lines() if each}
+    return set()
 
 
 def last_move(module: torch.nn.Module) -> Move | None:

@@ -14,15 +14,19 @@ from _devcheck.blame.source import Origin
 from _devcheck.findings.record import Finding
 from _devcheck.support import cuda_abi
 
-from .. import native
+from .. import native, origins
 from ..rules.table import Rule
 from . import cuda_messages, process_exit, refusals, reporter
 from .refusals import short_name
 
+_BAKED = (
+    "tracing made its device a constant of the graph; export on the device, or use "
+    "torch.export.passes.move_to_device_pass"
+)
 out_of_memory_observers: list[Callable[[int, int, int, int], object]] = []
 
 
-def _live_frames() -> list[FrameType]:
+def live_frames() -> list[FrameType]:
     frames = []
     frame: FrameType | None = sys._getframe()
     while frame is not None:
@@ -32,19 +36,28 @@ def _live_frames() -> list[FrameType]:
     return frames
 
 
-def misplaced_call(op: str, operands: Sequence[Operand], pytorchs_words: str) -> torch.device:
-    """Raise for a placement error, or count it and return the device to carry on with."""
+def misplaced_operand(
+    op: str,
+    operand: Operand,
+    wanted: torch.device,
+    problem: str,
+    words: str,
+    exception: type[Exception] = RuntimeError,
+    hint: str | None = None,
+) -> None:
+    """Raise with the library's own `words`, or count it if the run keeps going."""
     __tracebackhide__ = True
-    active = reporter.current()
-    operand, wanted = active.explainer.choose(operands)
+    active, tensor = reporter.current(), operand.tensor
 
     def explain() -> Finding:
-        tensor = operand.tensor
-        problem = "but needs it on cpu" if wanted.type == "cpu" else f"the rest on {wanted}"
         message = f"{short_name(op)} got `{operand.name}` on {tensor.device}, {problem}"
-        finding = active.here("device-mismatch", message, op)
+        made = origins.origin_of(tensor)
+        is_baked = {made.root or made.born} <= origins.lines_of_running_graph() - {None}
+        finding = active.here(
+            "device-mismatch", message, op, hint or (_BAKED if is_baked else None)
+        )
         with torch._C.DisableTorchFunction():  # or the program's subclasses and modes would run
-            finding = active.explainer.blame(finding, operand, wanted, _live_frames())
+            finding = active.explainer.blame(finding, operand, wanted, live_frames())
         if operand.role == "scalar" and tensor.shape == (1,) and tensor.is_cpu:
             hints = (finding.hint, "Only a 0-dim CPU tensor counts as a scalar")
             return dataclasses.replace(finding, hint=". ".join(filter(None, hints)))
@@ -52,10 +65,16 @@ def misplaced_call(op: str, operands: Sequence[Operand], pytorchs_words: str) ->
 
     # Neither can be repaired by running the op regardless.
     if not active.carries_on_after("device-mismatch") or short_name(op) in ("set_", "_pin_memory"):
-        raise active.error(RuntimeError, pytorchs_words, explain())
-    active.ledger.add_lazily(
-        (op, native.current_site(), native.origin(operand.tensor)[:2]), explain
-    )
+        raise active.error(exception, words, explain())
+    active.ledger.add_lazily((op, native.current_site(), native.origin(tensor)[:2]), explain)
+
+
+def misplaced_call(op: str, operands: Sequence[Operand], pytorchs_words: str) -> torch.device:
+    """Raise for a placement error, or count it and return the device to carry on with."""
+    __tracebackhide__ = True
+    operand, wanted = reporter.current().explainer.choose(operands)
+    problem = "but needs it on cpu" if wanted.type == "cpu" else f"the rest on {wanted}"
+    misplaced_operand(op, operand, wanted, problem, pytorchs_words)
     return operands[0].tensor.device if wanted.type == "cpu" else wanted
 
 

@@ -21,6 +21,8 @@ class Pattern:
     hint: str | None = None
     wanted: str = "cpu"  # where a suspect belongs
     needs_culprit: bool = False  # whether the message alone may be about something else
+    # The roles of the places that the text's groups `file1` and `line1`, `file2`... name.
+    roles: tuple[str, ...] = ()
 
 
 def _is_moved_copy(tensor: torch.Tensor) -> bool:
@@ -93,6 +95,14 @@ PATTERNS = [
         r"Cannot re-initialize CUDA in forked subprocess|CUDA error: initialization error",
         "cuda-after-fork",
         hint="keep the workers on the CPU, or start them with the 'spawn' method",
+    ),
+    Pattern(
+        r"accessing tensor output of CUDAGraphs that has been overwritten by a subsequent run\. "
+        r'Stack trace: (File "(?P<file1>.*)", line (?P<line1>\d+)|unknown)\. '
+        r'The subsequent run: (File "(?P<file2>.*)", line (?P<line2>\d+))?',
+        "overwritten-output",
+        hint="clone the output outside the compiled function, before the next call",
+        roles=("returned by this call", "overwritten by this call"),
     ),
     Pattern(
         r": expected `.*` on (?:cpu|cuda)\S*, the device of `.*`, but it is on (?:cpu|cuda)"

@@ -139,13 +139,23 @@ def _explain_pytorchs(error: BaseException) -> Finding | None:
     for pattern, match in matches:
         # A worker's error arrives inside its traceback; keep the line that matched.
         line = text[text.rfind("\n", 0, match.start()) + 1 :].partition("\n")[0]
-        line = re.sub(r"^\w+Error: ", "", line).partition(". ")[0].rstrip(".")
-        finding = Finding.of(pattern.kind, line, location=location, hint=pattern.hint)
+        line = re.sub(r"^\w*Error: ", "", line).partition(". ")[0].rstrip(".")
+        related = tuple(_places_in(match, pattern.roles))
+        finding = Finding.of(
+            pattern.kind, line, location=location, hint=pattern.hint, related=related
+        )
         if found := _find_culprit(pattern, match, steps):
             return explainer.blame(finding, *found, frames)
         if not pattern.needs_culprit:
             return finding
     return None
+
+
+def _places_in(match: re.Match[str], roles: tuple[str, ...]) -> Iterator[Related]:
+    for number, role in enumerate(roles, 1):
+        file, line = match.group(f"file{number}", f"line{number}")
+        if file and (place := reporter.current().explainer.place((file, int(line)))):
+            yield Related(role, place)
 
 
 def _find_culprit(

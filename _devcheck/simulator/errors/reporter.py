@@ -8,8 +8,9 @@ from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 from _devcheck.blame.explainer import Explainer
+from _devcheck.blame.source import Site
 from _devcheck.findings.kinds import KINDS
-from _devcheck.findings.record import Finding
+from _devcheck.findings.record import Finding, Related
 from _devcheck.findings.text import render_finding
 from _devcheck.session.ledger import Ledger
 from _devcheck.session.session import Session
@@ -61,9 +62,13 @@ class Reporter:
         # The stack serves the exit handlers that run after ours has turned tracking off.
         site = native.current_site() or origins.user_site(traceback.walk_stack(sys._getframe()))
         location = self.explainer.place(site)
-        return Finding.of(
+        finding = Finding.of(
             kind, message, op=op.partition(".")[0] or None, location=location, hint=hint
         )
+        call = origins.lines_of_running_graph() and self.explainer.place(origins.calling_site())
+        if call and call != location:
+            return dataclasses.replace(finding, related=(Related(origins.COMPILED_CALL, call),))
+        return finding
 
     def carries_on_after(self, kind: str) -> bool:
         is_expected = self._expectations or self.ledger.block
@@ -87,6 +92,20 @@ class Reporter:
         vars(error)[RIDE] = Ride(finding, explanation)
         return error
 
+    def attach(self, error: BaseException, finding: Finding) -> None:
+        """Make `finding` that of an exception which another library has raised."""
+        first_line = next((line for line in str(error).splitlines() if line.strip()), None)
+        self.ledger.add(finding, "raised", first_line)
+        vars(error)[RIDE] = Ride(finding)
+
+    def within(self, finding: Finding, site: Site | None, role: str) -> Finding:
+        """Move it to `site`. Its former place, a call that led there, is kept under `role`."""
+        place = self.explainer.place(site)
+        if place is None or place == finding.location:
+            return finding
+        call = (Related(role, finding.location),) if finding.location else ()
+        return dataclasses.replace(finding, location=place, related=(*call, *finding.related))
+
     def not_simulated_finding(self, feature: str, op: str = "") -> Finding:
         hint = (
             "this is a limit of the simulator, not a bug in your program; check this path on a GPU"
@@ -94,7 +113,9 @@ class Reporter:
         return self.here("not-simulated", f"{feature} is not simulated", op, hint)
 
     def not_simulated(self, feature: str, op: str = "") -> NotSimulatedError:
-        finding = self.not_simulated_finding(feature, op)
+        return self.limit(self.not_simulated_finding(feature, op))
+
+    def limit(self, finding: Finding) -> NotSimulatedError:
         words = f"{finding.message}: this is a limit of torch_devcheck, not a bug in your program."
         return self.error(NotSimulatedError, words, finding)
 

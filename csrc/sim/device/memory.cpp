@@ -315,6 +315,18 @@ std::optional<Allocation> allocation_at(const void* address) {
   return std::nullopt;
 }
 
+std::optional<c10::Storage> storage_at(const void* address) {
+  const Locked<Memory> memory;
+  const auto* block = static_cast<const Block*>(memory->addresses.owner_of(address));
+  if (block == nullptr) {
+    return std::nullopt;
+  }
+  const auto release = [](void* backing) { delete static_cast<c10::Storage*>(backing); };
+  return c10::Storage(
+      c10::Storage::use_byte_size_t(), block->bytes,
+      {block->address, new c10::Storage(block->backing), release, {c10::kCUDA, block->device}});
+}
+
 PlacementCounts placement_counts() {
   return Locked<Memory>()->placements;
 }

@@ -43,6 +43,8 @@ struct Allocation {
   Origin origin;
 };
 std::optional<Allocation> allocation_at(const void* address);
+// A storage that points at the whole of that allocation, and keeps its backing alive.
+std::optional<c10::Storage> storage_at(const void* address);
 
 // How often each line put data on each device, leaving out results that inherited their device.
 using PlacementCounts = std::map<std::pair<Site, int>, int64_t>;

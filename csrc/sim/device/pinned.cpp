@@ -52,12 +52,20 @@ c10::Allocator* pinned_allocator() {
   return &immortal<PinnedAllocator>();
 }
 
-bool is_pinned(const void* address) {
+std::span<char> pinned_block_at(const void* address) {
   const auto place = reinterpret_cast<uintptr_t>(address);
   const Locked<Pinned> pinned;
   const auto after = pinned->ranges.upper_bound(place);
-  return after != pinned->ranges.begin() &&
-         place - std::prev(after)->first < std::prev(after)->second;
+  if (after == pinned->ranges.begin()) {
+    return {};
+  }
+  const auto [start, bytes] = *std::prev(after);
+  return place - start < bytes ? std::span(reinterpret_cast<char*>(start), bytes)
+                               : std::span<char>();
+}
+
+bool is_pinned(const void* address) {
+  return !pinned_block_at(address).empty();
 }
 
 bool pin(const void* address, size_t bytes) {

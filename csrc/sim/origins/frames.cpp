@@ -70,11 +70,8 @@ Site look_up(PyCodeObject* code, const char* instruction) {
   for (size_t i = 0; i < path.size(); ++i) {
     path[i] = PyUnicode_READ_CHAR(name, i);
   }
-  if (!is_user_file(path)) {
-    return 0;
-  }
   const int line = PyCode_Addr2Line(code, static_cast<int>(instruction - code->co_code_adaptive));
-  return intern_site(path, line > 0 ? line : code->co_firstlineno);
+  return user_site(path, line > 0 ? line : code->co_firstlineno);
 }
 
 }  // namespace

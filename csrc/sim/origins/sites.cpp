@@ -1,7 +1,5 @@
 #include "sim/origins/sites.h"
 
-#include <map>
-
 #include "sim/support/fork_safe.h"
 
 namespace devcheck::sim {
@@ -12,6 +10,7 @@ struct Sites {
   std::vector<PathRule> rules;
   std::map<Place, Site> numbers;
   std::vector<const Place*> places;
+  std::map<std::u32string, std::map<int, Site>> generated;
 };
 
 }  // namespace
@@ -37,6 +36,19 @@ bool is_user_file(const std::u32string& path) {
     }
   }
   return is_user_code;
+}
+
+void map_generated_lines(std::u32string path, std::map<int, Site> lines) {
+  Locked<Sites>()->generated[std::move(path)] = std::move(lines);
+}
+
+Site user_site(const std::u32string& path, int line) {
+  if (is_user_file(path)) {
+    return intern_site(path, line);
+  }
+  const Locked<Sites> sites;
+  const auto file = sites->generated.find(path);
+  return file != sites->generated.end() && file->second.contains(line) ? file->second.at(line) : 0;
 }
 
 Site intern_site(const std::u32string& path, int line) {

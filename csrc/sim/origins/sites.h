@@ -5,6 +5,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -31,6 +32,11 @@ struct PathRule {
 };
 void set_path_rules(std::vector<PathRule> rules);
 bool is_user_file(const std::u32string& path);
+
+// Generated code, such as a traced graph's, counts as the user's lines that it was made from.
+void map_generated_lines(std::u32string path, std::map<int, Site> lines);
+// 0 unless the line is the user's, or counts as one.
+Site user_site(const std::u32string& path, int line);
 
 Site intern_site(const std::u32string& path, int line);
 std::pair<std::u32string, int> describe_site(Site site);

@@ -2,7 +2,9 @@
 
 #include "sim/bridge/bridge.h"
 #include "sim/bridge/views.h"
+#include "sim/device/in_flight.h"
 #include "sim/device/memory.h"
+#include "sim/device/pinned.h"
 #include "sim/device/runtime.h"
 #include "sim/python/bindings.h"
 #include "sim/python/python_door.h"
@@ -33,6 +35,42 @@ at::Tensor adopt_through(PythonDoor& self, const at::Tensor& host) {
   at::Tensor tensor = HostViews(self.opened()).to_device(host, self.device);
   declare(self.opened(), tensor, /*is_written=*/true);
   return tensor;
+}
+
+// A whole storage as a Python buffer, for work that learns only as it runs what it touches.
+struct Exposed {
+  c10::Storage storage, backing;
+
+  Exposed(const Door& door, c10::Storage whole)
+      : storage(std::move(whole)),
+        backing(storage.device().is_cuda() ? backing_of(door, storage) : storage) {
+    wait_for_promises(Footprint::of(storage, storage.nbytes()), /*is_written=*/false);
+  }
+};
+
+std::optional<Exposed> expose_at(PythonDoor& self, uintptr_t address) {
+  const auto* pointer = reinterpret_cast<const void*>(address);
+  if (auto storage = storage_at(pointer)) {
+    return Exposed(self.opened(), *std::move(storage));
+  }
+  if (const std::span<char> block = pinned_block_at(pointer); !block.empty()) {
+    return Exposed(
+        self.opened(),
+        {c10::Storage::use_byte_size_t(), block.size(), c10::DataPtr(block.data(), c10::kCPU)});
+  }
+  return std::nullopt;
+}
+
+void bind_exposed(py::module_& m) {
+  py::class_<Exposed>(m, "Exposed", py::buffer_protocol())
+      .def_buffer([](Exposed& self) {
+        return py::buffer_info(
+            static_cast<uint8_t*>(self.backing.mutable_data()),
+            static_cast<py::ssize_t>(self.storage.nbytes()));
+      })
+      .def_property_readonly("address", [](const Exposed& self) {
+        return reinterpret_cast<uintptr_t>(self.storage.data());
+      });
 }
 
 struct Observation {
@@ -67,6 +105,7 @@ void bind_passages(py::module_& m) {
 
 void bind_door(py::module_& m) {
   bind_passages(m);
+  bind_exposed(m);
   py::class_<PythonDoor>(m, "Door")
       .def(py::init<std::string, c10::Device>())
       .def(
@@ -98,6 +137,15 @@ void bind_door(py::module_& m) {
              return view_through(self, tensor, /*is_written=*/true);
            }))
       .def("adopt", torch::wrap_pybind_function(adopt_through))
+      .def("expose", torch::wrap_pybind_function([](PythonDoor& self, const at::Tensor& tensor) {
+             return Exposed(self.opened(), tensor.storage());
+           }))
+      .def("expose_at", torch::wrap_pybind_function(expose_at))
+      .def(
+          "declare", torch::wrap_pybind_function([](PythonDoor& self, const Exposed& exposed,
+                                                    int64_t first, int64_t end, bool is_written) {
+            self.opened().declare({exposed.storage, first, 1, {end - first}, {1}}, is_written);
+          }))
       .def("rerun_with", [](PythonDoor& self, py::function work) {
         self.opened().rerun_with(from_any_thread<>(std::move(work)));
       });

@@ -110,6 +110,10 @@ void bind_device(py::module_& m) {
   m.def("set_memory_fraction", [](double fraction, int device) {
     set_memory_fraction(to_index(device), fraction);
   });
+  m.def("revoke", [](const c10::Storage& storage, std::string reason) {
+    storage.unsafeGetStorageImpl()->release_data_and_set_meta_custom_data_ptr_error_msg_(
+        std::move(reason));
+  });
   m.def("pin", [](uintptr_t address, size_t bytes) {
     return pin(reinterpret_cast<void*>(address), bytes);
   });
@@ -134,6 +138,18 @@ void bind_origins(py::module_& m) {
     set_path_rules(std::move(rules));
   });
   m.def("is_user_file", [](const py::str& path) { return is_user_file(to_path(path)); });
+  m.def(
+      "map_generated_lines",
+      [](const py::str& path, const std::map<int, std::pair<py::str, int>>& given) {
+        std::map<int, Site> lines;
+        for (const auto& [line, place] : given) {
+          lines[line] = intern_site(to_path(place.first), place.second);
+        }
+        map_generated_lines(to_path(path), std::move(lines));
+      });
+  m.def("user_site", [](const py::str& path, int line) {
+    return site_to_python(user_site(to_path(path), line));
+  });
   m.def("set_tracking", set_tracking);
   m.def("current_site", [] { return site_to_python(current_site()); });
   m.def("origin", [](const at::Tensor& tensor) { return origin_to_python(origin_of(tensor)); });

@@ -1,0 +1,73 @@
+"""torch.compile: Dynamo and AOTAutograd really trace, and their graphs run op by op.
+
+Only a program that imports Dynamo gets the modules here that need it.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from _devcheck.session.coverage import unchecked
+from _devcheck.support.import_hook import when_imported
+
+from ...cuda.stand_ins import nothing
+from ...errors import reporter
+from ...patching import assign, wrap
+from . import placement, source_lines, verdicts
+
+
+def _compile_graph(*args: Any, **kwargs: Any) -> Any:
+    from .backend import compile_graph
+
+    return compile_graph(*args, **kwargs)
+
+
+def _replace_cudagraphs_backend(module: Any) -> None:
+    def cudagraphs(graph: Any, inputs: Any) -> Any:
+        return _compile_graph(graph, inputs, config_patches={"triton.cudagraphs": True})
+
+    assign(module, cudagraphs=cudagraphs)
+
+
+def _watch_resets(cudagraph_trees: Any) -> None:
+    @wrap(cudagraph_trees, "reset_cudagraph_trees")
+    def reset(original: Any) -> None:
+        from . import overwriting
+
+        overwriting.forget()
+        original()
+
+
+def _run_eagerly(model: Callable[..., Any]) -> Any:
+    import torch._dynamo
+
+    message = (
+        "torch.compile did not trace, so graph breaks, recompile limits, fake kernels and "
+        "overwritten outputs went unchecked"
+    )
+    finding = unchecked(message, "turn compile-eagerly off")
+    reporter.current().ledger.add_lazily(message, lambda: finding)
+    # The wrapper that torch.compile returns (`_orig_mod` and all), with compilation off.
+    return torch._dynamo.run(model)
+
+
+def _turn_tracing_off() -> None:
+    @wrap(torch, "compile")
+    def compile(original: Any, model: Any = None, **options: Any) -> Any:
+        # Other backends are run for what they do, such as capturing flex attention's functions.
+        if options.get("backend") not in (None, "inductor", "cudagraphs") or options.get("disable"):
+            return original(model, **options)
+        return _run_eagerly if model is None else _run_eagerly(model)
+
+
+def install() -> None:
+    source_lines.install()
+    when_imported("torch._dynamo.convert_frame", verdicts.install)
+    when_imported("torch._dynamo.utils", placement.install)
+    when_imported("torch._dynamo.backends.cudagraphs", _replace_cudagraphs_backend)
+    when_imported("torch._inductor.compile_fx", lambda m: assign(m, compile_fx=_compile_graph))
+    when_imported("torch._inductor.async_compile", lambda m: assign(m, maybe_warm_pool=nothing))
+    when_imported("torch._inductor.cudagraph_trees", _watch_resets)
+    if reporter.current().settings.compile_eagerly:
+        _turn_tracing_off()

@@ -1,0 +1,73 @@
+"""What stands in for inductor: AOTAutograd's graphs, run op by op."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch._dispatch.python import enable_python_dispatcher
+from torch._dynamo.backends.common import aot_autograd
+from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch._inductor import compile_fx, config
+from torch._inductor.virtualized import V
+from torch.fx import GraphModule
+
+from ...errors import reporter
+from ..triton import tuning
+from . import layouts, leniency, overwriting
+
+
+def _runnable(graph: GraphModule, inputs: Any, role: str, settings: dict[str, Any]) -> Any:
+    with config.patch(settings):  # a backward graph is compiled long after its forward graph
+        watch = overwriting.watcher(graph, role)
+        for module in graph.modules():
+            if isinstance(module, GraphModule):
+                layouts.hold_to_traced(module.graph)
+                leniency.accept_more(module.graph)
+                module.recompile()
+    graph.graph.set_codegen(torch.fx.graph._BoxedCodeGen())  # frees inputs as they are used up
+    graph.recompile()
+
+    def run(arguments: list[Any]) -> Any:
+        __tracebackhide__ = True
+        # Inductor tunes a kernel on copies of what it writes.
+        with tuning.without_reruns():
+            return watch(graph.forward, arguments) if watch else graph.forward(arguments)
+
+    run._boxed_call = True  # type: ignore[attr-defined]
+    return run
+
+
+def compile_graph(
+    graph: GraphModule,
+    inputs: Sequence[Any],
+    inner_compile: Any = None,
+    config_patches: dict[str, Any] | None = None,
+    decompositions: dict[Any, Callable[..., Any]] | None = None,
+    ignore_shape_env: bool = False,
+    **others: Any,
+) -> Any:
+    """Takes the place, and the arguments, of inductor's compile_fx."""
+    if V.aot_compilation is True:
+        raise reporter.current().not_simulated("compiling ahead of time with AOTInductor")
+    settings = dict(config_patches or {})
+    if graph.meta.get("cudagraph_annotation"):
+        settings["triton.cudagraphs"] = False
+    again = functools.partial(compile_graph, config_patches=settings, decompositions=decompositions)
+    if not compile_fx.graph_returns_tuple(graph):
+        return compile_fx.make_graph_return_tuple(graph, inputs, again)
+    if isinstance(graph.graph._codegen, torch.fx.graph._PyTreeCodeGen):
+        return compile_fx.handle_dynamo_export_graph(graph, inputs, again)
+
+    compilers: dict[str, Any] = {
+        f"{name}_compiler": functools.partial(_runnable, role=role, settings=settings)
+        for name, role in [("fw", "forward"), ("bw", "backward"), ("inference", "inference")]
+    }
+    with config.patch(settings), enable_python_dispatcher():
+        return aot_autograd(
+            **compilers,
+            decompositions=leniency.decompositions(decompositions),
+            partition_fn=min_cut_rematerialization_partition,
+            keep_inference_input_mutations=True,
+            ignore_shape_env=ignore_shape_env,
+        )(graph, inputs)

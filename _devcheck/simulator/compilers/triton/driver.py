@@ -1,0 +1,47 @@
+"""Triton's CUDA driver, for the simulated devices."""
+
+from typing import Any
+
+import torch
+from triton.backends.driver import GPUDriver
+from triton.backends.nvidia.driver import CudaDriver
+
+from ...errors import reporter
+from .launch import Launcher
+
+# Only loading the binary would tell. Programs divide by it, to size their grids.
+_NOMINAL_REGISTERS = 32
+
+
+class _Utilities:
+    def load_binary(self, name: str, binary: bytes, shared: int, device: int) -> tuple[int, ...]:
+        """Handles for a module and a function, registers, spills, and the most threads."""
+        return 1, 1, _NOMINAL_REGISTERS, 0, 1024
+
+    def unload_module(self, module: int) -> None:
+        pass
+
+    def set_printf_fifo_size(self, size: int) -> None:
+        pass
+
+    def get_device_properties(self, device: int) -> dict[str, Any]:
+        gpu = reporter.current().settings.profile
+        return {
+            "max_shared_mem": gpu.shared_memory_per_block_optin,
+            "max_num_regs": 65536,
+            "multiprocessor_count": gpu.multiprocessors,
+            "warpSize": 32,
+            "sm_clock_rate": gpu.clock_mhz * 1000,
+            "mem_clock_rate": gpu.memory_clock_mhz * 1000,
+            "mem_bus_width": gpu.memory_bus_bits,
+        }
+
+
+class Driver(CudaDriver):
+    def __init__(self) -> None:
+        GPUDriver.__init__(self)
+        self.utils, self.launcher_cls = _Utilities(), Launcher
+
+    def get_empty_cache_for_benchmark(self) -> torch.Tensor:
+        """There is no L2 cache to flush."""
+        return torch.empty(1, dtype=torch.int, device="cuda")

@@ -1,0 +1,65 @@
+"""Autotuning that stops at the first configuration that fits.
+
+It still runs the kernel an extra time on the real arguments, which is how a missing
+`reset_to_zero` shows.
+"""
+
+import contextlib
+import contextvars
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from ...patching import assign, wrap
+
+_has_chosen = contextvars.ContextVar("has_chosen", default=False)
+_may_rerun = contextvars.ContextVar("may_rerun", default=True)
+is_trying = contextvars.ContextVar("is_trying", default=False)  # one of several configurations
+
+
+@contextlib.contextmanager
+def _set(variable: contextvars.ContextVar[bool], value: bool) -> Iterator[None]:
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)
+
+
+def without_reruns() -> contextlib.AbstractContextManager[None]:
+    return _set(_may_rerun, False)
+
+
+def is_dry_run() -> bool:
+    return is_trying.get() and not _may_rerun.get()
+
+
+def _run_once(kernel_call: Callable[[], None], quantiles: tuple[float, ...]) -> list[float]:
+    __tracebackhide__ = True
+    if _has_chosen.get():
+        return [math.inf] * len(quantiles)
+    with _set(is_trying, True):
+        kernel_call()
+    _has_chosen.set(True)
+    return [1.0] * len(quantiles)
+
+
+def _without_disk_cache(tuner: Any, key: Any, configs: Any, tune: Callable[[], None]) -> bool:
+    """A choice made here must not be read back on a GPU."""
+    tune()
+    return False
+
+
+def install(autotuner: Any) -> None:
+    # A property, since it must win over the instance's own benchmark function.
+    assign(
+        autotuner.Autotuner,
+        do_bench=property(lambda tuner: _run_once),
+        check_disk_cache=_without_disk_cache,
+    )
+
+    @wrap(autotuner.Autotuner, "run")
+    def run(original: Any, /, *args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        with _set(_has_chosen, False):
+            return original(*args, **kwargs)
