@@ -11,7 +11,8 @@ from .settings import Settings
 VARIABLE = "DEVCHECK_SESSION"  # empty in a process that stays out on purpose
 # The test, and the block that expects an error, in which a child process was started.
 TEST_VARIABLE, BLOCK_VARIABLE = "DEVCHECK_TEST", "DEVCHECK_EXPECTING"
-CHILD_SITE = str(Path(__file__).resolve().parents[1] / "child_site")
+_PACKAGE = Path(__file__).resolve().parents[1]
+CHILD_SITE = str(_PACKAGE / "child_site")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,11 +31,19 @@ class Session:
         }
         return cls(Settings(**values), **data)
 
+    @property
+    def stand_in_folders(self) -> list[str]:
+        """For the import path, ahead of any real copy, whose kernels could not run."""
+        return [
+            str(_PACKAGE / "stand_ins" / name) for name in dict.fromkeys(self.settings.stand_in)
+        ]
+
     def environment(self) -> dict[str, str]:
         """What a Python child needs in order to join."""
         others = os.environ.get("PYTHONPATH", "").split(os.pathsep)
-        others = [] if others == [""] else [each for each in others if each != CHILD_SITE]
+        ours = [CHILD_SITE, *self.stand_in_folders]
+        others = [] if others == [""] else [each for each in others if each not in ours]
         return {
             VARIABLE: json.dumps(dataclasses.asdict(self)),
-            "PYTHONPATH": os.pathsep.join([CHILD_SITE, *others]),
+            "PYTHONPATH": os.pathsep.join([*ours, *others]),
         }

@@ -14,7 +14,7 @@ from _devcheck.support import cuda_abi, torch_releases
 from _devcheck.support.console import say
 from _devcheck.support.simulation_state import state
 
-from . import autograd, compilers, cuda, dispatch, distributed, native, origins
+from . import autograd, compilers, cuda, dispatch, distributed, libraries, native, origins
 from .errors import expected, native_reports, process_exit, reporter, unhandled
 
 _failure: RuntimeError | None = None
@@ -84,6 +84,7 @@ def _install(session: Session) -> None:
     reports.rules = dispatch.install(torch_has_cuda, settings.keep_going)
     cuda.install(torch_has_cuda)
     compilers.install()
+    libraries.install(session)
     distributed.install()
     process_exit.install()
     unhandled.install()

@@ -1,7 +1,5 @@
 """Everything that would generate GPU code: torch.compile, Triton and TorchScript's fuser."""
 
-import os
-
 import torch
 
 from ..cuda.stand_ins import unavailable
@@ -11,7 +9,6 @@ from . import dynamo, triton
 
 def install() -> None:
     torch._C._jit_override_can_fuse_on_gpu(False)
-    os.environ.setdefault("USE_HUB_KERNELS", "0")  # transformers would download CUDA binaries
     assign(torch.cuda, _compile_kernel=unavailable("a kernel compiled with NVRTC"))
     triton.install()
     dynamo.install()

@@ -97,6 +97,12 @@ PATTERNS = [
         hint="keep the workers on the CPU, or start them with the 'spawn' method",
     ),
     Pattern(
+        r"No module named 'flash_attn'|FlashAttention2 has been toggled on.* installed",
+        "not-simulated",
+        hint="flash-attn needs a GPU; pass --stand-in flash-attn (with pytest, "
+        '--devcheck-stand-in), or set stand-in = ["flash-attn"] in [tool.devcheck]',
+    ),
+    Pattern(
         r"accessing tensor output of CUDAGraphs that has been overwritten by a subsequent run\. "
         r'Stack trace: (File "(?P<file1>.*)", line (?P<line1>\d+)|unknown)\. '
         r'The subsequent run: (File "(?P<file2>.*)", line (?P<line2>\d+))?',

@@ -76,7 +76,7 @@ def recognise(error: BaseException) -> Ride | None:
             related = (*finding.related, Related("it reached the program here", place))
             finding = dataclasses.replace(finding, related=related)
         ride = Ride(finding, is_relayed=True)
-    elif is_a(error, RAISED_AS) and not is_explained(error):
+    elif is_a(error, (*RAISED_AS, ImportError)) and not is_explained(error):
         with torch._C.DisableTorchFunction():
             ride = Ride(_explain_pytorchs(error))
     if ride is None or ride.finding is None:

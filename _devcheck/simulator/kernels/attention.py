@@ -115,6 +115,11 @@ class _Call:
         return self.queries.unpad(for_query, self.query), *grads, bias_grad
 
 
+def _laid_out_like(tensor: Tensor, model: Tensor) -> Tensor:
+    is_alike = tensor.stride() == model.stride() or tensor.shape != model.shape
+    return tensor if is_alike else torch.empty_like(model).copy_(tensor)
+
+
 def _flash_call(
     tensors: tuple[Tensor, ...],
     dropout: float,
@@ -123,6 +128,7 @@ def _flash_call(
     window_size_left: int | None = None,
     window_size_right: int | None = None,
     seqused_k: Tensor | None = None,
+    block_table: Tensor | None = None,
     num_splits: int | None = None,
     **others: Tensor | None,
 ) -> _Call:
@@ -134,7 +140,15 @@ def _flash_call(
         refuse(op, words, "convert the inputs, or use autocast", kind="unsupported-dtype")
     for name in (name for name, tensor in others.items() if tensor is not None):
         raise reporter.current().not_simulated(f"flash attention's {name}", op)
-    queries, keys = _Sequences.of(query, query_offsets), _Sequences.of(key, key_offsets, seqused_k)
+    if block_table is not None:
+        if seqused_k is None:
+            seqused_k = key_offsets.diff()
+        pages = block_table.clamp(0, len(key) - 1)  # entries past a sequence's end may be anything
+        key, value = key[pages].flatten(1, 2), value[pages].flatten(1, 2)
+        keys = _Sequences([row * key.size(1) for row in range(len(key))], seqused_k.tolist())
+    else:
+        keys = _Sequences.of(key, key_offsets, seqused_k)
+    queries = _Sequences.of(query, query_offsets)
     window = window_size_left, 0 if is_causal else window_size_right
     return _Call(query, key, value, queries, keys, dropout, scale, window, ends_are_aligned=True)
 
@@ -148,7 +162,13 @@ def flash(*args: Any, **options: Any) -> tuple[Tensor, ...]:
     log_sumexp = log_sumexp[..., : max(call.queries.lengths), None]
     log_sumexp = call.queries.unpad(log_sumexp, call.query).squeeze(-1).mT.contiguous()
     state = torch.stack(random).to(out.device).view(torch.uint64)
-    return out, log_sumexp, state, state.new_empty(()), out.new_empty(0)
+    return _laid_out_like(out, call.query), log_sumexp, state, state.new_empty(()), out.new_empty(0)
+
+
+def flash_into(out: Tensor, *args: Any, **options: Any) -> Tensor:
+    result, log_sumexp, *_ = flash(*args, **options)
+    out.copy_(result)
+    return log_sumexp
 
 
 def flash_backward(grad: Tensor, *args: Any, **options: Any) -> tuple[Tensor, ...]:
@@ -157,7 +177,33 @@ def flash_backward(grad: Tensor, *args: Any, **options: Any) -> tuple[Tensor, ..
     )
     call = _flash_call((*operands, query_offsets, key_offsets), dropout, is_causal, **options)
     log_sumexp = call.queries.pad(log_sumexp.mT[..., None]).squeeze(-1)
-    return call.backward(grad, out, log_sumexp, (state, state))[:3]
+    return tuple(
+        map(_laid_out_like, call.backward(grad, out, log_sumexp, (state, state)), operands)
+    )
+
+
+def _require_plain(op: str, offsets: Tensor | None, bias: Tensor | None, is_causal: int) -> None:
+    if offsets is None or bias is not None or is_causal:
+        raise reporter.current().not_simulated(f"calling {op} other than as varlen_attn does", op)
+
+
+def packed_cudnn(
+    query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, *args: Any, **options: Any
+) -> tuple[Any, ...]:
+    packing, (dropout, is_causal, wants_mask) = args[:4], (*args, 0, 0, 0)[5:8]
+    _require_plain("aten::_cudnn_attention_forward", packing[0], bias, is_causal)
+    out, log_sumexp, state, _, mask = flash(
+        query, key, value, *packing, dropout, False, wants_mask, **options
+    )
+    return out, log_sumexp, *packing, *state.view(torch.int64).unbind(), mask
+
+
+def packed_cudnn_backward(*args: Any, **options: Any) -> tuple[Tensor, ...]:
+    *tensors, seed, offset, bias = args[:9]
+    *packing, dropout, is_causal = args[9:]
+    _require_plain("aten::_cudnn_attention_backward", packing[0], bias, is_causal)
+    state = torch.stack([seed, offset]) if dropout else seed
+    return flash_backward(*tensors, *packing, dropout, False, state, None, **options)
 
 
 def _efficient_call(
@@ -272,7 +318,10 @@ def nested_efficient(
 
 KERNELS: dict[str, Callable[..., Any]] = {
     "_flash_attention_forward": flash,
+    "_flash_attention_forward_no_dropout_inplace": flash_into,
     "_flash_attention_backward": flash_backward,
+    "_cudnn_attention_forward": packed_cudnn,
+    "_cudnn_attention_backward": packed_cudnn_backward,
     "_efficient_attention_forward": efficient,
     "_efficient_attention_backward": efficient_backward,
 }

@@ -167,7 +167,8 @@ class Builder(Arithmetic):
 
     # Descriptors and block pointers, whose own shapes give the mask
 
-    def _load_padded(self, pointer: Value, mask: Any, padding: Any) -> Value:
+    def _load_padded(self, block: Any, where: Any, padding: Any) -> Value:
+        pointer, mask = block.materialize_pointers(where)
         is_nan = padding == ir.PADDING_OPTION.PAD_NAN
         other = narrow(np.array([np.nan if is_nan else 0.0]), pointer.dtype.element_ty)
         return self._load(pointer, _lanes(mask), other)
@@ -180,7 +181,7 @@ class Builder(Arithmetic):
     def create_descriptor_load(
         self, descriptor: Any, offsets: Sequence[Value], *hints: Any
     ) -> Value:
-        return self._load_padded(*descriptor.materialize_pointers(offsets), descriptor.padding)
+        return self._load_padded(descriptor, offsets, descriptor.padding)
 
     def create_descriptor_store(
         self, descriptor: Any, value: Value, offsets: Sequence[Value]
@@ -199,7 +200,7 @@ class Builder(Arithmetic):
     def create_tensor_pointer_load(
         self, block: Any, checked: Any, padding: Any, *hints: Any
     ) -> Value:
-        return self._load_padded(*block.materialize_pointers(checked), padding)
+        return self._load_padded(block, checked, padding)
 
     # The rest
 

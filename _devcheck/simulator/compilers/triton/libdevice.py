@@ -78,6 +78,11 @@ erf = _special("erf")
 _DOUBLE, _INT = ctypes.c_double, ctypes.c_int
 _AS_IN_NUMPY = "cbrt ceil copysign cos cosh exp exp2 expm1 fabs floor fmod hypot isinf isnan ldexp"
 _AS_IN_NUMPY += " log log10 log1p log2 nextafter rint signbit sin sinh sqrt tan tanh trunc abs"
+_OF_EITHER_SIGN: dict[str, Function] = {
+    "hadd": lambda bits, a, b: a + b >> 1,
+    "rhadd": lambda bits, a, b: a + b + 1 >> 1,
+    "sad": lambda bits, a, b, c: abs(a - b) + c,
+}
 _FUNCTIONS: dict[str, Function] = {
     **{name: getattr(np, name) for name in _AS_IN_NUMPY.split()},
     **{f"a{name}": getattr(np, f"arc{name}") for name in ("cos", "sin", "tan", "tan2")},
@@ -128,15 +133,8 @@ _FUNCTIONS: dict[str, Function] = {
     "ffs": _on_integers(lambda bits, x: (x & -x).bit_length()),
     "brev": _on_integers(lambda bits, x: int(f"{x:0{bits}b}"[::-1], 2)),
     "byte_perm": _on_integers(_permute_bytes),
-    **{
-        sign + name: _on_integers(compute, is_signed=not sign)
-        for sign in ("", "u")
-        for name, compute in [
-            ("hadd", lambda bits, a, b: a + b >> 1),
-            ("rhadd", lambda bits, a, b: a + b + 1 >> 1),
-            ("sad", lambda bits, a, b, c: abs(a - b) + c),
-        ]
-    },
+    **{name: _on_integers(compute, is_signed=True) for name, compute in _OF_EITHER_SIGN.items()},
+    **{f"u{name}": _on_integers(compute) for name, compute in _OF_EITHER_SIGN.items()},
 }
 # Those whose names end in a rounding mode. They are computed in long double, and then rounded.
 _ROUNDED: dict[str, Function] = {

@@ -28,7 +28,7 @@ class Region:
         self.address = exposed.address if exposed else 0
         self.bytes = np.frombuffer(exposed or b"", np.uint8)
         # Where the argument points, which is not the start if it is a view.
-        self.start = tensor.storage_offset() * tensor.itemsize if tensor is not None else 0
+        self.start = int(tensor.storage_offset()) * tensor.itemsize if tensor is not None else 0
         self.touched: dict[bool, tuple[int, int]] = {}  # by whether it was written
         self._views: dict[np.dtype, np.ndarray] = {}
 

@@ -88,7 +88,7 @@ def _ufunc_for(function: Any, dtype: Any) -> np.ufunc | None:
 
 
 class Semantic(TritonSemantic):
-    def moved(self, x: Any, move: Callable[..., np.ndarray], shape: list[int], *others: Any) -> Any:
+    def moved(self, x: Any, move: Callable[..., Any], shape: list[int], *others: Any) -> Any:
         handle = self.builder.create_with(move, *[each.handle for each in (x, *others)])
         return self.wrap_tensor(handle, x.dtype, shape)
 

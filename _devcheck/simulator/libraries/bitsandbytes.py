@@ -1,0 +1,115 @@
+"""bitsandbytes: its CUDA backend checks a call, and its portable kernels give the values."""
+
+import contextvars
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from _devcheck.support.import_hook import when_imported
+from _devcheck.support.simulation_state import state
+
+from ..cuda.stand_ins import nothing
+from ..errors import reporter
+from ..patching import assign, wrap
+
+Kernel = Callable[..., Any]
+_portable: dict[str, Kernel] = {}
+# The native functions that the running CUDA kernel has called.
+_launches: contextvars.ContextVar[list[str]] = contextvars.ContextVar("launches")
+
+
+def _silence_native_library(cextension: Any) -> None:
+    @wrap(cextension.BNBNativeLibrary, "__getattr__")
+    def look_up(original: Any, library: Any, name: str) -> Any:
+        if "cpu" in name or name.startswith("_"):
+            return original(library, name)
+
+        def launch(*args: Any) -> int:
+            if (launches := _launches.get(None)) is None:
+                raise reporter.current().not_simulated(f"bitsandbytes' {name}")
+            launches.append(name)
+            return 0
+
+        return launch
+
+
+def _compute(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if name not in _portable:
+        raise reporter.current().not_simulated(f"{name}, which has no portable kernel,", name)
+    tensors = [each for each in tree_leaves((args, kwargs)) if isinstance(each, torch.Tensor)]
+    device = next(tensor.device for tensor in tensors if tensor.is_cuda)
+    # Paged state is a CPU tensor that the GPU can reach.
+    paged = {id(each): each.to(device) for each in tensors if getattr(each, "is_paged", False)}
+    # Without version counters, since some kernels write to an input and then restore it.
+    args, kwargs = tree_map_only(
+        torch.Tensor, lambda each: paged.get(id(each), each.data), (args, kwargs)
+    )
+    values = _portable[name](*args, **kwargs)
+    for tensor in tensors:
+        if id(tensor) in paged:
+            tensor.copy_(paged[id(tensor)])
+    return values
+
+
+def _standing_in(name: str, cuda_kernel: Kernel) -> Kernel:
+    def kernel(*args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        token = _launches.set(launches := list[str]())
+        try:
+            results = cuda_kernel(*args, **kwargs)
+        finally:
+            _launches.reset(token)
+        if launches:  # otherwise it has computed them with other ops
+            outputs, operands = (args[-1], args[:-1]) if name.endswith(".out") else (results, args)
+            with torch.no_grad(), torch.autocast("cuda", enabled=False), state.unlisted_waits():
+                values = _compute(name.removesuffix(".out"), operands, kwargs)
+                for output, value in zip(tree_leaves(outputs), tree_leaves(values), strict=True):
+                    if output is not None:
+                        output.data.copy_(value.reshape(output.shape))
+        return results
+
+    return kernel
+
+
+def _watch_registrations(ops: Any) -> None:
+    @wrap(ops, "register_kernel")
+    def register_kernel(original: Any, name: str, device: str) -> Any:
+        def register(kernel: Kernel) -> Any:
+            if device == "default" or (device == "cpu" and name not in _portable):
+                _portable[name] = kernel
+            return original(name, device)(
+                _standing_in(name, kernel) if device == "cuda" else kernel
+            )
+
+        return register
+
+
+def _leave_uncompiled(default_ops: Any) -> None:
+    """Tracing them anew for each shape would gain nothing."""
+    for name, function in list(vars(default_ops).items()):
+        if inspect.isfunction(function) and "compiled_fn" in function.__code__.co_freevars:
+            setattr(default_ops, name, inspect.unwrap(function))
+
+
+def _replace_paging(functional: Any) -> None:
+    def get_paged(
+        *shape: int, dtype: torch.dtype = torch.float32, device: Any = functional.FIRST_CUDA_DEVICE
+    ) -> torch.Tensor:
+        tensor = torch.empty(shape, dtype=dtype, device="cpu")
+        assign(tensor, is_paged=True, page_deviceid=device.index)
+        return tensor
+
+    def fill(tensor: torch.Tensor, value: float, device: Any = None, prefetch: bool = True) -> None:
+        tensor.fill_(value)
+
+    assign(functional, get_paged=get_paged, fill=fill, prefetch_tensor=nothing)
+
+
+def install() -> None:
+    when_imported("bitsandbytes.cextension", _silence_native_library)
+    when_imported("bitsandbytes._ops", _watch_registrations)
+    when_imported("bitsandbytes.backends.default.ops", _leave_uncompiled)
+    when_imported("bitsandbytes.functional", _replace_paging)
