@@ -64,9 +64,14 @@ def _exchange_device(index: int) -> int:
     return int(previous)
 
 
-def _properties(index: int) -> types.SimpleNamespace:
+class _CudaDeviceProperties(types.SimpleNamespace):
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(self.uuid)
+
+
+def _properties(index: int) -> _CudaDeviceProperties:
     physical, gpu = native.visible_devices()[index], reporter.current().settings.profile
-    return types.SimpleNamespace(
+    return _CudaDeviceProperties(
         name=cuda_abi.device_name(gpu),
         major=gpu.capability[0],
         minor=gpu.capability[1],
@@ -237,6 +242,7 @@ def install() -> None:
         _device_count_nvml=_visible_count,
         _cached_device_count=None,
         _get_device_properties=_properties,
+        _CudaDeviceProperties=_CudaDeviceProperties,
         has_magma=True,
     )
     built_with = torch.version.cuda

@@ -133,6 +133,9 @@ def _explain_pytorchs(error: BaseException) -> Finding | None:
         return None
     explainer, steps = reporter.current().explainer, _steps(error)
     frames, location = [frame for frame, _ in steps], _location(steps)
+    # Dynamo may yet recover from it, and what it lets out is explained in compilers/dynamo.
+    if any(frame.f_globals.get("__name__") == "torch._dynamo.convert_frame" for frame in frames):
+        return None
     if finding := gradients.explain_invalid_gradient(text, frames):
         return dataclasses.replace(finding, location=location)
 

@@ -7,7 +7,7 @@ import subprocess
 import textwrap
 
 import pytest
-from support import BANNER, DEVCHECK, devcheck_run, python, run, run_source, succeeded
+from support import DEVCHECK, devcheck_run, python, run, run_source, succeeded
 
 
 @pytest.mark.parametrize("how", [["sub/show.py"], ["-m", "sub.show"]])
@@ -162,16 +162,6 @@ def test_a_workers_error_is_reported_once_with_its_own_line(tmp_path):
     """
     done = run_source(tmp_path, source)
     assert [(each["location"]["line"], each["count"]) for each in done.findings] == [(4, 1)]
-
-
-def test_compile_says_once_that_it_generates_nothing(tmp_path):
-    source = """
-        import torch
-        for function in (torch.sin, torch.cos):
-            torch.compile(lambda x: function(x))(torch.ones(2, device="cuda"))
-    """
-    notice = "devcheck: torch.compile runs eagerly; no GPU code is generated\n"
-    assert run_source(tmp_path, source).stderr.startswith(BANNER + notice + "devcheck: no findings")
 
 
 def test_simulate_is_one_way_and_repeatable():

@@ -8,7 +8,7 @@ from support import PYTEST, RUN
 
 @pytest.mark.parametrize("redirect", ["2>&-", "2>/dev/full", "2> >(true)"])
 def test_an_unusable_stderr_changes_nothing(sh, redirect):
-    source = "torch.compile(torch.sin)\nBUG  # devcheck: ignore()\nprint('data')"
+    source = "BUG  # devcheck: ignore()\nprint('data')"
     done = sh(
         f"{RUN} --keep-going --exit-zero s.py {redirect}", source, env={"PYTHONUNBUFFERED": None}
     )

@@ -2,7 +2,6 @@
 
 import concurrent.futures
 import gc
-import importlib.util
 
 import pytest
 import torch
@@ -148,19 +147,6 @@ def test_what_libraries_ask():
 def test_what_is_not_simulated_says_so(use, feature):
     with pytest.raises(NotSimulatedError, match=f"{feature}.* is not simulated: this is a limit"):
         use()
-
-
-@pytest.mark.simulated
-@pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="CPU wheels come without Triton")
-def test_triton_is_not_simulated():
-    import triton
-
-    @triton.jit
-    def kernel(pointer):
-        pass
-
-    with pytest.raises(NotSimulatedError, match="Triton"):
-        kernel[(1,)](torch.ones(1, device="cuda"))
 
 
 def test_threads_train_side_by_side():

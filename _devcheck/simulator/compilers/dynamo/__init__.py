@@ -30,6 +30,10 @@ def _replace_cudagraphs_backend(module: Any) -> None:
     assign(module, cudagraphs=cudagraphs)
 
 
+def _declare_constants(utils: Any) -> None:
+    utils.common_constant_types.add(torch.cuda._CudaDeviceProperties)
+
+
 def _watch_resets(cudagraph_trees: Any) -> None:
     @wrap(cudagraph_trees, "reset_cudagraph_trees")
     def reset(original: Any) -> None:
@@ -65,6 +69,7 @@ def install() -> None:
     source_lines.install()
     when_imported("torch._dynamo.convert_frame", verdicts.install)
     when_imported("torch._dynamo.utils", placement.install)
+    when_imported("torch._dynamo.utils", _declare_constants)
     when_imported("torch._dynamo.backends.cudagraphs", _replace_cudagraphs_backend)
     when_imported("torch._inductor.compile_fx", lambda m: assign(m, compile_fx=_compile_graph))
     when_imported("torch._inductor.async_compile", lambda m: assign(m, maybe_warm_pool=nothing))

@@ -37,5 +37,6 @@ def _watch_stock_interpreter(module: Any) -> None:
 def install() -> None:
     when_imported("triton.runtime.driver", _replace_driver)
     when_imported("triton.runtime.jit", verdicts.install)
+    when_imported("triton.compiler.code_generator", verdicts.note_lines)
     when_imported("triton.runtime.autotuner", tuning.install)
     when_imported("triton.runtime.interpreter", _watch_stock_interpreter)

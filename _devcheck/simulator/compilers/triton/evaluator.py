@@ -8,6 +8,7 @@ import ast
 import dataclasses
 import functools
 import itertools
+import warnings
 from collections.abc import Callable, Hashable, Sequence
 from types import ModuleType
 from typing import Any
@@ -284,6 +285,11 @@ class _Call(code_generator.CodeGenerator):
     def _move_to(self, node: Any) -> None:
         if not self._source.is_tritons and hasattr(node, "lineno"):
             self.builder.builder.site = self.file_name, self.begin_line + node.lineno
+
+    def visit_BoolOp(self, node: ast.BoolOp) -> Any:
+        # The compiler has given its warnings, and a reduction's scalars are blocks only here.
+        with warnings.catch_warnings(action="ignore"):
+            return super().visit_BoolOp(node)
 
     def visit_Assert(self, node: ast.Assert) -> Any:
         self._move_to(node)

@@ -10,26 +10,32 @@ from ...errors import reporter
 from ...patching import wrap
 from . import tuning
 
+# The attribute of a CompilationError that holds its line, unless that is in Triton's library.
+_SITE = "_devcheck_site"
+
 
 def _refused_line(error: BaseException) -> tuple[Site | None, str]:
-    """The innermost line outside Triton's library, and the innermost reason."""
-    from triton.compiler.code_generator import CodeGenerator
-
+    """The innermost line, and the innermost reason."""
     site, reason = None, type(error).__name__
-    cause: Any = error
+    cause: BaseException | None = error
     while cause is not None:
+        site = vars(cause).get(_SITE, site)
         reason = getattr(cause, "error_message", None) or reason
-        for frame, _ in traceback.walk_tb(cause.__traceback__):
-            generator = frame.f_locals.get("self")
-            if (
-                isinstance(generator, CodeGenerator)
-                and generator.jit_fn.src == getattr(cause, "src", None)
-                and not generator.jit_fn.__module__.startswith("triton.language")
-                and hasattr(cause.node, "lineno")
-            ):
-                site = generator.file_name, generator.begin_line + cause.node.lineno
         cause = cause.__cause__
     return site, reason
+
+
+def note_lines(code_generator: Any) -> None:
+    @wrap(code_generator.CodeGenerator, "visit_FunctionDef")
+    def visit_function(original: Any, generator: Any, node: Any) -> Any:
+        __tracebackhide__ = True
+        try:
+            return original(generator, node)
+        except code_generator.CompilationError as error:
+            line = getattr(error.node, "lineno", None)
+            if line and not generator.jit_fn.__module__.startswith("triton.language"):
+                vars(error).setdefault(_SITE, (generator.file_name, generator.begin_line + line))
+            raise
 
 
 def _finding(name: str, error: Exception) -> Finding | None:
