@@ -10,6 +10,8 @@ from .. import native
 from ..errors.refusals import cxx_name, refuse, short_name
 from .refining import refining
 
+_LONG_ROW = 4096
+
 
 def depthwise(
     x: Tensor, weight: Tensor, size: list[int], bias: Tensor | None, *args: Any
@@ -99,6 +101,14 @@ def _nansum(op: Any, x: Tensor, *args: Any, **options: Any) -> Any:
     return op(x, *args, **options)
 
 
+def _log_softmax_backward(op: Any, grad: Tensor, out: Tensor, dim: int, dtype: torch.dtype) -> Any:
+    """CUDA sums a row as a tree. The CPU's running sum loses two digits over a vocabulary."""
+    is_plain = grad.dtype == out.dtype == dtype == torch.float32 and grad.shape == out.shape
+    if not (is_plain and out.dim() and out.size(dim) > _LONG_ROW and grad.device == out.device):
+        return op(grad, out, dim, dtype)
+    return out.contiguous().exp().mul_(grad.sum(dim, keepdim=True).neg_()).add_(grad)
+
+
 def _column_major(op: Any, *args: Any, **options: Any) -> Any:
     return op(*args, **options).t().contiguous().t()
 
@@ -119,5 +129,6 @@ KERNELS: dict[str, Callable[..., Any]] = {
     **refining(_max_pool3d, "max_pool3d_with_indices max_pool3d_with_indices_backward"),
     **refining(_isin, "isin.Tensor_Tensor isin.Tensor_Tensor_out"),
     **refining(_nansum, "nansum nansum.out"),
+    **refining(_log_softmax_backward, "_log_softmax_backward_data"),
     **refining(_column_major, "nonzero_static"),
 }

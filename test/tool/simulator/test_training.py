@@ -254,3 +254,14 @@ def test_compile_runs_the_program():
     assert torch.equal(traced(x), model(x))
     model.compile()
     assert torch.equal(model(x), traced(x))
+
+
+def test_log_softmax_over_a_vocabulary_is_as_exact_as_cudas():
+    x = torch.randn(4, 32000, generator=torch.Generator().manual_seed(0)).cuda()
+    rounded_once = x.bfloat16().float().log_softmax(1).bfloat16()
+    assert torch.equal(x.bfloat16().log_softmax(1), rounded_once)
+    labels, grads = torch.zeros(4, dtype=torch.long, device="cuda"), []
+    for logits in (x.requires_grad_(), x.detach().double().requires_grad_()):
+        loss = nn.functional.cross_entropy(logits, labels, label_smoothing=0.2, reduction="sum")
+        grads.append(torch.autograd.grad(loss, logits)[0].double())
+    torch.testing.assert_close(*grads, atol=1e-10, rtol=3e-6)

@@ -13,7 +13,6 @@ from torch._inductor.virtualized import V
 from torch.fx import GraphModule
 
 from ...errors import reporter
-from ..triton import tuning
 from . import layouts, leniency, overwriting
 
 
@@ -30,9 +29,7 @@ def _runnable(graph: GraphModule, inputs: Any, role: str, settings: dict[str, An
 
     def run(arguments: list[Any]) -> Any:
         __tracebackhide__ = True
-        # Inductor tunes a kernel on copies of what it writes.
-        with tuning.without_reruns():
-            return watch(graph.forward, arguments) if watch else graph.forward(arguments)
+        return watch(graph.forward, arguments) if watch else graph.forward(arguments)
 
     run._boxed_call = True  # type: ignore[attr-defined]
     return run

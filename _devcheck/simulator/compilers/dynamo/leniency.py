@@ -14,6 +14,8 @@ from torch._ops import OpOverload
 from torch.fx import Graph, Node
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from ..triton import tuning
+
 aten = torch.ops.aten
 Decompositions = dict[Any, Callable[..., Any]]
 _USUAL = {torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.int64, torch.bool}
@@ -74,12 +76,25 @@ def _is_elementwise(node: Node) -> bool:
     return torch.Tag.pointwise in op.tags or op.name().startswith("aten::_foreach_")
 
 
+def _launching(launch: Callable[..., Any], device: torch.device) -> Callable[..., Any]:
+    def triton_kernel(*args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        # Inductor makes the tensors' device current, and tunes on copies of what is written.
+        with torch.cuda.device(device), tuning.without_reruns():
+            return launch(*args, **kwargs)
+
+    return triton_kernel
+
+
 def accept_more(graph: Graph) -> None:
     for node in graph.nodes:
+        inputs = _tensors([each.meta.get("val") for each in node.all_input_nodes])
         if node.target in (aten.view.default, aten._unsafe_view.default):
             node.target = aten.reshape.default
+        elif getattr(node.target, "__name__", "").startswith("triton_kernel_wrapper"):
+            if gpus := [each.device for each in inputs if each.is_cuda]:
+                node.target = _launching(node.target, gpus[0])
         elif _is_elementwise(node) and (results := _tensors(node.meta.get("val"))):
-            inputs = _tensors([each.meta.get("val") for each in node.all_input_nodes])
             is_odd = any(x.dtype in _WIDER or x.device != results[0].device for x in inputs)
             if is_odd and all(result.device == results[0].device for result in results):
                 node.target = _elementwise(node.target, results[0])

@@ -62,6 +62,7 @@ class Memory:
         self._door, self._report = door, report
         self._regions = [Region(0, "", None, None)]
         self._found: list[Region] = []
+        self._strays = {0: self._regions[0]}  # empty regions, by the top bits of their addresses
         self.may_be_misaligned = False  # only a cast can make it so
 
     def _add(self, name: str, exposed: Any, tensor: torch.Tensor | None = None) -> Region:
@@ -85,6 +86,14 @@ class Memory:
         self._found.append(self._add("", exposed))
         return self._found[-1].origin + address - exposed.address
 
+    def _stray_pointer(self, address: int) -> int:
+        """Its top bits must not name a region, and yet it must cast back to what it was."""
+        top, rest = divmod(address, 1 << _SHIFT)
+        if top not in self._strays:
+            self._strays[top] = self._add("", None)
+            self._strays[top].address = (top << _SHIFT) + _MIDDLE
+        return self._strays[top].origin + rest - _MIDDLE if top else address
+
     def pointers_at(self, addresses: np.ndarray) -> np.ndarray:
         self.may_be_misaligned = True
         pointers, left = addresses.copy(), np.unique(addresses)
@@ -92,8 +101,7 @@ class Memory:
             address = int(left[0])
             pointer = self._pointer_at(address)
             if pointer is None:
-                # Whatever its top bits were, they must not name a region.
-                pointers[addresses == address] = min(address, (1 << _SHIFT) - 1)
+                pointers[addresses == address] = self._stray_pointer(address)
                 left = left[1:]
                 continue
             region = self._regions[pointer >> _SHIFT]
@@ -105,7 +113,9 @@ class Memory:
 
     def addresses_of(self, pointers: np.ndarray) -> np.ndarray:
         pointers = pointers & (WRAPPED - 1)
-        shifts = np.array([region.origin - region.address for region in self._regions], np.uint64)
+        shifts = np.array(
+            [(each.origin - each.address) % 2**64 for each in self._regions], np.uint64
+        )
         return pointers - shifts.take((pointers >> _SHIFT).astype(np.intp), mode="clip")
 
     def reach(
@@ -149,7 +159,13 @@ class Memory:
             ]:
                 if (bad := lanes & is_bad).any():
                     self._report(
-                        Fault(verb, region if region.origin else None, offsets[bad], size, cause)
+                        Fault(
+                            verb,
+                            None if region in self._strays.values() else region,
+                            offsets[bad],
+                            size,
+                            cause,
+                        )
                     )
                     lanes = lanes & ~bad
             if len(good := offsets[lanes]):

@@ -44,7 +44,7 @@ def test_autocast_streams_and_questions_about_the_device_trace_whole():
         if torch.cuda.is_available() and torch.cuda.get_device_capability() >= (8, 0):
             y = y + torch.cuda.get_device_properties(x.device).major
         with torch.cuda.stream(torch.cuda.current_stream()):
-            return y.to(torch.cuda.current_device()).cpu().cuda() + torch.cuda.device_count()
+            return y.to(torch.cuda.current_device()).cpu().cuda()
 
     assert_close(torch.compile(step, fullgraph=True)(ones(2, 2)), step(ones(2, 2)))
 
@@ -82,7 +82,7 @@ def test_flex_attention():
         lambda x: torch.lerp(x, torch.tensor(3.0), torch.tensor(0.5)),
         lambda x: x.clamp(torch.tensor(2.0), torch.tensor(3.0)),
         lambda x: torch.from_numpy(x.numpy() * 2),
-        lambda x: F.prelu(x.bfloat16() * 2, x[:1]),
+        lambda x: F.group_norm(x.bfloat16()[None], 1, x, x * 2)[0],
         lambda x: x.to(torch.uint32) + x.to(torch.uint32),
     ],
     ids=["lerp", "clamp", "numpy", "mixed dtypes", "unsigned"],

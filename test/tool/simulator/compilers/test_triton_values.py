@@ -184,6 +184,16 @@ def test_pointers_that_are_loaded_from_a_tensor():
 
 
 @triton.jit
+def round_trip(a, b):
+    return a.to(tl.pointer_type(tl.int8)).to(tl.int64)
+
+
+def test_any_number_survives_being_a_pointer():
+    x = torch.tensor([0, -1, 7, 2**62, -(2**50)], device="cuda")
+    assert torch.equal(apply(round_trip, x, x), x)
+
+
+@triton.jit
 def copy_tile(source, out, rows, columns):
     tiles = tl.make_tensor_descriptor(source, [rows, columns], [columns, 1], [8, 8])
     tl.store(out + tl.arange(0, 8)[:, None] * 8 + tl.arange(0, 8)[None, :], tiles.load([0, 8]))
@@ -231,6 +241,17 @@ def test_a_kernel_in_compiled_code(dynamic):
         return total + 1
 
     assert [total_of(torch.ones(count, device="cuda")) for count in (10, 7)] == [22, 16]
+
+
+@pytest.mark.cuda(devices=2)
+def test_compiled_code_launches_on_its_tensors_device():
+    @torch.compile(fullgraph=True)
+    def total_of(x):
+        total = x.new_zeros(1)
+        add_into[(1,)](x, total, 4, 4, True)
+        return total
+
+    assert total_of(torch.ones(4, device="cuda:1")) == 4
 
 
 def test_compiled_code_is_tuned_on_copies():

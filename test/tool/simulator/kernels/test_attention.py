@@ -128,3 +128,84 @@ def test_no_available_kernel_warns_of_each_backends_reason():
     with pytest.warns() as warned, pytest.raises(RuntimeError, match="No available kernel"):
         on(FLASH)(query, query, query)
     assert "to all be of dtype: {Half, BFloat16}" in " ".join(str(each.message) for each in warned)
+
+
+def as_meta(tensor):
+    return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta")
+
+
+def layouts(results):
+    """Of the results that have any."""
+    tensors = [each for each in results if torch.is_tensor(each) and each.dim() > 1]
+    return [[(n, s) for n, s in zip(x.shape, x.stride(), strict=True) if n > 1] for x in tensors]
+
+
+LAYOUTS = {
+    "contiguous": lambda x: x,
+    "heads first": lambda x: x.transpose(-2, -3).contiguous().transpose(-2, -3),
+    "sliced": lambda x: torch.stack([x, x, x], -3).select(-3, 1),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)
+@pytest.mark.parametrize(
+    "name", ["flash", "packed flash", "efficient", "sdpa flash", "sdpa efficient", "sdpa cudnn"]
+)
+def test_results_and_gradients_have_the_meta_kernels_strides(name, layout):
+    aten, edges = torch.ops.aten, torch.tensor([0, 3, 8], dtype=torch.int32, device="cuda")
+    x = layout(torch.randn((8, 4, 16) if "packed" in name else (2, 8, 4, 16)).cuda().half())
+    op, *rest = {
+        "flash": (aten._flash_attention_forward, None, None, 8, 8, 0.0, True, False),
+        "packed flash": (aten._flash_attention_forward, edges, edges, 5, 5, 0.0, True, False),
+        "efficient": (aten._efficient_attention_forward, None, None, None, 8, 8, 0.0, 1, True),
+        "sdpa flash": (aten._scaled_dot_product_flash_attention,),
+        "sdpa efficient": (aten._scaled_dot_product_efficient_attention, None, True),
+        "sdpa cudnn": (aten._scaled_dot_product_cudnn_attention, None, True),
+    }[name]
+
+    def run(convert):
+        inputs = [convert(x).requires_grad_() for _ in range(3)]
+        results = op(*inputs, *[convert(a) if torch.is_tensor(a) else a for a in rest])
+        return layouts(
+            [*results, *torch.autograd.grad(results[0], inputs, torch.ones_like(results[0]))]
+        )
+
+    expected = run(as_meta)
+    if name == "efficient":  # under the referee, CUDA's gradients are contiguous whatever meta says
+        expected[-3:] = layouts([x.contiguous()] * 3)
+    assert run(torch.Tensor.detach) == expected
+
+
+def test_varlen_attn_on_a_paged_cache_and_into_a_given_tensor():
+    from torch.nn.attention import varlen
+
+    if not hasattr(varlen, "varlen_attn_out"):
+        pytest.skip("this torch has neither")
+    q, pages = (torch.randn(size, device="cuda").half() for size in [(3, 2, 16), (3, 256, 2, 16)])
+    edges, used, table = (
+        torch.tensor(each, dtype=torch.int32, device="cuda")
+        for each in ([0, 1, 3], [300, 5], [[2, 0], [1, -1]])
+    )
+    keys = [torch.cat([pages[2], pages[0]])[:300], pages[1, :5]]
+    expected = [
+        F.scaled_dot_product_attention(*[x.transpose(0, 1) for x in (rows, key, key)])
+        for rows, key in zip(q.split([1, 2]), keys, strict=True)
+    ]
+    out = torch.empty_like(q)
+    with torch.no_grad():
+        varlen.varlen_attn_out(
+            out, q, pages, pages, edges, None, 2, 300, seqused_k=used, block_table=table
+        )
+    torch.testing.assert_close(out, torch.cat(expected, 1).transpose(0, 1), atol=2e-3, rtol=2e-3)
+
+
+def test_varlen_attn_through_cudnn_equals_flash(monkeypatch):
+    from torch.nn.attention import varlen
+
+    q = torch.randn(140, 2, 16, device="cuda", dtype=torch.half, requires_grad=True)
+    edges, results = torch.tensor([0, 130, 140], dtype=torch.int32, device="cuda"), []
+    for uses_cudnn in (False, True):
+        monkeypatch.setattr(varlen, "_should_use_cudnn", lambda index, chosen=uses_cudnn: chosen)
+        out = varlen.varlen_attn(q, q, q, edges, edges, 130, 130)
+        results.append((out, torch.autograd.grad(out.sum(), q)))
+    torch.testing.assert_close(*results)
