@@ -40,12 +40,30 @@ def _join_session(torch: object) -> None:
         join_session()
 
 
+def _join_before_driver(module: object) -> None:
+    """A program may ask for Triton's driver before it has imported torch."""
+    names = vars(module)
+    create = names["_create_driver"]
+
+    def create_once_joined() -> object:
+        import importlib.util
+
+        names["_create_driver"] = create
+        if importlib.util.find_spec("torch"):
+            __import__("torch")  # the simulator then puts its own function in this one's place
+        return names["_create_driver"]()
+
+    if "torch" not in sys.modules:
+        names["_create_driver"] = create_once_joined
+
+
 def _watch_for_torch() -> None:
     path = os.path.join(_FOLDER, "..", "support", "import_hook.py")
     names: dict = {"__name__": "_devcheck_import_hook"}
     with open(path, "rb") as file:
         exec(compile(file.read(), os.path.normpath(path), "exec"), names)
     names["when_imported"]("torch", _join_session)
+    names["when_imported"]("triton.runtime.driver", _join_before_driver)
     sys._devcheck_watches_for_torch = True  # type: ignore[attr-defined]
 
 

@@ -266,3 +266,13 @@ print(torch.ones(1).cuda().device)
 """
     done = python("-c", program)
     assert succeeded(done) == "cuda:0\n" and "untested on torch 3.0.0" in done.stderr
+
+
+def test_a_process_joins_although_another_import_hook_claims_torch(tmp_path):
+    source = """
+        import importlib.machinery, sys
+        sys.meta_path.insert(0, importlib.machinery.PathFinder)
+        import torch
+        print(torch.ones(1, device="cuda").device)
+    """
+    assert run_source(tmp_path, source).stdout == "cuda:0\n"

@@ -221,6 +221,11 @@ def test_the_stock_interpreter_is_not_taken_for_a_check(sh):
     assert (done.returncode, done.kinds) == (0, ["unchecked"]), done.stderr
 
 
+def test_the_driver_may_be_asked_for_before_torch_is_imported(sh):
+    source = "import triton; print(triton.runtime.driver.active.get_current_target().arch)"
+    assert sh(f"{RUN} --gpu H100 -c '{source}'").stdout == "90\n"
+
+
 def test_triton_is_imported_only_by_programs_that_do(sh):
     done = sh(f"{RUN} s.py", "torch.ones(1).cuda().sin()\nprint('triton' in sys.modules)")
     assert done.stdout == "False\n"
