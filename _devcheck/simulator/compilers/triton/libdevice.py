@@ -16,10 +16,12 @@ Function = Callable[..., Any]
 _LONG = np.longdouble
 
 
-def _special(name: str) -> Function:
+def _from_torch(name: str) -> Function:
+    function = getattr(torch.special, name, None) or getattr(torch, name)
+
     def compute(x: np.ndarray) -> np.ndarray:
         with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
-            return getattr(torch.special, name)(torch.from_numpy(x.copy())).numpy()
+            return function(torch.from_numpy(x.copy())).numpy()
 
     return compute
 
@@ -74,10 +76,12 @@ def _permute_bytes(bits: int, low: int, high: int, choices: int) -> int:
     return sum((both >> 8 * (choices >> 4 * i & 7) & 255) << 8 * i for i in range(4))
 
 
-erf = _special("erf")
+erf = _from_torch("erf")
 _DOUBLE, _INT = ctypes.c_double, ctypes.c_int
-_AS_IN_NUMPY = "cbrt ceil copysign cos cosh exp exp2 expm1 fabs floor fmod hypot isinf isnan ldexp"
-_AS_IN_NUMPY += " log log10 log1p log2 nextafter rint signbit sin sinh sqrt tan tanh trunc abs"
+_AS_IN_NUMPY = "abs cbrt ceil copysign fabs floor fmod hypot isinf isnan ldexp nextafter rint"
+# On a GPU, PyTorch's ops call these same functions, and tests count on equal results.
+_AS_IN_TORCH = "acos acosh asin asinh atan atanh cos cosh erf erfc erfcx erfinv exp exp2 expm1"
+_AS_IN_TORCH += " lgamma log log10 log1p log2 sin sinh sqrt tan tanh trunc"
 _OF_EITHER_SIGN: dict[str, Function] = {
     "hadd": lambda bits, a, b: a + b >> 1,
     "rhadd": lambda bits, a, b: a + b + 1 >> 1,
@@ -85,9 +89,9 @@ _OF_EITHER_SIGN: dict[str, Function] = {
 }
 _FUNCTIONS: dict[str, Function] = {
     **{name: getattr(np, name) for name in _AS_IN_NUMPY.split()},
-    **{f"a{name}": getattr(np, f"arc{name}") for name in ("cos", "sin", "tan", "tan2")},
-    **{f"a{name}": getattr(np, f"arc{name}") for name in ("cosh", "sinh", "tanh")},
-    **{name: _special(name) for name in ("erf", "erfc", "erfcx", "erfinv")},
+    **{name: _from_torch(name) for name in _AS_IN_TORCH.split()},
+    "atan2": np.arctan2,
+    "signbit": np.signbit,
     **{name: _from_c(name, _DOUBLE) for name in ("j0", "j1", "y0", "y1", "tgamma", "logb")},
     **{name: _from_c(name, _INT, _DOUBLE) for name in ("jn", "yn")},
     **dict.fromkeys(["norm3d", "norm4d"], _length),
@@ -98,12 +102,11 @@ _FUNCTIONS: dict[str, Function] = {
     **dict.fromkeys(["umulhi", "umul64hi"], lambda a, b: high_product(unsigned(a), unsigned(b))),
     "ilogb": _from_c("ilogb", _DOUBLE, result=_INT),
     "remainder": _from_c("remainder", _DOUBLE, _DOUBLE),
-    "lgamma": _special("gammaln"),
-    "normcdf": lambda x: _special("erfc")(-x.astype(np.float64) / np.sqrt(2)) / 2,
-    "normcdfinv": _special("ndtri"),
-    "erfcinv": lambda x: -_special("ndtri")(x / 2) / np.sqrt(2),
-    "cyl_bessel_i0": _special("i0"),
-    "cyl_bessel_i1": _special("i1"),
+    "normcdf": lambda x: _from_torch("erfc")(-x.astype(np.float64) / np.sqrt(2)) / 2,
+    "normcdfinv": _from_torch("ndtri"),
+    "erfcinv": lambda x: -_from_torch("ndtri")(x / 2) / np.sqrt(2),
+    "cyl_bessel_i0": _from_torch("i0"),
+    "cyl_bessel_i1": _from_torch("i1"),
     "exp10": lambda x: np.power(10, x),
     "rsqrt": lambda x: 1 / np.sqrt(x),
     "rcbrt": lambda x: 1 / np.cbrt(x),
