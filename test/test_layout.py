@@ -11,6 +11,7 @@ from support import ROOT, devcheck_run, python, succeeded
 LAYERS = [
     ["torch_devcheck.__main__"],
     ["_devcheck.cli", "_devcheck.plugin", "_devcheck.child_site", "_devcheck.autoload"],
+    ["_devcheck.stand_ins"],
     ["torch_devcheck.__init__"],
     ["torch_devcheck._audit", "torch_devcheck._simulate"],
     ["torch_devcheck"],
@@ -70,9 +71,13 @@ def test_the_entry_points_use_only_public_names():
     assert used == {"torch_devcheck.__init__"}
 
 
+def is_importable(module):
+    return ".triton." not in module or importlib.util.find_spec("triton")
+
+
 def modules_in(*packages):
     names = (name.removesuffix(".__init__") for name in FILES if "child_site" not in name)
-    return [name for name in names if name.startswith(packages)]
+    return [name for name in names if name.startswith(packages) and is_importable(name)]
 
 
 @pytest.mark.parametrize(

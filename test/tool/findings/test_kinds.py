@@ -4,6 +4,7 @@
 test/tool/plugin, and `unchecked` in test/tool/session.
 """
 
+import importlib.util
 import re
 
 import pytest
@@ -24,6 +25,9 @@ JOBS = {"duplicate_device", "stray_device", "cpu_in_collective", "rank_without_d
 
 
 def execute(name, *arguments):
+    needs_triton = "import triton" in (PROGRAMS / f"kinds/{name}.py").read_text()
+    if needs_triton and not importlib.util.find_spec("triton"):
+        pytest.skip("CPU wheels come without Triton")
     options = torchrun(2) if name in JOBS else ["--syncs"] * (name == "host_sync")
     return devcheck_run(*options, f"{name}.py", *arguments, cwd=PROGRAMS / "kinds")
 
@@ -272,3 +276,105 @@ def test_a_reset_by_index_does_not_initialise_cuda():
     assert "RuntimeError: Invalid device argument" in done.stderr
     assert done.findings[0]["hint"] == "call torch.cuda.init() first"
     succeeded(devcheck_run("-c", "import torch; torch.cuda.reset_peak_memory_stats()"))
+
+
+def test_out_of_bounds():
+    assert_expected_inline(
+        report("out_of_bounds"),
+        """\
+error[out-of-bounds] out_of_bounds.py:15: program (1, 0, 0) of fill writes elements 6 to 7 of `target`, whose memory holds elements 0 to 5
+    tl.store(target + at, 1.0, mask=at < count)
+  `target` is float32[6], made at out_of_bounds.py:18
+    y = torch.empty(6, device="cuda")
+  launched at: out_of_bounds.py:19
+    fill[(2,)](y, 6 if FIXED else 8)
+  hint: mask the lanes that lie outside, and check the sizes and strides that it is given
+
+devcheck: 1 error""",
+    )
+
+
+def test_device_assert():
+    assert_expected_inline(
+        report("device_assert"),
+        """\
+error[device-assert] device_assert.py:14: program (1, 0, 0) of check failed an assertion: empty sequence
+    tl.device_assert(tl.load(lengths + tl.program_id(0)) > 0, "empty sequence")
+  launched at: device_assert.py:17
+    check[(2,)](torch.tensor([3, 1 if FIXED else 0], device="cuda"))
+
+devcheck: 1 error""",
+    )
+
+
+def test_compile_error():
+    assert_expected_inline(
+        report("compile_error"),
+        """\
+error[compile-error] compile_error.py:14: Triton cannot compile fill: arange's range must be a power of 2
+    tl.store(target + tl.arange(0, BLOCK), 1.0)
+  launched at: compile_error.py:17
+    fill[(1,)](torch.empty(8, device="cuda"), 8 if FIXED else 6)
+
+devcheck: 1 error""",
+    )
+
+
+def test_graph_break():
+    assert_expected_inline(
+        report("graph_break"),
+        """\
+error[graph-break] graph_break.py:12: clip is not one graph: Data-dependent branching
+    return x / 2 if x.max() > 1 else x
+  called from: graph_break.py:15
+    clip(torch.ones(2, device="cuda"))
+  hint: rewrite this line so that it can be traced, or leave out fullgraph=True
+
+devcheck: 1 error""",
+    )
+
+
+def test_recompile_limit():
+    assert_expected_inline(
+        report("recompile_limit"),
+        """\
+error[recompile-limit] recompile_limit.py:19: double has reached its recompile limit, since tensor 'x' size mismatch at index 0. expected 2, actual 4
+    double(torch.ones(4, device="cuda"))
+  the compiled function: recompile_limit.py:12
+    @torch.compile(fullgraph=True, dynamic=FIXED)
+  it was last compiled for this call: recompile_limit.py:18
+    double(torch.ones(3, device="cuda"))
+  hint: pass what varies as a tensor, mark sizes as dynamic, or raise torch._dynamo.config.recompile_limit
+
+devcheck: 1 error""",
+    )
+
+
+def test_fake_mismatch():
+    assert_expected_inline(
+        report("fake_mismatch"),
+        """\
+error[fake-mismatch] fake_mismatch.py:20: example::double returned strides (2, 1), and its fake kernel promised (1, 3)
+    return double(x) + 1
+  called from: fake_mismatch.py:23
+    step(torch.ones(2, 3, device="cuda").T)
+  hint: make every kernel and the fake agree; torch.library.opcheck compares them
+
+devcheck: 1 error""",
+    )
+
+
+def test_overwritten_output():
+    assert_expected_inline(
+        report("overwritten_output"),
+        """\
+error[overwritten-output] overwritten_output.py:13: accessing tensor output of CUDAGraphs that has been overwritten by a subsequent run
+    distance = second - first
+  returned by this call: overwritten_output.py:10
+    first = embed(torch.ones(2, device="cuda"))
+  overwritten by this call: overwritten_output.py:12
+    second = embed(torch.zeros(2, device="cuda"))
+  hint: clone the output outside the compiled function, before the next call
+
+devcheck: 1 error""",
+    )
