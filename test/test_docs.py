@@ -31,6 +31,5 @@ def test_links(page):
         target = page.parent / path
         assert target.exists(), path
         if anchor:
-            assert re.search(f"^#+ {anchor.replace('-', ' ')}$", target.read_text(), re.I | re.M), (
-                anchor
-            )
+            headings = target.read_text().replace(".", "")
+            assert re.search(f"^#+ {anchor.replace('-', ' ')}$", headings, re.I | re.M), anchor

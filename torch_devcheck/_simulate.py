@@ -15,12 +15,15 @@ def simulate(
     *,
     user_code: Sequence[str] = (),
     gpu: str | None = None,
+    compile_eagerly: bool | None = None,
+    stand_in: Sequence[str] = (),
 ) -> None:
     """Simulate CUDA in this process and its Python children, from now on.
 
     `devices` is 2 by default; `gpu` names their model, "A100" by default; `memory` limits each, as
-    in "8G"; `user_code` names installed packages or folders to treat as yours. Calling it again
-    with the same settings does nothing.
+    in "8G"; `user_code` names installed packages or folders to treat as yours;
+    `compile_eagerly` turns torch.compile's tracing off; `stand_in` makes GPU-only libraries
+    importable, as in ["flash-attn"]. Calling it again with the same settings does nothing.
 
     Raises ValueError for a bad setting, and RuntimeError if real CUDA is already initialised, the
     simulator runs with other settings, or this torch cannot be driven.
@@ -29,7 +32,14 @@ def simulate(
     from _devcheck.session.session import Session
     from _devcheck.simulator import start
 
-    given = {"devices": devices, "memory": memory, "user_code": user_code or None, "gpu": gpu}
+    given = {
+        "devices": devices,
+        "memory": memory,
+        "user_code": user_code or None,
+        "gpu": gpu,
+        "compile_eagerly": compile_eagerly,
+        "stand_in": stand_in or None,
+    }
     chosen = settings.load(given, prefix="")
     if not is_simulating():
         # Without a report at the end, carrying on would hide errors.

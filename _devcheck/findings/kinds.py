@@ -38,7 +38,7 @@ KINDS = {
         is_repairable=True,
     ),
     "device-assert": Kind("error", "An assertion in a kernel failed.", is_one_per_line=True),
-    "compile-error": Kind("error", "Triton or torch.compile refuses the code."),
+    "compile-error": Kind("error", "Triton's compiler refuses the kernel."),
     "graph-break": Kind("error", "Code that must be one graph cannot be traced as one."),
     "recompile-limit": Kind(
         "error", "A compiled function was recompiled too often.", is_one_per_line=True

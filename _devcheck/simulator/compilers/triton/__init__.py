@@ -35,6 +35,8 @@ def _watch_stock_interpreter(module: Any) -> None:
 
 
 def install() -> None:
+    # Before simulate(), it may have found that there is no GPU.
+    when_imported("torch.utils._triton", lambda module: module.has_triton.cache_clear())
     when_imported("triton.runtime.driver", _replace_driver)
     when_imported("triton.runtime.jit", verdicts.install)
     when_imported("triton.compiler.code_generator", verdicts.note_lines)

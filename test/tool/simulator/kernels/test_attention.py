@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.attention.bias import causal_lower_right
+from versions import VARLEN_TRAINS_ON_CUDNN
 
 pytestmark = [pytest.mark.cuda, pytest.mark.filterwarnings("ignore")]
 FLASH, EFFICIENT, CUDNN = (
@@ -199,6 +200,7 @@ def test_varlen_attn_on_a_paged_cache_and_into_a_given_tensor():
     torch.testing.assert_close(out, torch.cat(expected, 1).transpose(0, 1), atol=2e-3, rtol=2e-3)
 
 
+@pytest.mark.skipif(not VARLEN_TRAINS_ON_CUDNN, reason="this torch's own call is faulty")
 def test_varlen_attn_through_cudnn_equals_flash(monkeypatch):
     from torch.nn.attention import varlen
 
