@@ -21,6 +21,7 @@ class Pattern:
     hint: str | None = None
     wanted: str = "cpu"  # where a suspect belongs
     needs_culprit: bool = False  # whether the message alone may be about something else
+    message: str = ""  # in place of the line that matched
     # The roles of the places that the text's groups `file1` and `line1`, `file2`... name.
     roles: tuple[str, ...] = ()
 
@@ -101,6 +102,12 @@ PATTERNS = [
         "not-simulated",
         hint="flash-attn needs a GPU; pass --stand-in flash-attn (with pytest, "
         '--devcheck-stand-in), or set stand-in = ["flash-attn"] in [tool.devcheck]',
+        message="flash-attn without --stand-in flash-attn is not simulated",
+    ),
+    Pattern(
+        r"No module named 'flash_attn\.|cannot import name .* from 'flash_attn.*/stand_ins/",
+        "not-simulated",
+        hint="the stand-in has only flash-attn's common functions; check this path on a GPU",
     ),
     Pattern(
         r"accessing tensor output of CUDAGraphs that has been overwritten by a subsequent run\. "

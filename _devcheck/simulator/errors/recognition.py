@@ -145,7 +145,11 @@ def _explain_pytorchs(error: BaseException) -> Finding | None:
         line = re.sub(r"^\w*Error: ", "", line).partition(". ")[0].rstrip(".")
         related = tuple(_places_in(match, pattern.roles))
         finding = Finding.of(
-            pattern.kind, line, location=location, hint=pattern.hint, related=related
+            pattern.kind,
+            pattern.message or line,
+            location=location,
+            hint=pattern.hint,
+            related=related,
         )
         if found := _find_culprit(pattern, match, steps):
             return explainer.blame(finding, *found, frames)

@@ -176,6 +176,11 @@ def test_it_is_off_by_default_and_the_import_error_names_the_option(sh):
     assert (done.returncode, done.findings) == (0, [])
 
 
+def test_what_the_stand_in_lacks_is_not_blamed_on_the_program(sh):
+    done = sh(f"{RUN} --stand-in flash-attn s.py", "import flash_attn.losses")
+    assert (done.returncode, done.kinds) == (3, ["not-simulated"])
+
+
 def test_an_unknown_library(sh):
     done = sh(f"{RUN} --stand-in xformers s.py", "")
     assert done.returncode == 2 and "there is one for flash-attn" in done.stderr
