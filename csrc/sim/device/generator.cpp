@@ -2,8 +2,11 @@
 
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/EmptyTensor.h>
+#include <ATen/ops/full.h>
+#include <torch/version.h>
 
 #include <cstring>
+#include <memory>
 
 #include "sim/device/runtime.h"
 #include "sim/support/fork_safe.h"
@@ -16,42 +19,69 @@ constexpr uint64_t kOffsetStep = 4;  // Philox offsets are multiples of it
 using State = RandomState;
 
 struct SimulatedGenerator final : c10::GeneratorImpl {
-  State state;
+  // Shared by the generators that the graphsafe methods have joined.
+  std::shared_ptr<State> state = std::make_shared<State>();
 
   explicit SimulatedGenerator(c10::DeviceIndex device)
       : GeneratorImpl({c10::kCUDA, device}, c10::DispatchKeySet(c10::DispatchKey::CUDA)) {}
 
-  void set_current_seed(uint64_t seed) override { state = {seed, 0}; }
-  uint64_t current_seed() const override { return state.seed; }
-  uint64_t get_offset() const override { return state.offset; }
+  void set_current_seed(uint64_t seed) override { *state = {seed, 0}; }
+  uint64_t current_seed() const override { return state->seed; }
+  uint64_t get_offset() const override { return state->offset; }
 
   void set_offset(uint64_t offset) override {
     TORCH_CHECK(offset % kOffsetStep == 0, "offset must be a multiple of 4");
-    state.offset = offset;
+    state->offset = offset;
   }
 
   uint64_t seed() override {
     set_current_seed(c10::detail::getNonDeterministicRandom(/*is_cuda=*/true));
-    return state.seed;
+    return state->seed;
   }
 
   void set_state(const c10::TensorImpl& saved) override {
     at::detail::check_rng_state(saved);
     const auto bytes = static_cast<size_t>(saved.numel());
     TORCH_CHECK(bytes == sizeof(State) || bytes == sizeof(State::seed), "RNG state is wrong size");
-    state = {};
-    std::memcpy(static_cast<void*>(&state), saved.data(), bytes);
+    *state = {};
+    std::memcpy(static_cast<void*>(state.get()), saved.data(), bytes);
   }
 
   c10::intrusive_ptr<c10::TensorImpl> get_state() const override {
     at::TensorBase saved = at::detail::empty_cpu({int64_t{sizeof(State)}}, at::kByte);
-    std::memcpy(saved.mutable_data_ptr(), &state, sizeof(State));
+    std::memcpy(saved.mutable_data_ptr(), state.get(), sizeof(State));
     return saved.getIntrusivePtr();
   }
 
+  void graphsafe_set_state(const c10::intrusive_ptr<GeneratorImpl>& other) override {
+    const auto* simulated = dynamic_cast<const SimulatedGenerator*>(other.get());
+    TORCH_CHECK(simulated, "Expected a CUDA Generator");
+    state = simulated->state;
+  }
+
+  c10::intrusive_ptr<GeneratorImpl> graphsafe_get_state() const override {
+    auto sharing = c10::make_intrusive<SimulatedGenerator>(device_.index());
+    sharing->state = state;
+    return sharing;
+  }
+
+#if TORCH_VERSION_MINOR >= 14
+  void philox_state(
+      uint64_t increment, at::Tensor& seed, at::Tensor& offset,
+      at::Tensor& intragraph_offset) override {
+    const auto on_host = [](uint64_t bits) {
+      return at::full({1}, static_cast<int64_t>(bits), at::kLong);
+    };
+    seed = on_host(state->seed);
+    offset = on_host(state->offset);
+    intragraph_offset = on_host(0);
+    state->offset += (increment + kOffsetStep - 1) / kOffsetStep * kOffsetStep;
+  }
+#endif
+
   SimulatedGenerator* clone_impl() const override {
     auto* copy = new SimulatedGenerator(device_.index());
-    copy->state = state;
+    *copy->state = *state;
     return copy;
   }
 };
@@ -91,8 +121,8 @@ uint64_t RandomState::key() const {
 RandomState advance(const at::Generator& generator) {
   auto* source = generator.get<SimulatedGenerator>();
   const std::lock_guard lock(source->mutex_);
-  const State state = source->state;
-  source->state.offset += kOffsetStep;
+  const State state = *source->state;
+  source->state->offset += kOffsetStep;
   return state;
 }
 

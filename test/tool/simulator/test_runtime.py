@@ -66,6 +66,28 @@ def test_generators():
     assert draw(LAST, generator=torch.Generator("cuda").manual_seed(3)) == first
 
 
+def test_the_graphsafe_methods_share_a_state_and_a_clone_copies_it():
+    first = torch.Generator("cuda").manual_seed(3)
+    shared, cloned, other = (
+        first.graphsafe_get_state(),
+        first.clone_state(),
+        torch.Generator("cuda"),
+    )
+    other.graphsafe_set_state(shared)
+    drawn = torch.rand(4, device="cuda", generator=other)
+    assert first.get_offset() == other.get_offset() > cloned.get_offset()
+    assert torch.equal(torch.rand(4, device="cuda", generator=cloned), drawn)
+    with pytest.raises(RuntimeError, match="Expected a CUDA Generator"):
+        first.graphsafe_set_state(torch.Generator())
+
+
+@pytest.mark.skipif(not hasattr(torch.Generator, "philox_state"), reason="added in torch 2.14")
+def test_a_kernel_reserves_random_numbers_in_fours():
+    generator = torch.Generator("cuda").manual_seed(2**64 - 1)
+    reserved = [torch.cat(generator.philox_state(5)).tolist() for _ in range(2)]
+    assert reserved == [[-1, 0, 0], [-1, 8, 0]] and generator.get_offset() == 16
+
+
 def test_later_draws_are_well_distributed():
     torch.manual_seed(0)
     draws = torch.stack([torch.rand((), device="cuda") for _ in range(4000)])

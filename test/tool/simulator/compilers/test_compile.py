@@ -10,6 +10,7 @@ from torch import nn
 from torch._dynamo import exc
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 
 pytestmark = pytest.mark.simulated
 
@@ -35,6 +36,19 @@ def test_training_matches_eager(options):
             each.zero_grad()
             each(x).sin().sum().backward()
         assert_close([p.grad for p in model.parameters()], [p.grad for p in eager.parameters()])
+
+
+def test_a_checkpoint_draws_its_dropout_mask_again():
+    def dropped(x):
+        return checkpoint(lambda x: F.dropout(x * x), x, use_reentrant=False)
+
+    compiled, masks = torch.compile(dropped, fullgraph=True), []
+    for _ in range(2):
+        x = ones(64, requires_grad=True)
+        masks.append(compiled(x))
+        masks[-1].sum().backward()
+        assert_close(x.grad, 2 * masks[-1])
+    assert not torch.equal(*masks)
 
 
 def test_autocast_streams_and_questions_about_the_device_trace_whole():
