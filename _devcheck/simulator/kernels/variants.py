@@ -109,6 +109,17 @@ def _log_softmax_backward(op: Any, grad: Tensor, out: Tensor, dim: int, dtype: t
     return out.contiguous().exp().mul_(grad.sum(dim, keepdim=True).neg_()).add_(grad)
 
 
+def _nll_loss(op: Any, x: Tensor, target: Tensor, weight: Tensor | None, *args: Any) -> Any:
+    """CUDA adds up in float32. The CPU's half-precision sum is percents off after a few rows."""
+    if (
+        x.dtype not in (torch.float16, torch.bfloat16)
+        or getattr(weight, "dtype", x.dtype) != x.dtype
+    ):
+        return op(x, target, weight, *args)
+    results = op(x.float(), target, None if weight is None else weight.float(), *args)
+    return tuple(result.to(x.dtype) for result in results)
+
+
 def _column_major(op: Any, *args: Any, **options: Any) -> Any:
     return op(*args, **options).t().contiguous().t()
 
@@ -130,5 +141,6 @@ KERNELS: dict[str, Callable[..., Any]] = {
     **refining(_isin, "isin.Tensor_Tensor isin.Tensor_Tensor_out"),
     **refining(_nansum, "nansum nansum.out"),
     **refining(_log_softmax_backward, "_log_softmax_backward_data"),
+    **refining(_nll_loss, "nll_loss_forward nll_loss2d_forward"),
     **refining(_column_major, "nonzero_static"),
 }

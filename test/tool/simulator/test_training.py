@@ -265,3 +265,12 @@ def test_log_softmax_over_a_vocabulary_is_as_exact_as_cudas():
         loss = nn.functional.cross_entropy(logits, labels, label_smoothing=0.2, reduction="sum")
         grads.append(torch.autograd.grad(loss, logits)[0].double())
     torch.testing.assert_close(*grads, atol=1e-10, rtol=3e-6)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_a_half_precision_loss_is_added_up_in_float32(weighted):
+    scores = torch.full((500, 2), -10.75, device="cuda", dtype=torch.bfloat16)
+    labels = torch.zeros(500, dtype=torch.long, device="cuda")
+    weight = torch.ones_like(scores[0]) if weighted else None
+    loss = nn.functional.nll_loss(scores, labels, weight, reduction="sum")
+    assert loss.dtype == torch.bfloat16 and loss.item() == 5376  # the CPU gives 5440

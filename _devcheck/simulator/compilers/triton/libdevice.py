@@ -71,6 +71,12 @@ def _sinpi(x: np.ndarray) -> np.ndarray:
     return np.sin(np.pi * (x - whole).astype(np.float64)) * (1 - 2 * np.abs(np.fmod(whole, 2)))
 
 
+def _tanh(x: np.ndarray) -> np.ndarray:
+    """A GELU kernel equals PyTorch's on a GPU. The tanh in the CPU's reaches 1 a last bit early."""
+    saturation = 8.66434 if x.dtype == np.float32 else np.inf
+    return np.where(np.abs(x) > saturation, np.sign(x), _from_torch("tanh")(x))
+
+
 def _permute_bytes(bits: int, low: int, high: int, choices: int) -> int:
     both = high << 32 | low
     return sum((both >> 8 * (choices >> 4 * i & 7) & 255) << 8 * i for i in range(4))
@@ -81,7 +87,7 @@ _DOUBLE, _INT = ctypes.c_double, ctypes.c_int
 _AS_IN_NUMPY = "abs cbrt ceil copysign fabs floor fmod hypot isinf isnan ldexp nextafter rint"
 # On a GPU, PyTorch's ops call these same functions, and tests count on equal results.
 _AS_IN_TORCH = "acos acosh asin asinh atan atanh cos cosh erf erfc erfcx erfinv exp exp2 expm1"
-_AS_IN_TORCH += " lgamma log log10 log1p log2 sin sinh sqrt tan tanh trunc"
+_AS_IN_TORCH += " lgamma log log10 log1p log2 sin sinh sqrt tan trunc"
 _OF_EITHER_SIGN: dict[str, Function] = {
     "hadd": lambda bits, a, b: a + b >> 1,
     "rhadd": lambda bits, a, b: a + b + 1 >> 1,
@@ -90,6 +96,7 @@ _OF_EITHER_SIGN: dict[str, Function] = {
 _FUNCTIONS: dict[str, Function] = {
     **{name: getattr(np, name) for name in _AS_IN_NUMPY.split()},
     **{name: _from_torch(name) for name in _AS_IN_TORCH.split()},
+    "tanh": _tanh,
     "atan2": np.arctan2,
     "signbit": np.signbit,
     **{name: _from_c(name, _DOUBLE) for name in ("j0", "j1", "y0", "y1", "tgamma", "logb")},

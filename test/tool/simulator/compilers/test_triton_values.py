@@ -81,6 +81,17 @@ def test_libdevice_and_the_standard_library(dtype):
 
 
 @triton.jit
+def gelu(a, b):
+    x = a.to(tl.float32)
+    return 0.5 * x * (1 + libdevice.tanh(0.7978845608028654 * (x + 0.044715 * (x * x * x))))
+
+
+def test_a_gelu_kernel_equals_pytorchs_into_the_tail():
+    x = torch.arange(-6, -4, 1 / 32, device="cuda").bfloat16()
+    assert torch.equal(apply(gelu, x, x), F.gelu(x, approximate="tanh"))
+
+
+@triton.jit
 def multiply(a, b):
     return a * b
 
