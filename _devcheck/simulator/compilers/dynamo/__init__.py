@@ -11,7 +11,7 @@ import torch
 from _devcheck.session.coverage import unchecked
 from _devcheck.support.import_hook import when_imported
 
-from ...cuda.stand_ins import nothing
+from ...cuda.stand_ins import nothing, unavailable
 from ...errors import reporter
 from ...patching import assign, wrap
 from . import placement, source_lines, verdicts
@@ -21,6 +21,11 @@ def _compile_graph(*args: Any, **kwargs: Any) -> Any:
     from .backend import compile_graph
 
     return compile_graph(*args, **kwargs)
+
+
+def _replace_inductor(module: Any) -> None:
+    direct_use = unavailable("calling inductor's code generator directly")
+    assign(module, compile_fx=_compile_graph, _compile_fx_inner=direct_use)
 
 
 def _replace_cudagraphs_backend(module: Any) -> None:
@@ -71,7 +76,7 @@ def install() -> None:
     when_imported("torch._dynamo.utils", placement.install)
     when_imported("torch._dynamo.utils", _declare_constants)
     when_imported("torch._dynamo.backends.cudagraphs", _replace_cudagraphs_backend)
-    when_imported("torch._inductor.compile_fx", lambda m: assign(m, compile_fx=_compile_graph))
+    when_imported("torch._inductor.compile_fx", _replace_inductor)
     when_imported("torch._inductor.async_compile", lambda m: assign(m, maybe_warm_pool=nothing))
     when_imported("torch._inductor.cudagraph_trees", _watch_resets)
     if reporter.current().settings.compile_eagerly:

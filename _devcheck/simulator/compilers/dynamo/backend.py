@@ -47,6 +47,8 @@ def compile_graph(
     """Takes the place, and the arguments, of inductor's compile_fx."""
     if V.aot_compilation is True:
         raise reporter.current().not_simulated("compiling ahead of time with AOTInductor")
+    if torch._functorch.config.bundled_autograd_cache:
+        raise reporter.current().not_simulated("saving compiled code")
     settings = dict(config_patches or {})
     if graph.meta.get("cudagraph_annotation"):
         settings["triton.cudagraphs"] = False

@@ -245,6 +245,21 @@ def test_nothing_is_overwritten_that_a_cuda_graph_might_not_own(function):
     assert torch.equal(first, second)
 
 
+def test_what_needs_generated_code_is_not_simulated(finding_of):
+    from torch._inductor.compile_fx import compile_fx_inner
+
+    exported = torch.export.export(nn.ReLU(), (ones(2),))
+    calls = {
+        "AOTInductor": lambda: torch._inductor.aoti_compile_and_package(exported),
+        "code generator": lambda: compile_fx_inner(exported.graph_module, [ones(2)]),
+        "saving compiled code": torch._functorch.config.patch(bundled_autograd_cache=True)(
+            lambda: torch.compile(lambda x: x + 1)(ones(2))
+        ),
+    }
+    for words, call in calls.items():
+        assert finding_of(Exception, call, match=words).kind == "not-simulated"
+
+
 def test_keep_going_gets_past_each_mismatch(sh):
     source = """
         @torch.compile(fullgraph=True)
