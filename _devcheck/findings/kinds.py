@@ -33,7 +33,7 @@ KINDS = {
     "host-access": Kind("error", "Host code read or wrote device memory."),
     "out-of-bounds": Kind(
         "error",
-        "A Triton kernel reached outside the memory that its pointer belongs to.",
+        "A kernel reached outside the memory that its pointer belongs to.",
         is_one_per_line=True,
         is_repairable=True,
     ),

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from _devcheck.blame.explainer import Operand
+from _devcheck.simulator import native
 from _devcheck.simulator.errors import native_reports, refusals
 
 OP = "flash_attn"
@@ -15,6 +16,21 @@ def require(holds: object, words: str, hint: str, kind: str = "unsupported-call"
     __tracebackhide__ = True
     if not holds:
         refusals.refuse(OP, words, hint, kind=kind)
+
+
+def check_cache_holds(used: Tensor, added: int, capacity: int, limit: str) -> None:
+    """Version 2.8.3 does not check this; its kernel runs into other sequences' memory."""
+    __tracebackhide__ = True
+    if torch.compiler.is_compiling():
+        return
+    with native.Door(OP, used.device) as door:  # .tolist() would be a wait of the program's
+        needed = max(door.read(used).tolist(), default=0) + added
+    require(
+        needed <= capacity,
+        f"a sequence has {needed} keys, and {limit} has room for {capacity}",
+        "make the cache longer, or stop generating when it is full",
+        "out-of-bounds",
+    )
 
 
 def on_one_gpu(**given: Tensor | None) -> list[Any]:

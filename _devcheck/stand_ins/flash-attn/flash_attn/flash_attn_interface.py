@@ -8,7 +8,7 @@ from torch import Tensor
 from _devcheck.simulator.errors import reporter
 
 from ._attention import Options, fused, places, scored, spread
-from ._checks import OP, check_inputs, on_one_gpu, require
+from ._checks import OP, check_cache_holds, check_inputs, on_one_gpu, require
 from .layers.rotary import apply_rotary_emb
 
 Window = tuple[int, int]
@@ -193,6 +193,10 @@ def flash_attn_with_kvcache(
         pages = (torch.arange(len(q), device=q.device) if slots is None else slots)[:, None]
     else:
         _check_pages(k_cache)
+    if used is not None:
+        added = 0 if k is None else k.size(1)
+        limit = "k_cache" if block_table is None else "block_table"
+        check_cache_holds(used, added, pages.size(1) * k_cache.size(1), limit)
     if k is not None:
         require(
             used is not None,

@@ -9,6 +9,8 @@ import torch
 from support import PYTEST, ROOT, RUN
 from torch.testing import assert_close
 
+import torch_devcheck
+
 pytestmark = pytest.mark.simulated
 
 
@@ -93,6 +95,15 @@ def test_the_cache_is_extended_in_place(flash, options, is_paged):
         whole = torch.cat([old[:, row, :count], new[:, row]], 1)
         assert torch.equal(cache[:, 1 - row, : count + 2], whole)
         assert_same(out[row], plain(q[row], *whole, **options))
+
+
+def test_a_sequence_must_fit_its_cache(flash):
+    q, cache = sample(1, 1, 1, 8), sample(2, 1, 4, 1, 8)
+    with torch_devcheck.forbid_sync():
+        flash.flash_attn_with_kvcache(q, *cache, q, q, cache_seqlens=3)
+    for new, used in [((q, q), 4), ((), 5)]:
+        with pytest.raises(RuntimeError, match=r"(?s)5 keys.*room for 4.*error\[out-of-bounds"):
+            flash.flash_attn_with_kvcache(q, *cache, *new, cache_seqlens=used)
 
 
 def test_rotary_embeddings_turn_pairs(flash):
