@@ -35,7 +35,7 @@ def _on_gpu(tensor: torch.Tensor) -> bool:
 
 
 # Each of those messages has one of these, so that most exceptions need no closer look.
-WORDS = ("evice", "cuda", "CUDA", "cpu", "CPU", "Tensor")
+WORDS = ("evice", "cuda", "CUDA", "cpu", "CPU", "Tensor", "autocast")
 
 PATTERNS = [
     Pattern(
@@ -96,6 +96,12 @@ PATTERNS = [
         r"Cannot re-initialize CUDA in forked subprocess|CUDA error: initialization error",
         "cuda-after-fork",
         hint="keep the workers on the CPU, or start them with the 'spawn' method",
+    ),
+    Pattern(
+        r"BCELoss are unsafe to autocast",
+        "unsupported-call",
+        hint="use binary_cross_entropy_with_logits, or compute the loss outside autocast",
+        message="CUDA's autocast refuses binary_cross_entropy",
     ),
     Pattern(
         r"No module named 'flash_attn'|FlashAttention2 has been toggled on.* installed",

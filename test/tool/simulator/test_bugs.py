@@ -26,6 +26,7 @@ HINTS = {
     "adagrad_built_before_move": "optimizer's state was made before",
     "attribute_not_a_buffer": 'register_buffer("spans"',
     "bare_cuda_on_second_gpu": "a bare .cuda()",
+    "bce_under_cuda_autocast": "binary_cross_entropy_with_logits",
     "cpu_ids_into_embedding": "torch.tensor() has no device=",
     "empty_case_spreads_cpu": "torch.zeros() has no device=",
     "from_numpy_ignores_default_device": "whatever the default device",
@@ -76,8 +77,8 @@ def test_the_bug_is_explained(program, execute):
     with pytest.raises(Exception) as caught:
         execute(program)
     finding = next((finding for _, _, finding in rides_in(caught.value)), None)
-    if program.stem in ("bce_under_cuda_autocast", "device_compared_without_index"):
-        assert finding is None  # PyTorch's message, or the program's own, is the whole story
+    if program.stem == "device_compared_without_index":
+        assert finding is None  # the program's own assertion is the whole story
         return
     # A worker's error is located in the worker, and names where it arrived.
     arrivals = [each.place for each in finding.related if "reached" in each.role]
