@@ -27,7 +27,8 @@ def test_the_audits_samples_are_ok(tmp_path):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_links(page):
-    for path, anchor in re.findall(r"\]\(([^)#:]+)(?:#([^)]+))?\)", page.read_text()):
+    prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.S)
+    for path, anchor in re.findall(r"\]\(([^)#:]+)(?:#([^)]+))?\)", prose):
         target = page.parent / path
         assert target.exists(), path
         if anchor:
