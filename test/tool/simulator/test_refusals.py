@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from devices import LAST
 from torch import nn
 from torch.cuda import comm
+from versions import CTC_LOSS_IS_DETERMINISTIC
 
 pytestmark = [pytest.mark.cuda, pytest.mark.filterwarnings("ignore")]
 
@@ -254,5 +255,6 @@ def test_ctc_loss_is_deterministic_where_cudnn_takes_it():
 
     with deterministic():
         torch.testing.assert_close(gradient(LAST, targets), gradient("cpu", targets))
-        with pytest.raises(RuntimeError, match="deterministic implementation"):
-            gradient(LAST, targets.long())
+        if not CTC_LOSS_IS_DETERMINISTIC:
+            with pytest.raises(RuntimeError, match="deterministic implementation"):
+                gradient(LAST, targets.long())

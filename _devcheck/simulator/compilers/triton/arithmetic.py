@@ -86,7 +86,7 @@ class Arithmetic(InterpreterBuilder):
 
     create_fadd, create_fsub = _on_floats(np.add), _on_floats(np.subtract)
     create_fmul, create_frem = _on_floats(np.multiply), _on_floats(np.fmod)
-    create_fdiv = create_precise_divf = _on_floats(np.divide)
+    create_fdiv = create_precise_divf = create_approx_divf = _on_floats(np.divide)
     create_minimumf, create_maximumf = _on_floats(np.minimum), _on_floats(np.maximum)
     create_minnumf, create_maxnumf = _on_floats(np.fmin), _on_floats(np.fmax)
     create_fma, create_erf = _on_floats(libdevice.fma), _on_floats(libdevice.erf)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
+import triton.language as tl
 from triton._C.libtriton import ir
 
 from _devcheck.blame.source import Site
@@ -29,6 +30,7 @@ _UPDATES: dict[str, Update] = {
 }
 # A loop that has read the same value this often, atomically or as volatile, is waiting for it.
 MOST_POLLS = 10_000
+WAITING = "a loop that waits for a later program or another kernel"
 
 
 @dataclasses.dataclass
@@ -105,14 +107,15 @@ class Builder(Arithmetic):
         last, count = self.polls.get(self.site, (b"", 0))
         self.polls[self.site] = seen, count + 1 if seen == last else 1
 
-    def create_load(self, pointer: Value, cache: Any, eviction: Any, is_volatile: bool) -> Value:
-        return self.create_masked_load(pointer, None, None, cache, eviction, is_volatile)
+    def create_load(self, pointer: Value, *hints: Any) -> Value:
+        return self.create_masked_load(pointer, None, None, *hints)
 
     def create_masked_load(
         self, pointer: Value, mask: Value | None, other: Value | None, *hints: Any
     ) -> Value:
         loaded = self._load(pointer, _lanes(mask), 0 if other is None else other.data)
-        if hints[2]:
+        *_, is_volatile = hints  # those about caches differ between releases
+        if is_volatile:
             self._count_poll(pointer, loaded.data)
         return loaded
 
@@ -164,6 +167,15 @@ class Builder(Arithmetic):
             return np.where(old.view(bits) == wanted.view(bits), new, old)
 
         return self._update(pointer, None, swap, expected, value)
+
+    def create_atomic_poll(
+        self, pointer: Value, expected: Value, timeout: Any, *order: Any
+    ) -> Value:
+        """Nothing else runs meanwhile, so one look decides."""
+        matched = self.create_load(pointer, True).data == expected.data
+        if not isinstance(timeout, Value) and not matched.all():
+            raise Unsupported(WAITING)
+        return Value(matched, tl.int1)
 
     # Descriptors and block pointers, whose own shapes give the mask
 

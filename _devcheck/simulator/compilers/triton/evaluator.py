@@ -19,7 +19,7 @@ from triton.compiler import code_generator
 from triton.language.core import base_value
 from triton.language.extra import cuda
 
-from .builder import MOST_POLLS, Builder
+from .builder import MOST_POLLS, WAITING, Builder
 from .formats import Value, unsigned
 from .plans import Plan, Recorder, Tape, maker, take_apart
 from .semantic import Diverged, Semantic, map_lanes
@@ -247,7 +247,7 @@ class _Call(code_generator.CodeGenerator):
                 is_stuck = any(count >= MOST_POLLS for _, count in self.builder.polls.values())
             if is_stuck:
                 self._move_to(node)
-                raise Unsupported("a loop that waits for a later program or another kernel")
+                raise Unsupported(WAITING)
 
     def visit_Return(self, node: ast.Return) -> None:
         self.lscope[_RESULT] = self.visit(node.value)

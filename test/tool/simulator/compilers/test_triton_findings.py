@@ -182,6 +182,25 @@ def test_what_is_not_simulated(finding_of):
     assert finding.location.source.startswith("while")
 
 
+@triton.jit
+def polling(flags, STEP: tl.constexpr, TIMEOUT: tl.constexpr):
+    me = flags + 1 + tl.program_id(0)
+    seen = tl.atomic_poll(me + STEP, 1, timeout_ns=TIMEOUT)
+    tl.atomic_store(me, tl.atomic_load(me) + 2 - seen.to(tl.int32))
+
+
+@pytest.mark.skipif(not hasattr(tl, "atomic_poll"), reason="new in Triton 3.9")
+def test_a_poll_succeeds_times_out_or_is_not_simulated(finding_of):
+    def flags():
+        return torch.tensor([1, 0, 0, 0], dtype=torch.int32, device="cuda")
+
+    polling[(2,)](earlier := flags(), -1, None)
+    polling[(2,)](timed_out := flags(), 1, 10**12)
+    assert (earlier.tolist(), timed_out.tolist()) == ([1, 1, 1, 0], [1, 2, 2, 0])
+    assert "later program" in finding_of(NotSimulatedError, polling[(2,)], flags(), 1, None).message
+    assert finding_of(RuntimeError, polling[(1,)], flags(), 3, 0).kind == "out-of-bounds"
+
+
 def test_a_launch_goes_through_the_door():
     from _devcheck.simulator import native
 
