@@ -169,11 +169,11 @@ class Builder(Arithmetic):
         return self._update(pointer, None, swap, expected, value)
 
     def create_atomic_poll(
-        self, pointer: Value, expected: Value, timeout: Any, *order: Any
+        self, pointer: Value, expected: Value, timeout: Value | None, *order: Any
     ) -> Value:
         """Nothing else runs meanwhile, so one look decides."""
         matched = self.create_load(pointer, True).data == expected.data
-        if not isinstance(timeout, Value) and not matched.all():
+        if timeout is None and not matched.all():
             raise Unsupported(WAITING)
         return Value(matched, tl.int1)
 

@@ -12,6 +12,7 @@ from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import triton.language as tl
+from triton._C.libtriton import ir
 from triton.language.core import base_value
 
 from .builder import Builder
@@ -133,7 +134,7 @@ class Recorder:
             return attribute
 
         def create(*operands: Any) -> Any:
-            plain = tuple(map(_without_constexpr, operands))
+            plain = tuple(map(_plain, operands))
             result = attribute(*plain)
             if self.tape:
                 self.tape.record(self.builder.site, name, plain, result)
@@ -142,7 +143,9 @@ class Recorder:
         return create
 
 
-def _without_constexpr(operand: Any) -> Any:
+def _plain(operand: Any) -> Any:
     if isinstance(operand, list | tuple | tl.tuple):
-        return [_without_constexpr(each) for each in operand]
+        return [_plain(each) for each in operand]
+    if isinstance(operand, ir.value):  # an operand that was left out
+        return None
     return operand.value if isinstance(operand, tl.constexpr) else operand
