@@ -29,7 +29,8 @@ def execute(name, *arguments):
     if needs_triton and not importlib.util.find_spec("triton"):
         pytest.skip("CPU wheels come without Triton")
     options = torchrun(2) if name in JOBS else ["--syncs"] * (name == "host_sync")
-    return devcheck_run(*options, f"{name}.py", *arguments, cwd=PROGRAMS / "kinds")
+    env = {"TRITON_DEFAULT_FP_FUSION": "1"}  # Triton 3.9 warns if it is unset
+    return devcheck_run(*options, f"{name}.py", *arguments, cwd=PROGRAMS / "kinds", env=env)
 
 
 def report(name, status=1):
