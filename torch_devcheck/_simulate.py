@@ -17,13 +17,15 @@ def simulate(
     gpu: str | None = None,
     compile_eagerly: bool | None = None,
     stand_in: Sequence[str] = (),
+    races: bool | None = None,
 ) -> None:
     """Simulate CUDA in this process and its Python children, from now on.
 
     `devices` is 2 by default; `gpu` names their model, "A100" by default; `memory` limits each, as
     in "8G"; `user_code` names installed packages or folders to treat as yours;
     `compile_eagerly` turns torch.compile's tracing off; `stand_in` makes GPU-only libraries
-    importable, as in ["flash-attn"]. Calling it again with the same settings does nothing.
+    importable, as in ["flash-attn"]; `races=False` turns the race checks off. Calling it again
+    with the same settings does nothing.
 
     Raises ValueError for a bad setting, and RuntimeError if real CUDA is already initialised, the
     simulator runs with other settings, or this torch cannot be driven.
@@ -39,6 +41,7 @@ def simulate(
         "gpu": gpu,
         "compile_eagerly": compile_eagerly,
         "stand_in": stand_in or None,
+        "races": races,
     }
     chosen = settings.load(given, prefix="")
     if not is_simulating():

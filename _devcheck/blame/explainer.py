@@ -1,10 +1,11 @@
 """From tensors and frames to the places, names and hints of a finding."""
 
 import collections
+import contextlib
 import dataclasses
 import linecache
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import FrameType
 
 import torch
@@ -43,6 +44,7 @@ class Explainer:
     origin: Callable[[torch.Tensor], Origin]
     is_user_file: Callable[[str], bool]
     storage_identity: Callable[[torch.Tensor], int]
+    storage_address: Callable[[torch.Tensor], int]
     last_move: Callable[[torch.nn.Module], hints.Move | None]
 
     def place(self, site: Site | None) -> Place | None:
@@ -68,14 +70,27 @@ class Explainer:
             self.place(root if root != born else None),
         )
 
+    def culprit_holding(
+        self, address: int, origin: Origin, device: str, size: int, frames: Sequence[FrameType]
+    ) -> Culprit:
+        """For a block of memory, named after a tensor in it if one is in reach."""
+        culprit = self.culprit_at(origin, device, f"{size} bytes")
+        for holding in self.held(frames) if address else ():
+            if self.storage_address(holding.value) == address:
+                description = describe_tensor(holding.value)
+                return dataclasses.replace(culprit, name=holding.name, description=description)
+        return culprit
+
+    def related(self, sites: Iterable[tuple[str, Site | None]]) -> tuple[Related, ...]:
+        """Those whose lines are known, under their roles."""
+        return tuple(Related(role, place) for role, site in sites if (place := self.place(site)))
+
     def with_hint(self, finding: Finding, evidence: hints.Evidence) -> Finding:
         """Unless it has one already."""
         hint = None if finding.hint else hints.for_misplaced(evidence)
         if hint is None:
             return finding
-        related = [
-            Related(role, place) for role, site in hint.related if (place := self.place(site))
-        ]
+        related = self.related(hint.related)
         return dataclasses.replace(finding, hint=hint.text, related=(*finding.related, *related))
 
     def blame(
@@ -83,10 +98,7 @@ class Explainer:
     ) -> Finding:
         """Adds the culprit and a hint. `frames` go from the innermost outwards."""
         tensor = operand.tensor
-        try:
-            holding, is_derived = self._find(tensor, frames)
-        except RuntimeError:  # another thread changed a container; a name is not worth a failure
-            holding, is_derived = None, False
+        holding, is_derived = self._find(tensor, frames)
         origin = self.origin(tensor)
         culprit = dataclasses.replace(
             self.culprit_at(origin, str(tensor.device), describe_tensor(tensor)),
@@ -125,8 +137,13 @@ class Explainer:
         culprit = min(gpus, key=innocence)
         return culprit, next(d for d, _ in votes.most_common() if d != culprit.tensor.device)
 
-    def _held(self, frames: Sequence[FrameType]) -> Iterator[Holding]:
-        """The tensors in reach: models' before variables', the user's before a library's."""
+    def held(self, frames: Sequence[FrameType], wanted: type = torch.Tensor) -> Iterator[Holding]:
+        """Those in reach: models' before variables', the user's before a library's."""
+        # Another thread may change a container, and a name is not worth a failure.
+        with contextlib.suppress(RuntimeError):
+            yield from self._held(frames, wanted)
+
+    def _held(self, frames: Sequence[FrameType], wanted: type) -> Iterator[Holding]:
         users = [frame for frame in frames if self.is_user_file(frame.f_code.co_filename)]
         outermost_first = dict.fromkeys([*reversed(users), *reversed(frames)])
         variables = {
@@ -137,7 +154,7 @@ class Explainer:
             ]
             for frame in outermost_first
         }
-        search = Search(_BUDGET_FOR_MODELS)
+        search = Search(_BUDGET_FOR_MODELS, wanted)
         covered: dict[int, object] = {}
         for frame in outermost_first:
             found = []
@@ -149,7 +166,7 @@ class Explainer:
             # The largest first, so that a loop variable does not hide the model that it came from.
             for tensors in sorted(found, key=len, reverse=True):
                 yield from tensors
-        search, seen = Search(_BUDGET_FOR_VARIABLES), {}
+        search, seen = Search(_BUDGET_FOR_VARIABLES, wanted), {}
         for frame in users:
             yield from search.tensors(variables[frame], seen)
 
@@ -160,7 +177,7 @@ class Explainer:
         memory, root = self.storage_identity(tensor), self.origin(tensor).root
         ancestors: dict[int, Holding] = {}
         local = None
-        for holding in self._held(frames):
+        for holding in self.held(frames):
             held = holding.value
             if held is tensor or (memory and self.storage_identity(held) == memory):
                 if holding.link:

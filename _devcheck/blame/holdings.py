@@ -103,8 +103,8 @@ class Search:
     its calls. Without one it also asks mappings for their items.
     """
 
-    def __init__(self, budget: float = math.inf) -> None:
-        self._budget = budget
+    def __init__(self, budget: float = math.inf, wanted: type = torch.Tensor) -> None:
+        self._budget, self._wanted = budget, wanted
 
     def tensors(self, roots: Iterable[Holding], seen: dict[int, object]) -> Iterator[Holding]:
         """`seen` holds on to what it has met, so that no id is reused."""
@@ -114,9 +114,9 @@ class Search:
             if is_a(holding.value, _OPAQUE) or id(holding.value) in seen:
                 continue
             seen[id(holding.value)] = holding.value
-            if is_a(holding.value, torch.Tensor):
+            if is_a(holding.value, self._wanted):
                 yield holding
-            elif self._budget > 0:
+            elif self._budget > 0 and not is_a(holding.value, torch.Tensor):
                 members = list(self._members(holding))
                 self._budget -= _COST_OF_AN_OBJECT * (len(members) + 1)
                 queue += members

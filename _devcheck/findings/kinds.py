@@ -50,6 +50,26 @@ KINDS = {
     "duplicate-device": Kind(
         "error", "Two ranks of an NCCL group use one GPU.", is_one_per_line=True
     ),
+    "collective-mismatch": Kind(
+        "error", "Ranks disagree on a call's op, size, dtype or root.", is_one_per_line=True
+    ),
+    "deadlock": Kind(
+        "error", "A rank waits for one that has exited, or that waits for it.", is_one_per_line=True
+    ),
+    "stream-race": Kind(
+        "error", "Two streams use the same bytes in no fixed order.", is_one_per_line=True
+    ),
+    "transfer-race": Kind(
+        "error", "The host uses pinned memory while a transfer of it runs.", is_one_per_line=True
+    ),
+    "reused-memory": Kind(
+        "error", "Memory is reused while another stream still needs it.", is_one_per_line=True
+    ),
+    "unfinished-event": Kind("error", "An event was timed before anything waited for it."),
+    "capture-error": Kind("error", "A CUDA graph's capture forbids the call."),
+    "freed-graph-input": Kind(
+        "error", "A graph was replayed after a tensor of it was freed.", is_one_per_line=True
+    ),
     "not-simulated": Kind("error", "The program needs something that the simulator lacks."),
     "unchecked": Kind("warning", "The run, or a part of it, was not checked."),
     "stray-device": Kind("warning", "A rank put data on another rank's GPU.", is_one_per_line=True),

@@ -17,7 +17,7 @@ def _setting(
     """`only` names the one entry point that has it as an option."""
     option: dict[str, Any] = {"help": help, "default": None}
     if isinstance(default, bool):
-        option["action"] = "store_true"
+        option["action"] = "store_false" if default else "store_true"
     else:
         option.update(metavar=metavar, action="append" if default == () else "store")
     facts = {"parse": parse, "option": option, "only": only}
@@ -38,6 +38,7 @@ class Settings:
         False, values.flag, "do not fail for errors that the run carried on after"
     )
     syncs: bool = _setting(False, values.flag, "list the lines where the host waits for the GPU")
+    races: bool = _setting(True, values.flag, "do not look for races between streams")
     compile_eagerly: bool = _setting(
         False, values.flag, "run torch.compile's code without tracing it, which checks less"
     )
@@ -78,7 +79,11 @@ _TABLE = {field.name.replace("_", "-"): field.metadata for field in dataclasses.
 
 def options(entry_point: str) -> dict[str, dict[str, Any]]:
     """The arguments of argparse's add_argument, by the option's name."""
-    return {key: row["option"] for key, row in _TABLE.items() if row["only"] in ("", entry_point)}
+    return {
+        "no-" * (row["option"]["action"] == "store_false") + key: row["option"]
+        for key, row in _TABLE.items()
+        if row["only"] in ("", entry_point)
+    }
 
 
 def _parse(given: Mapping[str, Any], base: Path, prefix: str) -> dict[str, Any]:
@@ -94,7 +99,11 @@ def _parse(given: Mapping[str, Any], base: Path, prefix: str) -> dict[str, Any]:
 
 
 def _parse_given(given: Mapping[str, Any], prefix: str) -> dict[str, Any]:
-    present = {key.replace("_", "-"): value for key, value in given.items() if value is not None}
+    present = {
+        key.replace("_", "-").removeprefix("no-"): value
+        for key, value in given.items()
+        if value is not None
+    }
     return _parse(present, Path.cwd(), prefix)
 
 

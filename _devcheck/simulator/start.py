@@ -16,6 +16,7 @@ from _devcheck.support.simulation_state import state
 
 from . import autograd, compilers, cuda, dispatch, distributed, libraries, native, origins
 from .errors import expected, native_reports, process_exit, reporter, unhandled
+from .graphs import graph
 
 _failure: RuntimeError | None = None
 
@@ -79,10 +80,12 @@ def _install(session: Session) -> None:
             "devcheck: the system refused to reserve address space (ulimit -v?), so host code "
             "that touches device memory will not be caught"
         )
+    native.set_checking_races(settings.races)
     autograd.install()
     native.set_physical_device_count(settings.devices)
     reports.rules = dispatch.install(torch_has_cuda, settings.keep_going)
     cuda.install(torch_has_cuda)
+    graph.install()
     compilers.install()
     libraries.install(session)
     distributed.install()

@@ -2,7 +2,7 @@
 
 import torch
 
-from ..cuda.stand_ins import unavailable
+from ..errors.stand_ins import unavailable
 from ..patching import assign
 from . import dynamo, triton
 

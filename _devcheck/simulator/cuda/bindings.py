@@ -15,12 +15,12 @@ from typing import Any
 
 import torch
 
-from _devcheck.support import cuda_abi, torch_releases
+from _devcheck.support import cuda_abi
 
 from .. import native
 from ..errors import native_reports, refusals, reporter
+from ..errors.stand_ins import nothing, unavailable
 from ..patching import assign
-from .stand_ins import nothing, unavailable
 
 CUDA_VERSION = "13.0"  # what a CPU wheel claims
 _C: Any = torch._C
@@ -168,7 +168,7 @@ def _functions() -> dict[str, Callable[..., Any]]:
         "_cuda_getDefaultStream": lambda device: (0, *current_stream(device)[1:]),
         "_cuda_getStreamFromExternal": lambda handle, device: (handle, *current_stream(device)[1:]),
         "_cuda_setStream": lambda **fields: _C._accelerator_setStream(torch.Stream(**fields)),
-        "_cuda_isCurrentStreamCapturing": lambda: False,
+        "_cuda_emptyCache": native.assume_all_is_over,  # cudaFree may wait
         "_cuda_memoryStats": _memory_stats,
         "_cuda_hostMemoryStats": dict,
         "_cuda_resetPeakMemoryStats": _after_init(_C._accelerator_resetPeakStats),
@@ -188,7 +188,6 @@ def _functions() -> dict[str, Callable[..., Any]]:
         ),
         **dict.fromkeys(
             [
-                "_cuda_emptyCache",
                 "_cuda_sleep",
                 "_cuda_ipc_collect",
                 "_cuda_clearCublasWorkspaces",
@@ -251,8 +250,3 @@ def install() -> None:
     for monitor in ("utilization", "memory_usage", "temperature", "power_draw", "clock_rate"):
         setattr(torch.cuda, monitor, unavailable(f"torch.cuda.{monitor}(), a hardware sensor,"))
     assign(torch.cuda, device_memory_used=torch.cuda.memory_reserved)
-    graphs = unavailable("CUDA graph capture")
-    for graph in torch_releases.graph_classes():
-        assign(graph, __new__=graphs)
-    assign(torch.cuda.graphs, _graph_pool_handle=graphs)
-    assign(torch.cuda.MemPool, __new__=unavailable("torch.cuda.MemPool"))

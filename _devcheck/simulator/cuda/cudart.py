@@ -52,7 +52,7 @@ def _unregister(address: int) -> cudaError:
 
 
 def _create_stream(place: int) -> cudaError:
-    ctypes.c_void_p.from_address(place).value = torch.cuda.Stream().cuda_stream
+    ctypes.c_void_p.from_address(place).value = native.foreign_stream()
     return cudaError.success
 
 

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 
 from .. import native
+from ..errors.stand_ins import nothing
 from ..patching import assign, wrap
-from .stand_ins import nothing
 
 _CUDNN_VERSION = (9, 10, 2)
 _NCCL_VERSION = (2, 28, 9)

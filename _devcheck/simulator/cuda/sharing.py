@@ -23,7 +23,7 @@ def _rebuild(
     host: torch.Tensor, device: torch.device, is_parameter: bool, requires_grad: bool
 ) -> torch.Tensor:
     torch.cuda._lazy_init()
-    with native.Door("receive_tensor", device) as door:
+    with native.Door("receive_tensor", device, native.DoorKind.LOOK) as door:
         known = _storages.get(host.untyped_storage()._cdata)
         storage = known and torch.UntypedStorage._new_with_weak_ptr(known.cdata)
         if storage is None:
@@ -42,7 +42,7 @@ def install() -> None:
         is_plain = tensor.layout == torch.strided and not tensor.is_nested
         if not (tensor.is_cuda and is_plain and tensor.is_leaf):
             return original(tensor)
-        with native.Door("send_tensor", tensor.device) as door:
+        with native.Door("send_tensor", tensor.device, native.DoorKind.LOOK) as door:
             _remember(host := door.read(tensor), tensor)
         with _moving:
             if not host.is_shared():  # a queue pickles on its own thread, beside the program's work

@@ -36,7 +36,7 @@ def install() -> None:
         def ask(original: Any, tensor: torch.Tensor) -> Any:
             if not (tensor.is_cuda and type(tensor) in (torch.Tensor, torch.nn.Parameter)):
                 return original(tensor)
-            with native.Door("_lazy_clone", tensor.device) as door:
+            with native.Door("_lazy_clone", tensor.device, native.DoorKind.LOOK) as door:
                 return original(door.read(tensor))
 
     # What torch.compile and FSDP trace in place of that method.

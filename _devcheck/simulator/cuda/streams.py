@@ -1,14 +1,15 @@
 """``torch.cuda.Stream`` and ``Event``, on the device-generic classes that the simulator serves."""
 
 import sys
-import time
+from collections.abc import Callable
 from typing import Any, Self
 
 import torch
 
+from .. import native
 from ..errors.refusals import refuse
+from ..errors.stand_ins import unavailable
 from ..patching import assign
-from .stand_ins import unavailable
 
 _priorities: dict[int, int] = {}  # by stream id; only those that are not 0
 
@@ -22,7 +23,7 @@ class Stream(torch.Stream):
         if "stream_ptr" in fields:
             fields = {"stream_id": fields["stream_ptr"], "device_index": index, "device_type": 1}
             return super().__new__(cls, **fields)  # type: ignore[call-arg]
-        stream = super().__new__(cls, torch.device("cuda", index))  # type: ignore[call-arg]
+        stream = super().__new__(cls, torch.device("cuda", index), priority=priority)  # type: ignore[call-arg]
         if priority < 0:
             _priorities[stream.stream_id] = max(priority, cls.priority_range()[1])
         return stream
@@ -64,7 +65,7 @@ class ExternalStream(Stream):
 
 class Event(torch.Event):
     _is_timed: bool
-    _recorded_at: float | None = None
+    _is_external: bool
     _device: Any = None
 
     def __new__(
@@ -75,7 +76,7 @@ class Event(torch.Event):
         external: bool = False,
     ) -> Self:
         event = super().__new__(cls, "cuda", enable_timing=enable_timing)
-        event._is_timed = enable_timing
+        event._is_timed, event._is_external = enable_timing, external
         return event
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -89,9 +90,17 @@ class Event(torch.Event):
                 f"{stream.device_index}."
             )
             refuse("Event::record", words, "an event stays with its first GPU; make one for each")
-        super().record(stream)
-        self._device = stream.device
-        self._recorded_at = time.perf_counter()
+        if not self._goes_into_graph(self.record, stream):
+            super().record(stream)
+            self._device = stream.device
+
+    def _goes_into_graph(self, call: Callable[[], None], stream: torch.Stream) -> bool:
+        """An external event is recorded, or waited for, by each replay."""
+        if not (self._is_external and native.capture_number(stream)):
+            return False
+        with stream, native.Door("Event", stream.device) as door:
+            door.rerun_with(call, opens_door=True)
+        return True
 
     @property
     def device(self) -> torch.device | None:  # type: ignore[override]
@@ -100,7 +109,7 @@ class Event(torch.Event):
     def elapsed_time(self, end_event: Any) -> float:  # torch.Event's refuses subclasses
         if not (self._is_timed and end_event._is_timed):
             raise ValueError("Both events must be created with argument 'enable_timing=True'.")
-        if self._recorded_at is None or end_event._recorded_at is None:
+        if self._device is None or end_event._device is None:
             raise ValueError("Both events must be recorded before calculating elapsed time.")
         if self._device != end_event._device:
             refuse(
@@ -110,10 +119,12 @@ class Event(torch.Event):
                 f"one event is of {self._device} and the other of {end_event._device}",
                 exception=torch.AcceleratorError,
             )
-        return float(end_event._recorded_at - self._recorded_at) * 1000
+        return native.elapsed_time(self.event_id, end_event.event_id)
 
     def wait(self, stream: torch.Stream | None = None) -> None:
-        super().wait(torch.cuda.current_stream() if stream is None else stream)
+        stream = torch.cuda.current_stream() if stream is None else stream
+        if not self._goes_into_graph(self.wait, stream):
+            super().wait(stream)
 
     @property
     def cuda_event(self) -> int:

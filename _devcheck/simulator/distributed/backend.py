@@ -12,15 +12,17 @@ from torch.distributed import distributed_c10d
 
 from _devcheck.support import torch_releases
 
+from .. import native
 from ..errors import reporter
 from ..patching import assign, wrap
-from . import background
+from . import launching, leaving
+from .communicator import Communicator
 from .ordering import Schedule
-from .ownership import Communicator
+from .watcher import watcher
 
 c10d: Any = distributed_c10d
-# Also keeps our backends alive: C++ keeps only the gloo part, and would hand that back.
-_schedules: dict[Any, Schedule] = {}
+# Keeps our backends alive: C++ keeps only the gloo part, and would hand that back.
+_backends: list["ProcessGroupNCCL"] = []
 
 
 class ProcessGroupNCCL(dist.ProcessGroupGloo):
@@ -33,31 +35,51 @@ class ProcessGroupNCCL(dist.ProcessGroupGloo):
             self.is_high_priority_stream = is_high_priority_stream
             self.config = types.SimpleNamespace()
             self._timeout = datetime.timedelta(minutes=10)
+            self.group_name = ""
+            self.global_ranks_in_group: list[int] = []
 
     def __init__(self, store: dist.Store, rank: int, size: int, options: Any = None) -> None:
         if torch.cuda.device_count() == 0:
             raise ValueError("ProcessGroupNCCL is only supported with GPUs, no GPUs found!")
-        super().__init__(store, rank, size, timeout=(options or self.Options())._timeout)
-        self.communicator = Communicator(store, rank, size)
-        schedule_of(self)
+        options = options or self.Options()
+        with _meeting_for(options):
+            super().__init__(store, rank, size, timeout=options._timeout)
+        self.communicator, self.schedule = Communicator(self, store), Schedule()
+        _backends.append(self)
 
     def name(self) -> str:
         return "nccl"
 
     def eager_connect_single_device(self, device: Any) -> None:
         with torch.cuda.device(device):  # which fails if there is no such device
-            self.communicator.join(device, "init_process_group")
+            self.communicator.join(device, "init_process_group", "init_process_group")
+        self.communicator.is_eager = True
 
     def perform_nocolor_split(self, device: torch.device) -> None:
         """Groups are built from the store here, so a rank outside one has nothing to do."""
 
     def _wait_for_pending_works(self) -> None:
-        schedule_of(self).wait()
+        self.schedule.wait()
 
     def _is_initialized(self) -> bool:
         return bool(self.communicator.devices)
 
     _group_start = _group_end = staticmethod(lambda: None)
+
+
+def _meeting_for(options: ProcessGroupNCCL.Options) -> contextlib.AbstractContextManager[None]:
+    """A new group's ranks are known from the default group, if that is NCCL's."""
+    ranks = list(options.global_ranks_in_group)
+    if ranks and dist.is_initialized() and "nccl" in dist.get_backend_config():
+        world = _unwrapped_backend(c10d._get_default_group(), torch.device("cuda"))
+        need = world.communicator.need(f"making {options.group_name} of {ranks}", ranks)
+        return watcher.meeting(f"new_group of ranks {ranks}", need)
+    return contextlib.nullcontext()
+
+
+def _close(backends: list[ProcessGroupNCCL]) -> None:
+    _backends[:] = [each for each in _backends if each not in backends]
+    leaving.close([(each.communicator.name, each.schedule) for each in backends])
 
 
 def _unwrapped_backend(group: dist.ProcessGroup, device: torch.device) -> Any:
@@ -73,35 +95,32 @@ def backend_of(group: dist.ProcessGroup) -> Any:
     return backend
 
 
-def schedule_of(backend: Any) -> Schedule:
-    if backend not in _schedules:
-        _schedules[backend] = Schedule(backend.rank(), isinstance(backend, ProcessGroupNCCL))
-    return _schedules[backend]
-
-
 def _install_coalescing() -> None:
     """C++ would ask gloo, which has none."""
 
-    def nccl_schedule(group: dist.ProcessGroup, device: torch.device) -> Schedule | None:
-        backend = _unwrapped_backend(group, device)
-        return schedule_of(backend) if isinstance(backend, ProcessGroupNCCL) else None
-
     @wrap(dist.ProcessGroup, "_start_coalescing")
     def start(original: Any, group: dist.ProcessGroup, device_type: torch.device) -> None:
-        if schedule := nccl_schedule(group, device_type):
-            return schedule.start_group()
-        original(group, device_type)
+        if not isinstance(backend := _unwrapped_backend(group, device_type), ProcessGroupNCCL):
+            return original(group, device_type)  # type: ignore[no-any-return]
+        backend.schedule.group = []
 
     @wrap(dist.ProcessGroup, "_end_coalescing")
     def end(original: Any, group: dist.ProcessGroup, device_type: torch.device) -> Any:
-        if schedule := nccl_schedule(group, device_type):
-            return schedule.end_group(torch.cuda._utils._get_device_index(device_type, True))
-        return original(group, device_type)
+        if not isinstance(backend := _unwrapped_backend(group, device_type), ProcessGroupNCCL):
+            return original(group, device_type)
+        requests, backend.schedule.group = backend.schedule.group, None
+        if not requests:
+            return native.new_work(backend.rank(), None, [], False)
+        outputs = [tensor for request in requests for tensor in request.work.result()]
+        work = native.new_work(backend.rank(), None, outputs, launching.waits_block_the_host())
+        launching.on_nccl(backend, requests, is_group=True, also=work)
+        return work
 
 
 def _from_plugin_options(group: Any, options: Any) -> ProcessGroupNCCL:
     options = ProcessGroupNCCL.Options()
     options._timeout = group.timeout
+    options.group_name, options.global_ranks_in_group = group.group_id, group.global_ranks_in_group
     return ProcessGroupNCCL(group.store, group.group_rank, group.group_size, options)
 
 
@@ -158,16 +177,21 @@ def install() -> None:
 
     @wrap(c10d, "_unregister_all_process_groups")
     def unregister_all(original: Any) -> None:
-        background.drain()
-        original()
-        _schedules.clear()
+        closing = list(_backends)
+        try:
+            _close(closing)
+            leaving.deliver_sends([each.communicator.name for each in closing])
+        finally:
+            original()
 
     @wrap(c10d, "_unregister_process_group")
     def unregister(original: Any, name: str) -> None:
+        backend = None
         with contextlib.suppress(RuntimeError):  # a group that takes no CUDA tensors
-            group = c10d._resolve_process_group(name)
-            _schedules.pop(_unwrapped_backend(group, torch.device("cuda")), None)
+            backend = _unwrapped_backend(c10d._resolve_process_group(name), torch.device("cuda"))
         original(name)
+        if isinstance(backend, ProcessGroupNCCL):
+            _close([backend])
 
     _install_coalescing()
     # For the log of TORCH_DISTRIBUTED_DEBUG=DETAIL. PyTorch's own reads device memory or is absent.

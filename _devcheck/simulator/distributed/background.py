@@ -1,6 +1,5 @@
 """Lanes of jobs. Each lane runs its jobs in order, on a thread that ends when there are none."""
 
-import atexit
 import collections
 import os
 import threading
@@ -42,11 +41,10 @@ def run(lane: Hashable, job: Callable[[], object]) -> bool:
     return True
 
 
-@atexit.register
-def drain() -> None:
-    """Let the jobs finish while they make progress, since other ranks need what they send."""
+def drain(is_awaited: Callable[[], bool], patience: float = _SECONDS_OF_STANDSTILL) -> None:
+    """Let the jobs finish while they make progress, or other ranks may yet need what they send."""
     started = time.monotonic()
-    while time.monotonic() - max(started, _last_progress) < _SECONDS_OF_STANDSTILL:
+    while time.monotonic() - max(started, _last_progress) < patience or is_awaited():
         # Joined, because a thread that frees a tensor while Python finalises aborts the process.
         threads = [each for each in threading.enumerate() if each.name == _THREAD_NAME]
         if not threads:

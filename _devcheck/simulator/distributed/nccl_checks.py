@@ -52,6 +52,10 @@ _OPS = {
 }
 
 
+def title_of(name: str) -> str:
+    return _OPS[name].title.strip("_").partition(" ")[0]
+
+
 def profiled_as(name: str, rank: int, peer: int | None) -> str:
     return "nccl:" + _OPS[name].title.format(rank=rank, peer=peer)
 

@@ -1,6 +1,7 @@
 """Moving a collective's bytes through gloo. All tensors here are on the host."""
 
 import contextlib
+import ctypes
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -35,6 +36,25 @@ def _from_bytes(data: Tensor, model: Tensor) -> Tensor:
 
 def _new_bytes(count: int) -> Tensor:
     return torch.empty(count, dtype=torch.uint8, device="cpu")
+
+
+def _from_text(text: bytes, length: int) -> Tensor:
+    data = _new_bytes(length)
+    ctypes.memmove(data.data_ptr(), text.ljust(length), length)
+    return data
+
+
+def _as_text(data: Tensor) -> bytes:
+    return ctypes.string_at(data.data_ptr(), len(data)).rstrip()
+
+
+def share(backend: Any, text: bytes, length: int) -> list[bytes]:
+    """Every rank's text. None may be longer than `length`."""
+    size = backend.size()
+    arrived, lengths = _new_bytes(length * size), [length] * size
+    sent = _from_text(text.ljust(length) * size, length * size)
+    native.exchange_bytes(backend, arrived, sent, lengths, lengths).wait()
+    return list(map(_as_text, arrived.split(length)))
 
 
 def exchange(
@@ -73,7 +93,7 @@ def send(backend: Any, tensor: Tensor, peer: int, tag: int) -> Finish:
         with contextlib.suppress(RuntimeError):  # the peer has gone, which its own exit shows
             work.wait()
 
-    # NCCL's send does not hold the host until the peer receives, and gloo's does.
+    # Gloo's send is not over until the peer receives, and a small one of NCCL's is.
     is_taken = background.run((backend, "delivery", peer, tag), deliver)
     return (lambda: None) if is_taken else deliver
 
@@ -82,3 +102,12 @@ def receive(backend: Any, tensor: Tensor, peer: int, tag: int) -> Finish:
     data = _new_bytes(tensor.nbytes)
     work = backend.recv([data], peer, tag)
     return lambda: (work.wait(), tensor.copy_(_from_bytes(data, tensor)))
+
+
+def send_text(backend: Any, text: bytes, length: int, peer: int, tag: int) -> None:
+    send(backend, _from_text(text, length), peer, tag)
+
+
+def receive_text(backend: Any, length: int, peer: int, tag: int) -> Callable[[], bytes]:
+    work = backend.recv([data := _new_bytes(length)], peer, tag)
+    return lambda: (work.wait(), _as_text(data))[1]

@@ -10,11 +10,13 @@ from typing import Any, NoReturn
 import torch
 
 from _devcheck.blame.explainer import Operand
-from _devcheck.blame.source import Origin
+from _devcheck.blame.source import Origin, Site
 from _devcheck.findings.record import Finding
 from _devcheck.support import cuda_abi
 
 from .. import native, origins
+from ..graphs import refusals as graph_refusals
+from ..races import findings as races
 from ..rules.table import Rule
 from . import cuda_messages, process_exit, refusals, reporter
 from .refusals import short_name
@@ -155,6 +157,20 @@ class NativeReports:
     def nondeterministic(self, op: str, kernel: str) -> None:
         __tracebackhide__ = True
         refusals.alert_nondeterministic(op, kernel)
+
+    def race(self, kind: str, parties: list[tuple], memory: tuple) -> None:
+        races.report(kind, parties, memory, live_frames())
+
+    def unfinished_event(self, recorded: Site | None) -> NoReturn:
+        __tracebackhide__ = True
+        raise races.unfinished_event(recorded)
+
+    def forbidden_in_capture(self, *violation: Any) -> NoReturn:
+        __tracebackhide__ = True
+        raise graph_refusals.forbidden(*violation)
+
+    def freed_graph_input(self, *facts: Any) -> None:
+        graph_refusals.freed_input(*facts)
 
     def out_of_memory(self, device: int, size: int, allowed: int, free: int) -> None:
         for observer in out_of_memory_observers:

@@ -104,6 +104,18 @@ PATTERNS = [
         message="CUDA's autocast refuses binary_cross_entropy",
     ),
     Pattern(
+        r"Attempting CUDA graph capture of step\(\) for an instance of \w+",
+        "capture-error",
+        hint="build the optimizer with capturable=True, and give it the learning rate as a CUDA "
+        "tensor if that changes",
+        message="the step of an optimizer that is not capturable is being captured",
+    ),
+    Pattern(
+        r"During CUDA graph capture, autograd (node|tried)",
+        "capture-error",
+        hint="warm up on a side stream, and drop the earlier passes' results before the capture",
+    ),
+    Pattern(
         r"No module named 'flash_attn'|FlashAttention2 has been toggled on.* installed",
         "not-simulated",
         hint="flash-attn needs a GPU; pass --stand-in flash-attn (with pytest, "

@@ -18,11 +18,20 @@ from . import reporter
 
 
 def die_of(finding: Finding) -> NoReturn:
-    active = reporter.current()
-    active.ledger.add(finding, "ended")
-    active.flush()
-    if not active.ledger.has_report:
+    record_fatal(finding)
+    die()
+
+
+def record_fatal(finding: Finding) -> None:
+    ledger = reporter.current().ledger
+    ledger.add(finding, "ended")
+    if not ledger.has_report:
         say(render_finding(finding))
+
+
+def die() -> NoReturn:
+    active = reporter.current()
+    active.flush()
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(OSError, ValueError, RuntimeError, AttributeError):
             stream.flush()

@@ -4,7 +4,8 @@ import contextlib
 import dataclasses
 import sys
 import traceback
-from collections.abc import Callable, Iterator
+import warnings
+from collections.abc import Callable, Hashable, Iterator
 from typing import TypeVar
 
 from _devcheck.blame.explainer import Explainer
@@ -14,6 +15,7 @@ from _devcheck.findings.record import Finding, Related
 from _devcheck.findings.text import render_finding
 from _devcheck.session.ledger import Ledger
 from _devcheck.session.session import Session
+from _devcheck.session.suppression import is_suppressed
 from _devcheck.support.console import encodable
 from _devcheck.support.simulation_state import NotSimulatedError
 
@@ -48,10 +50,15 @@ class Reporter:
             origins.origin_of,
             native.is_user_file,
             native.storage_identity,
+            native.storage_address,
             origins.last_move,
         )
         # Each moves what it has gathered into the ledger.
-        self.collectors: list[Callable[[], None]] = [self.collect_waits, self._collect_usage]
+        self.collectors: list[Callable[[], None]] = [
+            native.deliver_races,
+            self.collect_waits,
+            self._collect_usage,
+        ]
         # Called when a host access is about to end the process.
         self.last_words: Callable[[], None] = lambda: None
         self.has_started_cuda = False
@@ -91,6 +98,20 @@ class Reporter:
         error = kind(f"{pytorchs_words}\n\n{explanation}")
         vars(error)[RIDE] = Ride(finding, explanation)
         return error
+
+    def survive(self, key: Hashable, explain: Callable[[], Finding]) -> None:
+        """Count a bug for which CUDA raises nothing. Where no report will come, warn at once."""
+        new: list[Finding] = []
+
+        def explain_once() -> Finding:
+            new.append(explain())
+            return new[0]
+
+        ledger = self.ledger
+        ledger.add_lazily(key, explain_once)
+        if new and not (ledger.has_report or is_suppressed(new[0], ledger.session, ledger.notify)):
+            file, line = native.current_site() or ("<unknown>", 0)
+            warnings.warn_explicit(f"devcheck: {render_finding(new[0])}", UserWarning, file, line)
 
     def attach(self, error: BaseException, finding: Finding) -> None:
         """Make `finding` that of an exception which another library has raised."""

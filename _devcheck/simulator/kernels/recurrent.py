@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -57,7 +57,7 @@ class _Call:
         self, door: native.Door, results: Sequence[Tensor], tensors: Sequence[Tensor]
     ) -> tuple[Tensor, ...]:
         outputs = tuple(door.adopt(result.detach().clone()) for result in results)
-        door.rerun_with(lambda: _overwrite(outputs, self.without_graph(tensors)))
+        _repeat(door, outputs, self.without_graph, tensors)
         return outputs
 
     def gradients_by_cells(self, tensors: Sequence[Tensor], seeds: Gradients) -> Gradients:
@@ -87,6 +87,22 @@ def _overwrite(targets: Gradients, values: Gradients) -> None:
     for target, value in zip(targets, values, strict=True):
         if target is not None and value is not None:
             target.data.copy_(value)
+
+
+def _repeat(
+    door: native.Door, targets: Gradients, compute: Callable[..., Gradients], *arguments: Gradients
+) -> None:
+    """Tell the door how to compute `targets` again."""
+
+    def frozen(tensors: Gradients) -> Gradients:
+        return [
+            None if each is None else native.frozen(each).requires_grad_(each.requires_grad)
+            for each in tensors
+        ]
+
+    if door.wants_rerun:
+        kept, given = frozen(targets), list(map(frozen, arguments))
+        door.rerun_with(lambda: _overwrite(kept, compute(*given)))
 
 
 @contextlib.contextmanager
@@ -142,7 +158,7 @@ class RecurrentLayer(torch.autograd.Function):
             found = _differentiate(edges, host_seeds, leaves, retain_graph=keep)
             # Copies, since one gradient may serve both biases, or be a seed.
             gradients = [None if each is None else door.adopt(each.clone()) for each in found]
-            door.rerun_with(lambda: _overwrite(gradients, call.gradients_by_cells(tensors, seeds)))
+            _repeat(door, gradients, call.gradients_by_cells, tensors, seeds)
         return None, *gradients
 
 

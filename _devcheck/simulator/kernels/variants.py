@@ -129,7 +129,7 @@ KERNELS: dict[str, Callable[..., Any]] = {
     "conv_depthwise3d": depthwise,
     "cudnn_convolution": _cudnn_convolution,
     "cudnn_convolution_transpose": _cudnn_transposed,
-    "record_stream": lambda tensor, stream: None,
+    "record_stream": native.record_stream,
     **refining(_exponential, "exponential_"),
     **refining(_positive, "_standard_gamma _sample_dirichlet"),
     **refining(_histc, "histc histc.out"),

@@ -11,8 +11,8 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from _devcheck.support.import_hook import when_imported
 from _devcheck.support.simulation_state import state
 
-from ..cuda.stand_ins import nothing
 from ..errors import reporter
+from ..errors.stand_ins import nothing
 from ..patching import assign, wrap
 
 Kernel = Callable[..., Any]

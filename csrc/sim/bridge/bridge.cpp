@@ -48,7 +48,7 @@ c10::Device admit(const Rule& rule, c10::Stack* stack, const Operands& operands)
     }
   } else if (sync_settings.observed() && !is_behind_door()) {
     if (rule.waits(torch::jit::last(*stack, rule.parameters.size()), operands, device)) {
-      host_waits(rule.name);
+      report_wait(rule.name);
     } else if (rule.wait == OpWait::kUnwarned) {
       count_wait(rule.name);
     }
@@ -85,7 +85,7 @@ c10::Device admit(const Rule& rule, c10::Stack* stack, const Operands& operands)
 void check_other_arguments(
     const c10::OperatorHandle& op, const Rule& rule, c10::DispatchKey cpu_key, c10::Device device,
     c10::ArrayRef<c10::IValue> arguments) {
-  const Door door(rule.name, device);
+  const Door door(rule.label, device, Door::Kind::kLook);
   c10::Stack copies = arguments.vec();
   for (size_t i = 0; i < copies.size(); ++i) {
     if (rule.writes(arguments, i) && copies[i].isTensor() && copies[i].toTensor().defined()) {

@@ -13,9 +13,13 @@ c10::Device admit(const Rule& rule, c10::Stack* stack, const Operands& operands)
 
 // Runs `kernel` for the call on `stack`, between telling the door of its arguments and its results.
 void run_declared(
+    Door& door, const c10::OperatorHandle& op, const Rule& rule, const Operands& operands,
+    c10::Stack* stack, c10::function_ref<void()> kernel);
+void declare(Door& door, const at::Tensor& tensor, Use use, bool is_exact = true);
+// For run_declared: runs `kernel` so that the door can run it again, and a capture record it.
+void run_repeatably(
     Door& door, const c10::OperatorHandle& op, const Rule& rule, c10::Stack* stack,
     c10::function_ref<void()> kernel);
-void declare(Door& door, const at::Tensor& tensor, bool is_written);
 
 // Runs `kernel(door)` for an admitted call whose results belong on `device`.
 template <typename Kernel>
@@ -26,9 +30,9 @@ void run_through_door(
   for (size_t i = 0; i < operands.size() && !device.is_cuda(); ++i) {
     device = operands[i].tensor->device();
   }
-  Door door(rule.name, device);
-  if (door.wants_details()) {
-    run_declared(door, op, rule, stack, [&] { kernel(door); });
+  Door door(rule.label, device);
+  if (door.is_outermost()) {
+    run_declared(door, op, rule, operands, stack, [&] { kernel(door); });
   } else {
     kernel(door);
   }

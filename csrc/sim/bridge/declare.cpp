@@ -1,68 +1,123 @@
-// Telling the door what a boxed call touches, and how to make the call again.
-#include <ATen/core/LegacyTypeDispatch.h>
-
+// Telling the door what a boxed call touches, and what orders it.
 #include "sim/bridge/bridge.h"
 #include "sim/bridge/views.h"
+#include "sim/device/pinned.h"
+#include "sim/graphs/capture.h"
 
 namespace devcheck::sim {
 namespace {
 
-// The results that the op made, as against the arguments that it hands back.
-std::vector<at::Tensor> new_results(c10::ArrayRef<c10::IValue> results, const c10::Stack& call) {
-  const Operands given = find_operands(call);
-  std::vector<at::Tensor> made;
-  for (const Operand& result : find_operands(results)) {
-    if (std::ranges::none_of(
-            given, [&](const Operand& each) { return each.tensor->is_same(*result.tensor); })) {
-      made.push_back(*result.tensor);
+// Whether a copy goes straight between the device and this pinned tensor. Otherwise the host
+// stages it, and is done with the tensor when the call returns.
+bool is_direct(const at::Tensor& host, const at::Tensor& other) {
+  if (has_parts(host) || has_parts(other) || !is_pinned(host.storage().data())) {
+    return false;
+  }
+  const bool is_one_run = host.dtype() == other.dtype() && host.sizes() == other.sizes() &&
+                          host.strides() == other.strides() && host.is_non_overlapping_and_dense();
+  return is_one_run || (host.is_contiguous() && host.numel() == other.numel());
+}
+
+void declare_waits(
+    Door& door, const Rule& rule, c10::ArrayRef<c10::IValue> arguments, const Operands& operands) {
+  const bool is_copy = rule.wait == OpWait::kCopy && operands[0].tensor->numel() > 0;
+  bool waits = rule.wait == OpWait::kUnwarned ||
+               rule.waits(arguments, operands, {c10::kCUDA, door.device()});
+  if (door.capture() && (waits || is_copy) && std::ranges::any_of(operands, [](const Operand& it) {
+        return it.tensor->is_cpu() && !it.tensor->is_pinned();
+      })) {
+    refuse_in_capture(door.capture(), Refusal::kPageableCopy, rule.label);
+  }
+  // CUDA's documents disagree on whether a download to pageable memory waits.
+  if (is_copy && operands[0].tensor->is_cpu() && !door.capture()) {
+    waits |= !is_direct(*operands[0].tensor, *operands[1].tensor);
+  }
+  if (waits) {
+    door.host_waits();
+  }
+}
+
+void declare_host_operand(
+    Door& door, const Rule& rule, const Operands& operands, const Operand& operand, Use use) {
+  const at::Tensor& tensor = *operand.tensor;
+  const bool is_copy = rule.wait == OpWait::kCopy;
+  if (is_copy && (door.capture() || is_direct(tensor, *operands[1 - operand.argument].tensor))) {
+    declare(door, tensor, use);
+  } else if (tensor.has_storage()) {
+    door.declare_on_host(tensor, use);
+  }
+}
+
+void declare_results(Door& door, const c10::IValue& result) {
+  if (result.isList()) {
+    for (const c10::IValue& member : result.toListRef()) {
+      declare_results(door, member);
+    }
+  } else if (result.isTensor() && result.toTensor().defined() && result.toTensor().is_cuda()) {
+    if (!has_parts(result.toTensor())) {
+      return door.declare_result(result.toTensor());
+    }
+    for (const at::Tensor& part : dense_parts(result.toTensor())) {
+      door.declare_result(part);
     }
   }
-  return made;
 }
 
 }  // namespace
 
-void declare(Door& door, const at::Tensor& tensor, bool is_written) {
+void declare(Door& door, const at::Tensor& tensor, Use use, bool is_exact) {
+  if (!has_parts(tensor) && tensor.has_storage()) {
+    return door.declare(tensor, use, is_exact);
+  }
   for (const at::Tensor& part : dense_parts(tensor)) {
-    door.declare(Footprint::of(part), is_written);
+    door.declare(part, use, /*is_exact=*/false);  // an op may need only some of the parts
   }
 }
 
 void run_declared(
-    Door& door, const c10::OperatorHandle& op, const Rule& rule, c10::Stack* stack,
-    c10::function_ref<void()> kernel) {
-  const size_t base = stack->size() - rule.parameters.size();
-  const c10::Stack call(stack->begin() + static_cast<ptrdiff_t>(base), stack->end());
+    Door& door, const c10::OperatorHandle& op, const Rule& rule, const Operands& operands,
+    c10::Stack* stack, c10::function_ref<void()> kernel) {
   if (!rule.touches_data) {
     kernel();
     return door.close();
   }
+  const size_t base = stack->size() - rule.parameters.size();
+  const auto arguments = c10::ArrayRef(*stack).slice(base);
+  for (const Operand& operand : operands) {
+    if (const c10::Device device = operand.tensor->device();
+        device.is_cuda() && device.index() != door.device()) {
+      door.reach_device(device.index());
+    }
+  }
+  if (rule.may_wait) {
+    declare_waits(door, rule, arguments, operands);
+  }
   std::vector<at::Tensor> resizable;
-  for (const Operand& operand : find_operands(call)) {
-    const bool is_written = rule.writes(call, operand.argument);
+  for (const Operand& operand : operands) {
+    const Use use = rule.writes(arguments, operand.argument) ? Use::kWrite : Use::kRead;
     const at::Tensor& tensor = *operand.tensor;
-    if (is_written && tensor.numel() == 0) {
+    if (!tensor.is_cuda()) {
+      declare_host_operand(door, rule, operands, operand, use);
+    } else if (use == Use::kWrite && tensor.numel() == 0) {
       resizable.push_back(tensor);  // an out= that gets its size from the kernel
-    } else if (!tensor.unsafeGetTensorImpl()->is_wrapped_number()) {
-      declare(door, tensor, is_written);
+    } else {
+      declare(door, tensor, use, rule.parameters[operand.argument].unlisted != Unlisted::kIndexed);
     }
   }
-  kernel();
-  const auto results = new_results(c10::ArrayRef(*stack).slice(base), call);
-  for (const auto* written : {&std::as_const(resizable), &results}) {
-    for (const at::Tensor& tensor : *written) {
-      declare(door, tensor, /*is_written=*/true);
+  if (door.wants_rerun()) {
+    run_repeatably(door, op, rule, stack, kernel);
+  } else {
+    kernel();
+  }
+  for (const at::Tensor& tensor : resizable) {
+    declare(door, tensor, Use::kWrite);
+  }
+  const auto& returns = op.schema().returns();
+  for (size_t i = 0; i < returns.size(); ++i) {
+    if (returns[i].alias_info() == nullptr) {
+      declare_results(door, (*stack)[base + i]);
     }
   }
-  door.rerun_with([op, call, results] {
-    const at::AutoDispatchBelowADInplaceOrView below_autograd;
-    c10::Stack again = call;
-    op.callBoxed(again);
-    const auto fresh = new_results(again, call);
-    for (size_t i = 0; i < results.size(); ++i) {
-      results[i].copy_(fresh.at(i));
-    }
-  });
   door.close();
 }
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "sim/device/door.h"
+
 namespace devcheck::sim {
 namespace {
 
@@ -13,7 +15,7 @@ constexpr std::array kWaitNames{"never", "on-device", "on-host", "elsewhere", "i
 constexpr std::array kOpWaitNames{"never",    "always", "unless-empty",
                                   "unwarned", "copy",   "index-put"};
 constexpr std::array kLayoutNames{"", "contiguous", "cudnn"};
-constexpr std::array kUnlistedNames{"never", "written", "if-training"};
+constexpr std::array kUnlistedNames{"never", "written", "if-training", "indexed"};
 
 template <typename Enum, size_t kCount>
 Enum parse(const std::array<const char*, kCount>& names, const std::string& word) {
@@ -62,9 +64,11 @@ Operands find_operands(c10::ArrayRef<c10::IValue> arguments) {
 
 Rule::Rule(const c10::FunctionSchema& schema, const RuleSpec& spec)
     : name(c10::toString(schema.operator_name())),
+      label(intern(name)),
       wait(parse<OpWait>(kOpWaitNames, look_up(spec.waits, "", "never"))),
       layout(parse<Layout>(kLayoutNames, spec.layout)),
-      touches_data(look_up(spec.touches, "", "") != "nothing") {
+      touches_data(look_up(spec.touches, "", "") != "nothing"),
+      may_wait(wait != OpWait::kByArgument) {
   const std::string default_role = look_up(spec.roles, "*", "same");
   for (const c10::Argument& argument : schema.arguments()) {
     const int position = static_cast<int>(parameters.size());
@@ -76,7 +80,8 @@ Rule::Rule(const c10::FunctionSchema& schema, const RuleSpec& spec)
       parameter.role = Role::kSame;  // an output is never exempt
     }
     parameter.wait = parse<Wait>(kWaitNames, look_up(spec.waits, argument.name(), "never"));
-    parameter.unlisted_write =
+    may_wait |= parameter.wait != Wait::kNever;
+    parameter.unlisted =
         parse<Unlisted>(kUnlistedNames, look_up(spec.touches, argument.name(), "never"));
 
     const c10::TypeKind kind = kind_of(argument);
@@ -182,9 +187,8 @@ bool Rule::waits(
 
 bool Rule::writes(c10::ArrayRef<c10::IValue> arguments, size_t argument) const {
   const Parameter& parameter = parameters[argument];
-  return parameter.is_written || parameter.unlisted_write == Unlisted::kWritten ||
-         (parameter.unlisted_write == Unlisted::kIfTraining &&
-          arguments[training_argument].toBool());
+  return parameter.is_written || parameter.unlisted == Unlisted::kWritten ||
+         (parameter.unlisted == Unlisted::kIfTraining && arguments[training_argument].toBool());
 }
 
 std::vector<ReportedOperand> Rule::describe(const Operands& operands, c10::Device target) const {

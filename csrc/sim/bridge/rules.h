@@ -19,7 +19,8 @@ enum class OpWait { kByArgument, kAlways, kUnlessEmpty, kUnwarned, kCopy, kIndex
 enum class Layout { kAsOnCpu, kContiguous, kCudnn };
 
 // Schemas leave out some writes, such as those to batch norm's running statistics.
-enum class Unlisted { kNever, kWritten, kIfTraining };
+// Nor do they say that an op touches only the elements that it is given indices to.
+enum class Unlisted { kNever, kWritten, kIfTraining, kIndexed };
 
 struct RuleSpec {
   std::map<std::string, std::string> roles;    // the key "*" is for the inputs not named
@@ -45,7 +46,7 @@ class Rule {
     Role role = Role::kSame;
     Wait wait = Wait::kNever;
     bool is_written = false;  // says the schema
-    Unlisted unlisted_write = Unlisted::kNever;
+    Unlisted unlisted = Unlisted::kNever;
   };
 
   Rule(const c10::FunctionSchema& schema, const RuleSpec& spec);
@@ -61,10 +62,12 @@ class Rule {
   std::vector<ReportedOperand> describe(const Operands& operands, c10::Device target) const;
 
   std::string name;
+  const char* label;  // the same, for ever
   std::vector<Parameter> parameters;
   OpWait wait = OpWait::kByArgument;
   Layout layout;
   bool touches_data;
+  bool may_wait;
   // Positions of arguments; -1 if the op has none.
   int device_argument = -1;
   int generator_argument = -1;

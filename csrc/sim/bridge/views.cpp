@@ -17,16 +17,10 @@ using Convert = c10::function_ref<at::Tensor(const at::Tensor&)>;
 
 constexpr c10::DispatchKeySet kLazyBits(
     {DispatchKey::Conjugate, DispatchKey::Negative, DispatchKey::ZeroTensor});
-constexpr c10::DispatchKeySet kHasParts(
-    {DispatchKey::Sparse, DispatchKey::SparseCsr, DispatchKey::NestedTensor});
 
 template <typename Impl>
 Impl* impl(const at::Tensor& tensor) {
   return static_cast<Impl*>(tensor.unsafeGetTensorImpl());
-}
-
-bool has_parts(const at::Tensor& tensor) {
-  return tensor.key_set().has_any(kHasParts);
 }
 
 void copy_geometry(const at::Tensor& from, const at::Tensor& to) {
@@ -128,6 +122,19 @@ std::vector<at::Tensor> dense_parts(const at::Tensor& tensor) {
     return {sparse->compressed_indices(), sparse->plain_indices(), sparse->values()};
   }
   return tensor.has_storage() ? std::vector{tensor} : std::vector<at::Tensor>{};
+}
+
+at::Tensor frozen(const at::Tensor& tensor) {
+  return has_parts(tensor) ? rebuild(tensor, tensor.device(), frozen)
+                           : dense_like(tensor, alias_of(tensor.storage()));
+}
+
+void map_tensors(c10::IValue& argument, Convert change) {
+  if (argument.isTensor() && argument.toTensor().defined()) {
+    argument = change(argument.toTensor());
+  } else if (is_tensor_list(argument)) {
+    argument = map_list(argument, [&](c10::IValue& member) { map_tensors(member, change); });
+  }
 }
 
 c10::Storage HostViews::host_storage(const c10::Storage& storage) {

@@ -9,8 +9,23 @@
 
 namespace devcheck::sim {
 
+// Whether it is sparse or nested.
+inline bool has_parts(const at::Tensor& tensor) {
+  using c10::DispatchKey;
+  constexpr c10::DispatchKeySet kKeys(
+      {DispatchKey::Sparse, DispatchKey::SparseCsr, DispatchKey::NestedTensor});
+  return tensor.key_set().has_any(kKeys);
+}
+
 // The strided tensors that hold a tensor's data: itself, unless it is sparse or nested.
 std::vector<at::Tensor> dense_parts(const at::Tensor& tensor);
+
+// The tensor as a graph keeps it: its present memory and shape, whatever becomes of it. This does
+// not keep the memory from being freed.
+at::Tensor frozen(const at::Tensor& tensor);
+
+// Replaces the defined tensors in an argument, list members too.
+void map_tensors(c10::IValue& argument, c10::function_ref<at::Tensor(const at::Tensor&)> change);
 
 // The views of one call. Tensors that alias on the device alias on the host, and the reverse.
 class HostViews {

@@ -4,10 +4,14 @@
 #include <c10/core/DeviceGuard.h>
 #include <c10/util/ScopeExit.h>
 
+#include <ranges>
 #include <thread>
+#include <unordered_set>
 
-#include "sim/device/in_flight.h"
+#include "sim/device/memory.h"
 #include "sim/device/runtime.h"
+#include "sim/graphs/capture.h"
+#include "sim/races/device_checks.h"
 #include "sim/support/fork_safe.h"
 #include "sim/support/reports.h"
 
@@ -79,15 +83,41 @@ void with_doors_shut(const std::function<void()>& move) {
   move();
 }
 
-Door::Door(std::string_view op, c10::Device device, bool keeps_record) {
+const char* intern(const std::string& name) {
+  return Locked<std::unordered_set<std::string>>()->insert(name).first->c_str();
+}
+
+struct Door::Rare {
+  struct Saved {
+    c10::Storage storage;
+    int64_t first;
+    std::string bytes;
+  };
+
+  std::shared_ptr<Capture> capture;
+  std::vector<Saved> saved;
+  std::vector<Span> spans;
+  std::vector<c10::DeviceIndex> other_devices;
+  std::vector<Unguarded> unguarded;
+  std::vector<std::pair<size_t, Access>> on_host;  // with their places in `unguarded`
+};
+
+Door::Door(const char* op, c10::Device device, Kind kind)
+    : op_(op), kind_(kind), device_(device.is_cuda() ? device.index() : current_device()) {
   Door*& outermost = outermost_door;
-  const bool is_outermost = outermost == nullptr;
-  const c10::DeviceIndex index = device.is_cuda() ? device.index() : current_device();
-  if (keeps_record || (is_outermost && (observer_count > 0 || promise_count > 0))) {
-    passage_.reset(new Passage{std::string(op), current_stream(index), current_site(), {}, {}});
-  }
-  if (!is_outermost) {
+  if (outermost != nullptr) {
     return;
+  }
+  if (capture_count > 0 && kind != Kind::kLook) {
+    if (const auto capture = capture_of(current_stream(device_))) {
+      rare().capture = capture;
+    }
+  }
+  label_ = {op, current_site(), replayed != nullptr ? replayed->site : 0};
+  moment_.timeline = current_timeline(device_);
+  is_checked_ = is_checking_races && !rare_ && (kind == Kind::kWork || kind == Kind::kCollective);
+  if (observer_count > 0 || rare_) {
+    passage_.reset(new Passage{op, current_stream(device_), label_.site});
   }
   for (++open_doors; are_doors_shut; ++open_doors) {
     --open_doors;
@@ -95,7 +125,7 @@ Door::Door(std::string_view op, c10::Device device, bool keeps_record) {
   }
   outermost = this;
   outermost_ = &outermost;
-  passage_counts[index].fetch_add(1, std::memory_order_relaxed);
+  passage_counts[device_].fetch_add(1, std::memory_order_relaxed);
   hidden_.emplace(kHiddenFrom);
   if (at::getStepCallbacksUnlessEmpty(at::RecordScope::FUNCTION)) {
     hides_from_profiler_ = true;
@@ -104,6 +134,11 @@ Door::Door(std::string_view op, c10::Device device, bool keeps_record) {
 }
 
 Door::~Door() {
+  if (rare_ != nullptr) {
+    for (const auto& [storage, first, bytes] : rare_->saved | std::views::reverse) {
+      std::ranges::copy(bytes, static_cast<char*>(storage.mutable_data()) + first);
+    }
+  }
   if (hides_from_profiler_) {
     at::enableRecordFunction(true);
   }
@@ -113,22 +148,185 @@ Door::~Door() {
   }
 }
 
-void Door::declare(Footprint footprint, bool is_written) {
-  if (passage_ != nullptr && std::ranges::count(footprint.sizes, 0) == 0) {
-    wait_for_promises(footprint, is_written);
-    Touched& touched = passage_->touched;
-    (is_written ? touched.writes : touched.reads).push_back(std::move(footprint));
+Door* Door::outermost() {
+  return outermost_door;
+}
+
+Door::Rare& Door::rare() {
+  if (rare_ == nullptr) {
+    rare_ = std::make_unique<Rare>();
+  }
+  return *rare_;
+}
+
+const std::shared_ptr<Capture>& Door::capture() const {
+  static const std::shared_ptr<Capture> none;
+  return rare_ != nullptr ? rare_->capture : none;
+}
+
+Access Door::access(Region region, Use use, bool is_exact) {
+  return {std::move(region), use, is_exact, moment_, label_};
+}
+
+void Door::wait_for(const Span& span) const {
+  const bool is_on_default = current_stream(device_).id() == 0;
+  wait_for_flights(span, is_on_default ? Hold::kOnDefaultStream : Hold::kOnSideStream);
+}
+
+void Door::save(const c10::Storage& storage, int64_t first, int64_t end) {
+  if (end <= static_cast<int64_t>(storage.nbytes())) {
+    const char* data = static_cast<const char*>(storage.data());
+    rare_->saved.push_back({storage, first, std::string(data + first, data + end)});
   }
 }
 
-void Door::rerun_with(std::function<void()> work) {
+void Door::touch(Block& block, Access access) {
+  const bool is_collective = kind_ == Kind::kCollective || kind_ == Kind::kGloo;
+  if (is_collective || flight_count > 0 || rare_ != nullptr) {
+    Span span{block.backing, access.region.first(), access.region.end(), access.use != Use::kRead};
+    if (is_collective) {
+      rare().spans.push_back(std::move(span));
+    } else {
+      wait_for(span);
+      const bool is_captures =
+          block.pooled && capture() && block.pooled->capture == capture()->number;
+      if (capture() && span.is_written && !is_captures) {
+        save(span.backing, span.first, span.end);
+      }
+    }
+  }
+  if (is_checked_) {
+    moment_.tick = check_access(block, std::move(access));
+  }
+}
+
+void Door::touch_host(const Footprint& footprint) {
+  const void* data = footprint.storage.data();
+  const Unguarded& unguarded = rare().unguarded.emplace_back(data);
+  if (capture() && footprint.use != Use::kRead) {
+    const Region region = footprint.region(0);
+    save(footprint.storage, region.first(), region.end());
+  }
+  if (unguarded && is_checked_) {
+    if (moment_.tick == 0) {
+      moment_ = Locked<Timelines>()->detector.launch(moment_.timeline);
+    }
+    const Region region = footprint.region(reinterpret_cast<int64_t>(data));
+    unguarded.stream_access(access(region, footprint.use, footprint.is_exact));
+  }
+}
+
+void Door::declare(const at::TensorBase& dense, Use use, bool is_exact) {
+  const c10::TensorImpl& tensor = *dense.unsafeGetTensorImpl();
+  Block* block = block_of(tensor.unsafe_storage());
+  if (block == nullptr || passage_ != nullptr || !tensor.is_non_overlapping_and_dense()) {
+    declare(Footprint::of(dense, use, is_exact));
+  } else if (tensor.numel() > 0 && is_outermost()) {
+    const auto bytes = static_cast<int64_t>(tensor.itemsize());
+    const int64_t first = tensor.storage_offset() * bytes;
+    touch(*block, access({first, first + tensor.numel() * bytes}, use, is_exact));
+  }
+}
+
+void Door::declare(Footprint footprint) {
+  if (!is_outermost() || std::ranges::count(footprint.sizes, 0) > 0) {
+    return;
+  }
+  const c10::Storage& storage = footprint.storage;
+  if (Block* block = block_of(storage)) {
+    touch(*block, access(footprint.region(0), footprint.use, footprint.is_exact));
+  } else if (const auto held = hold_block(storage)) {
+    const auto base = static_cast<const char*>(storage.data()) - static_cast<char*>(held->address);
+    touch(*held, access(footprint.region(base), footprint.use, footprint.is_exact));
+  } else if (!is_device_address(storage.data())) {
+    touch_host(footprint);
+  }
+  if (passage_ != nullptr) {
+    Touched& touched = passage_->touched;
+    (footprint.use == Use::kRead ? touched.reads : touched.writes).push_back(std::move(footprint));
+  }
+}
+
+void Door::declare_result(const at::TensorBase& dense) {
+  const Block* block = block_of(dense.unsafeGetTensorImpl()->unsafe_storage());
+  const bool is_new = block != nullptr && block->history.empty();
+  if (is_new && (!capture() || block->pooled)) {
+    declare(dense, Use::kWrite);
+  }
+}
+
+void Door::declare_on_host(const at::TensorBase& dense, Use use) {
+  const void* data = dense.storage().data();
+  if (dense.numel() > 0 && is_guarded(data)) {
+    const Region region = Footprint::of(dense, use).region(reinterpret_cast<int64_t>(data));
+    rare().on_host.emplace_back(rare().unguarded.size(), access(region, use, true));
+    rare_->unguarded.emplace_back(data);
+  }
+}
+
+void Door::expose(const c10::Storage& storage) {
+  if (storage.device_type() == c10::kCPU) {
+    rare().unguarded.emplace_back(storage.data());
+  } else if (const auto block = flight_count > 0 ? hold_block(storage) : nullptr) {
+    wait_for({block->backing, 0, static_cast<int64_t>(block->bytes), /*is_written=*/true});
+  }
+}
+
+void Door::reach_device(c10::DeviceIndex other) {
+  if (std::ranges::count(rare().other_devices, other) == 0) {
+    stream_waits(current_stream(device_), mark(current_stream(other)), op_);
+    rare_->other_devices.push_back(other);
+  }
+}
+
+void Door::host_waits() {
+  if (capture()) {
+    refuse_in_capture(capture(), Refusal::kHostWait, op_);
+  }
+  if (flight_count > 0) {
+    const Clock clock = Locked<Timelines>()->detector.clock(moment_.timeline);
+    wait_for_flights(clock);
+  }
+  host_waits_ = true;
+}
+
+void Door::rerun_with(std::function<void()> work, bool opens_door) {
   if (passage_ != nullptr) {
     passage_->work = std::move(work);
+    passage_->work_opens_door = opens_door;
   }
+}
+
+void Door::draws_from(const std::shared_ptr<RandomState>& state) {
+  if (capture()) {
+    const uint64_t offset = capture()->follow(state);
+    if (passage_->draw.state == nullptr) {
+      passage_->draw = {state, offset};
+    }
+  }
+}
+
+void Door::rewind_draws() {
+  if (const auto& [state, offset] = passage_->draw; state != nullptr) {
+    state->offset -= capture()->follow(state) - offset;
+  }
+}
+
+std::shared_ptr<InFlight> Door::begin_flight() {
+  Clock clock;
+  if (kind_ == Kind::kCollective) {
+    const Locked<Timelines> timelines;
+    moment_ = timelines->detector.launch(moment_.timeline);
+    clock = timelines->detector.clock(moment_.timeline);
+  }
+  return InFlight::begin(moment_, clock, std::move(rare().spans));
 }
 
 void Door::close() {
-  if (passage_ != nullptr && outermost_ != nullptr && observer_count > 0) {
+  if (host_waits_) {
+    host_waits_for(current_stream(device_), op_);
+  }
+  if (passage_ != nullptr && observer_count > 0) {
     const auto observers = Locked<Observers>()->all;
     for (const auto& each : observers) {
       if (const auto observer = each.lock()) {
@@ -136,17 +334,32 @@ void Door::close() {
       }
     }
   }
+  if (rare_ == nullptr) {
+    return;
+  }
+  if (capture()) {
+    capture()->raise_if_spoilt();
+    capture()->add(std::move(*passage_));
+  }
+  for (const c10::DeviceIndex other : rare_->other_devices) {
+    stream_waits(current_stream(other), mark(current_stream(device_)), op_);
+  }
+  for (const auto& [place, access] : rare_->on_host) {
+    rare_->unguarded[place].host_access(access);
+  }
 }
 
 void Passage::rerun() const {
   TORCH_CHECK(work, op, " has no work to run again");
   const c10::DeviceGuard guard(stream.device());
-  Door door(op, stream.device());
-  for (const Footprint& footprint : touched.reads) {
-    door.declare(footprint, /*is_written=*/false);
+  if (work_opens_door) {
+    return work();
   }
-  for (const Footprint& footprint : touched.writes) {
-    door.declare(footprint, /*is_written=*/true);
+  Door door(op, stream.device());
+  for (const auto* footprints : {&touched.reads, &touched.writes}) {
+    for (const Footprint& footprint : *footprints) {
+      door.declare(footprint);
+    }
   }
   door.rerun_with(work);
   work();

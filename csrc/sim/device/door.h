@@ -7,27 +7,17 @@
 #include <c10/core/Stream.h>
 #include <c10/core/impl/LocalDispatchKeySet.h>
 
-#include <functional>
 #include <memory>
 #include <optional>
-#include <string_view>
 
-#include "sim/device/footprint.h"
-#include "sim/origins/sites.h"
+#include "sim/device/block.h"
+#include "sim/device/in_flight.h"
+#include "sim/device/passage.h"
+#include "sim/races/host_guard.h"
 
 namespace devcheck::sim {
 
-// One piece of work that went through the door.
-struct Passage {
-  std::string op;
-  c10::Stream stream;
-  Site site;
-  Touched touched;
-  std::function<void()> work;  // empty for what only allocates, shares or resizes
-
-  // Does the work again, from and into the same memory.
-  void rerun() const;
-};
+class Capture;
 
 // Called on the thread of the work, once that has been done or handed to a communicator.
 using Observer = std::function<void(const Passage&)>;
@@ -44,29 +34,80 @@ std::vector<int64_t> take_passage_counts();
 // while no door is open. Not from behind one, and from one thread at a time.
 void with_doors_shut(const std::function<void()>& move);
 
+// Everything is declared before it is touched, except by work that opened the bytes with expose().
+// While its stream is being captured, the door records the work and undoes what it writes.
 class Door {
  public:
-  // `op` must outlive the door. With `keeps_record`, touched() works although nobody observes.
-  Door(std::string_view op, c10::Device device, bool keeps_record = false);
+  enum class Kind {
+    kWork,
+    kCollective,  // it takes the bytes now, and is ordered by its flight
+    kGloo,        // the same on no stream
+    kLook,        // ours, with no counterpart on a GPU
+  };
+
+  // `op` must live for ever; see intern().
+  Door(const char* op, c10::Device device, Kind kind = Kind::kWork);
   Door(const Door&) = delete;
   ~Door();
 
-  // While it is false the next three calls do nothing, so hot paths skip them.
-  bool wants_details() const { return passage_ != nullptr; }
-  // Waits for any collective whose future has promised these bytes.
-  void declare(Footprint footprint, bool is_written);
-  void rerun_with(std::function<void()> work);
-  // Tells the observers. Work that raised never gets here.
+  // Null outside any.
+  static Door* outermost();
+  // The declarations of an inner door do nothing, so hot paths skip them.
+  bool is_outermost() const { return outermost_ != nullptr; }
+  bool wants_rerun() const { return passage_ != nullptr; }
+  c10::DeviceIndex device() const { return device_; }
+  const std::shared_ptr<Capture>& capture() const;
+
+  // Each waits for any collective that is still using the bytes, and then checks for races. Pinned
+  // memory counts as touched by the stream.
+  void declare(const at::TensorBase& dense, Use use, bool is_exact = true);
+  void declare(Footprint footprint);
+  // Does nothing if it turns out to be an argument's memory.
+  void declare_result(const at::TensorBase& dense);
+  // Host memory that the call itself reads or writes, as against its stream.
+  void declare_on_host(const at::TensorBase& dense, Use use);
+  void expose(const c10::Storage& storage);
+
+  // As a copy between GPUs does, orders the work both ways with that device's current stream.
+  void reach_device(c10::DeviceIndex other);
+  // The call returns only when its stream is done.
+  void host_waits();
+
+  void rerun_with(std::function<void()> work, bool opens_door = false);
+  // For a capture: the state that the work is about to advance, and going back to its first draw.
+  void draws_from(const std::shared_ptr<RandomState>& state);
+  void rewind_draws();
+  // For a collective, once it has declared its tensors.
+  std::shared_ptr<InFlight> begin_flight();
+
+  // Work that raised never gets here.
   void close();
 
-  const Touched& touched() const { return passage_->touched; }
-
  private:
+  struct Rare;  // what most work has no need of
+  Rare& rare();
+  Access access(Region region, Use use, bool is_exact);
+  void touch(Block& block, Access access);
+  void touch_host(const Footprint& footprint);
+  void wait_for(const Span& span) const;
+  void save(const c10::Storage& storage, int64_t first, int64_t end);
+
+  const char* const op_;
+  const Kind kind_;
+  c10::DeviceIndex device_;
   Door** outermost_ = nullptr;  // the thread's slot, if we fill it
   std::optional<c10::impl::ExcludeDispatchKeyGuard> hidden_;
   bool hides_from_profiler_ = false;
+  bool is_checked_ = false;
+  bool host_waits_ = false;
+  Label label_;
+  Moment moment_;  // whose tick is 0 until the first access
   std::unique_ptr<Passage> passage_;
+  std::unique_ptr<Rare> rare_;
 };
+
+// A copy of `name` that lives for ever.
+const char* intern(const std::string& name);
 
 // For work behind the door that is written in Python, where function modes would see its calls.
 class NoTorchFunction {

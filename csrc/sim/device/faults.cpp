@@ -8,6 +8,7 @@
 
 #include "sim/device/memory.h"
 #include "sim/origins/sites.h"
+#include "sim/races/host_guard.h"
 
 namespace devcheck::sim {
 namespace {
@@ -19,8 +20,12 @@ void (*report_access)(const void*) = nullptr;
 std::array<struct sigaction, 8> displaced;
 std::atomic<size_t> displaced_count{0};
 
-void on_fault(int signal, siginfo_t* info, void* /*context*/) {
+void on_fault(int signal, siginfo_t* info, void* context) {
   const bool is_real_fault = info->si_code > 0;
+  if (info->si_code == SEGV_ACCERR && !is_device_address(info->si_addr) &&
+      resolve_guard_fault(info->si_addr, *static_cast<ucontext_t*>(context))) {
+    return;
+  }
   if (is_real_fault && is_device_address(info->si_addr)) {
     // Of the threads in a parallel loop, the one that Python called knows the line.
     if (!is_python_thread()) {
@@ -50,6 +55,10 @@ void on_fault(int signal, siginfo_t* info, void* /*context*/) {
 
 void catch_host_access(void (*on_host_access)(const void*)) {
   report_access = on_host_access;
+  reclaim_fault_handler();
+}
+
+void reclaim_fault_handler() {
   struct sigaction ours{};
   ours.sa_sigaction = on_fault;
   // Not SA_ONSTACK: an alternate stack is too small for Python.

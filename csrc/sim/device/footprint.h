@@ -5,6 +5,8 @@
 
 #include <vector>
 
+#include "sim/races/detector.h"
+
 namespace devcheck::sim {
 
 struct Footprint {
@@ -13,31 +15,27 @@ struct Footprint {
   int64_t element_bytes;
   c10::DimVector sizes;
   c10::DimVector strides;
+  Use use;
+  bool is_exact = true;  // or else only some of it is touched
 
-  static Footprint of(const at::TensorBase& dense) {
+  static Footprint of(const at::TensorBase& dense, Use use, bool is_exact = true) {
     return {
-        dense.storage(), dense.storage_offset(), dense.element_size(),
-        c10::DimVector(dense.sizes()), c10::DimVector(dense.strides())};
+        dense.storage(),
+        dense.storage_offset(),
+        dense.element_size(),
+        c10::DimVector(dense.sizes()),
+        c10::DimVector(dense.strides()),
+        use,
+        is_exact};
   }
 
-  static Footprint of(const c10::Storage& storage, size_t bytes) {
-    return {storage, 0, 1, {static_cast<int64_t>(bytes)}, {1}};
+  static Footprint of(const c10::Storage& storage, size_t bytes, Use use) {
+    return {storage, 0, 1, {static_cast<int64_t>(bytes)}, {1}, use};
   }
 
-  int64_t first_byte() const { return offset * element_bytes; }
-
-  int64_t end_byte() const {
-    int64_t last = offset;
-    for (size_t dim = 0; dim < sizes.size(); ++dim) {
-      last += (sizes[dim] - 1) * strides[dim];
-    }
-    return (last + 1) * element_bytes;
-  }
-
-  // Compares the ends alone, so it errs towards true.
-  bool may_overlap(const Footprint& other) const {
-    return storage.is_alias_of(other.storage) && first_byte() < other.end_byte() &&
-           other.first_byte() < end_byte();
+  // With the storage's first byte at `base`.
+  Region region(int64_t base) const {
+    return {base + offset * element_bytes, element_bytes, sizes, strides};
   }
 };
 

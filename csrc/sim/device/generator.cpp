@@ -8,7 +8,9 @@
 #include <cstring>
 #include <memory>
 
+#include "sim/device/door.h"
 #include "sim/device/runtime.h"
+#include "sim/graphs/capture.h"
 #include "sim/support/fork_safe.h"
 
 namespace devcheck::sim {
@@ -18,6 +20,16 @@ constexpr uint64_t kOffsetStep = 4;  // Philox offsets are multiples of it
 
 using State = RandomState;
 
+std::shared_ptr<Capture> current_capture() {
+  return capture_of(current_stream(current_device()));
+}
+
+void forbid_capture(const char* attempt) {
+  if (const auto capture = current_capture()) {
+    refuse_in_capture(capture, Refusal::kGeneratorCall, attempt);
+  }
+}
+
 struct SimulatedGenerator final : c10::GeneratorImpl {
   // Shared by the generators that the graphsafe methods have joined.
   std::shared_ptr<State> state = std::make_shared<State>();
@@ -25,11 +37,23 @@ struct SimulatedGenerator final : c10::GeneratorImpl {
   explicit SimulatedGenerator(c10::DeviceIndex device)
       : GeneratorImpl({c10::kCUDA, device}, c10::DispatchKeySet(c10::DispatchKey::CUDA)) {}
 
-  void set_current_seed(uint64_t seed) override { *state = {seed, 0}; }
+  void set_current_seed(uint64_t seed) override {
+    if (const auto capture = current_capture(); capture == nullptr) {
+      *state = {seed, 0};
+    } else if (seed != state->seed) {
+      refuse_in_capture(capture, Refusal::kNewSeed, "manual_seed");
+    }
+  }
+
   uint64_t current_seed() const override { return state->seed; }
-  uint64_t get_offset() const override { return state->offset; }
+
+  uint64_t get_offset() const override {
+    forbid_capture("Cannot call CUDAGeneratorImpl::get_offset");
+    return state->offset;
+  }
 
   void set_offset(uint64_t offset) override {
+    forbid_capture("Cannot call CUDAGeneratorImpl::set_offset");
     TORCH_CHECK(offset % kOffsetStep == 0, "offset must be a multiple of 4");
     state->offset = offset;
   }
@@ -43,8 +67,13 @@ struct SimulatedGenerator final : c10::GeneratorImpl {
     at::detail::check_rng_state(saved);
     const auto bytes = static_cast<size_t>(saved.numel());
     TORCH_CHECK(bytes == sizeof(State) || bytes == sizeof(State::seed), "RNG state is wrong size");
-    *state = {};
-    std::memcpy(static_cast<void*>(state.get()), saved.data(), bytes);
+    State restored;
+    std::memcpy(static_cast<void*>(&restored), saved.data(), bytes);
+    set_current_seed(restored.seed);
+    if (const auto capture = current_capture()) {
+      capture->follow(state);
+    }
+    *state = restored;
   }
 
   c10::intrusive_ptr<c10::TensorImpl> get_state() const override {
@@ -80,6 +109,7 @@ struct SimulatedGenerator final : c10::GeneratorImpl {
 #endif
 
   SimulatedGenerator* clone_impl() const override {
+    forbid_capture("Cannot call CUDAGeneratorImpl::clone_impl");
     auto* copy = new SimulatedGenerator(device_.index());
     *copy->state = *state;
     return copy;
@@ -91,8 +121,9 @@ struct Defaults {
 
   Defaults() {
     for (c10::DeviceIndex device = 0; device < kMaxDevices; ++device) {
-      generators.push_back(new_generator(device));
-      generators.back().seed();
+      generators.push_back(at::make_generator<SimulatedGenerator>(device));
+      generators.back().get<SimulatedGenerator>()->state->seed =
+          c10::detail::getNonDeterministicRandom(/*is_cuda=*/true);
     }
   }
 };
@@ -111,6 +142,7 @@ const at::Generator& default_generator(c10::DeviceIndex device) {
 }
 
 at::Generator new_generator(c10::DeviceIndex device) {
+  forbid_capture("Cannot construct a new CUDAGeneratorImpl");
   return at::make_generator<SimulatedGenerator>(device);
 }
 
@@ -121,8 +153,14 @@ uint64_t RandomState::key() const {
 RandomState advance(const at::Generator& generator) {
   auto* source = generator.get<SimulatedGenerator>();
   const std::lock_guard lock(source->mutex_);
-  const State state = *source->state;
-  source->state->offset += kOffsetStep;
+  // A graph stays with the state that it was captured with.
+  const bool is_replay = replayed != nullptr && replayed->draw.state != nullptr;
+  const std::shared_ptr<State>& shared = is_replay ? replayed->draw.state : source->state;
+  if (Door* door = Door::outermost()) {
+    door->draws_from(shared);
+  }
+  const State state = *shared;
+  shared->offset += kOffsetStep;
   return state;
 }
 

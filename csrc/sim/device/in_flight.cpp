@@ -1,46 +1,96 @@
 #include "sim/device/in_flight.h"
 
+#include <c10/util/ScopeExit.h>
+
 #include <set>
 
 #include "sim/support/fork_safe.h"
 #include "sim/support/reports.h"
 
 namespace devcheck::sim {
-namespace {
 
-using Works = std::vector<std::shared_ptr<InFlight>>;
+struct FlightList {
+  // Oldest first. One that failed stays, so that its bytes never pass for a result.
+  InFlight::Flights flights;
+  uint64_t count = 0;
+  std::map<unsigned long, HeldThread> held;
 
-struct Flights {
-  std::set<std::shared_ptr<InFlight>> running;
-  // A promise that failed stays, so that its bytes never pass for a result.
-  std::set<std::shared_ptr<InFlight>> promised;
+  FlightList() {
+    pthread_atfork(nullptr, nullptr, [] { flight_count = 0; });  // no thread there will end them
+  }
+
+  InFlight::Flights touching(const Span& span) const {
+    InFlight::Flights found;
+    std::ranges::copy_if(flights, std::back_inserter(found), [&](const auto& flight) {
+      return std::ranges::any_of(
+          flight->spans_, [&](const Span& other) { return span.conflicts_with(other); });
+    });
+    return found;
+  }
+
+  // The last of each timeline, which follows the others.
+  InFlight::Flights within(const Clock& clock) const {
+    InFlight::Flights found;
+    std::set<Timeline> seen;
+    for (auto each = flights.rbegin(); each != flights.rend(); ++each) {
+      const Moment moment = (*each)->moment_;
+      if (moment.tick > 0 && clock.covers(moment) && !(*each)->has_raised_ &&
+          seen.insert(moment.timeline).second) {
+        found.push_back(*each);
+      }
+    }
+    return found;
+  }
 };
 
-}  // namespace
-
-std::shared_ptr<InFlight> InFlight::begin(c10::DeviceIndex device, Touched touched) {
-  auto work = std::make_shared<InFlight>();
-  work->device_ = device;
-  work->touched_ = std::move(touched);
-  Locked<Flights>()->running.insert(work);
-  return work;
+std::shared_ptr<InFlight> InFlight::begin(
+    Moment moment, const Clock& clock, std::vector<Span> spans) {
+  auto flight = std::make_shared<InFlight>();
+  const Locked<FlightList> list;
+  flight->predecessors_ = list->within(clock);
+  // Streams have ordered these already, unless there is a race. Its values stay repeatable.
+  for (const Span& span : spans) {
+    for (const auto& other : list->touching(span)) {
+      const bool is_ordered = other->moment_.tick > 0 && clock.covers(other->moment_);
+      if (!is_ordered && std::ranges::count(flight->predecessors_, other) == 0) {
+        flight->predecessors_.push_back(other);
+      }
+    }
+  }
+  flight->number_ = ++list->count;
+  flight->moment_ = moment;
+  flight->spans_ = std::move(spans);
+  list->flights.push_back(flight);
+  flight_count = list->flights.size();
+  return flight;
 }
 
 void InFlight::end(std::exception_ptr failure) {
-  Touched released;  // after the lock, since freeing a storage takes another
+  std::vector<Span> released;  // after the lock, since freeing a storage may take another
   {
-    const Locked<Flights> flights;
-    flights->running.erase(shared_from_this());
+    const Locked<FlightList> list;
     if (!failure) {
-      flights->promised.erase(shared_from_this());
-      promise_count = flights->promised.size();
-      released = std::move(touched_);
+      std::erase(list->flights, shared_from_this());
+      flight_count = list->flights.size();
+      released = std::move(spans_);
     }
     const std::lock_guard lock(mutex_);
     has_ended_ = true;
     failure_ = std::move(failure);
   }
   ending_.notify_all();
+  for (const auto& callback : std::exchange(callbacks_, {})) {
+    callback(failure_ != nullptr);
+  }
+}
+
+void InFlight::when_ended(std::function<void(bool)> callback) {
+  std::unique_lock lock(mutex_);
+  if (!has_ended_) {
+    return callbacks_.push_back(std::move(callback));
+  }
+  lock.unlock();
+  callback(failure_ != nullptr);
 }
 
 bool InFlight::has_ended() const {
@@ -53,10 +103,16 @@ std::exception_ptr InFlight::failure() const {
   return failure_;
 }
 
-bool InFlight::wait(std::chrono::milliseconds limit) const {
+bool InFlight::wait(Hold hold, std::chrono::milliseconds limit) {
   if (!has_ended()) {
     const auto deadline = std::chrono::steady_clock::now() + limit;
     const bool is_limited = limit.count() > 0;
+    if (hold != Hold::kNone && !is_limited) {
+      const HeldThread thread{pthread_self(), number_, hold, current_site()};
+      Locked<FlightList>()->held[thread.thread] = thread;
+    }
+    const auto go_on =
+        c10::make_scope_exit([] { Locked<FlightList>()->held.erase(pthread_self()); });
     block_until([&](std::chrono::milliseconds slice) {
       std::unique_lock lock(mutex_);
       const auto pause = is_limited ? std::min(slice, limit) : slice;
@@ -66,45 +122,40 @@ bool InFlight::wait(std::chrono::milliseconds limit) const {
   }
   const bool is_over = has_ended();
   if (const auto error = failure()) {
+    has_raised_ = true;
     std::rethrow_exception(error);
   }
   return is_over;
 }
 
-void InFlight::promise() {
-  const Locked<Flights> flights;
-  if (!has_ended() || failure()) {
-    flights->promised.insert(shared_from_this());
-    promise_count = flights->promised.size();
+void wait_for_flights(const Span& span, Hold hold) {
+  const auto flights = Locked<FlightList>()->touching(span);
+  for (const auto& flight : flights) {
+    flight->wait(hold);
   }
 }
 
-void wait_for_promises(const Footprint& footprint, bool is_written) {
-  Works awaited;
-  if (promise_count > 0) {
-    const auto overlaps = [&](const Footprint& other) { return footprint.may_overlap(other); };
-    const Locked<Flights> flights;
-    std::ranges::copy_if(flights->promised, std::back_inserter(awaited), [&](const auto& work) {
-      return std::ranges::any_of(work->touched_.writes, overlaps) ||
-             (is_written && std::ranges::any_of(work->touched_.reads, overlaps));
-    });
-  }
-  for (const auto& work : awaited) {
-    work->wait();
+void wait_for_flights(const Clock& clock) {
+  if (flight_count > 0) {
+    const auto flights = Locked<FlightList>()->within(clock);
+    for (const auto& flight : flights) {
+      flight->wait(Hold::kAsOnGpu);
+    }
   }
 }
 
-void wait_for_work(c10::DeviceIndex device, bool promised_only) {
-  Works awaited;
-  {
-    const Locked<Flights> flights;
-    std::ranges::copy_if(flights->running, std::back_inserter(awaited), [&](const auto& work) {
-      return work->device_ == device && (!promised_only || flights->promised.contains(work));
-    });
+bool has_running_flights(const Clock& clock) {
+  const auto flights = Locked<FlightList>()->within(clock);
+  return !std::ranges::all_of(flights, &InFlight::has_ended);
+}
+
+std::vector<HeldThread> held_threads() {
+  std::vector<HeldThread> threads;
+  const Locked<FlightList> list;
+  for (const auto& [_, thread] : list->held) {
+    threads.push_back(thread);
   }
-  for (const auto& work : awaited) {
-    work->wait();
-  }
+  return threads;
 }
 
 }  // namespace devcheck::sim

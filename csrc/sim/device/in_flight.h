@@ -1,47 +1,91 @@
 // Work that ends after its call has returned. Only collectives do, since they wait for other ranks.
+// As on a GPU the host goes on meanwhile, until it waits for the stream or comes for the bytes.
 #pragma once
+
+#include <c10/core/Storage.h>
 
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
+#include <functional>
 #include <memory>
 #include <mutex>
 
-#include "sim/device/footprint.h"
+#include "sim/origins/sites.h"
+#include "sim/races/clock.h"
 
 namespace devcheck::sim {
 
+// Some bytes of a backing.
+struct Span {
+  c10::Storage backing;
+  int64_t first, end;
+  bool is_written;
+
+  bool conflicts_with(const Span& other) const {
+    return (is_written || other.is_written) && backing.is_alias_of(other.backing) &&
+           first < other.end && other.first < end;
+  }
+};
+
+// Why a thread waits for a flight.
+enum class Hold {
+  kNone,     // it is one of ours, or it will give up
+  kAsOnGpu,  // a GPU would hold it too
+  // Only we do, because it has come for the bytes.
+  kOnDefaultStream,
+  kOnSideStream,
+};
+
 class InFlight : public std::enable_shared_from_this<InFlight> {
  public:
-  static std::shared_ptr<InFlight> begin(c10::DeviceIndex device, Touched touched);
+  using Flights = std::vector<std::shared_ptr<InFlight>>;
+
+  // `clock` is its stream's. Work that is on no stream, as gloo's, has a `moment` whose tick is 0.
+  static std::shared_ptr<InFlight> begin(
+      Moment moment, const Clock& clock, std::vector<Span> spans);
   void end(std::exception_ptr failure);
 
+  uint64_t number() const { return number_; }
+  // Those that must end before it starts. Only the first call has them.
+  Flights take_predecessors() { return std::move(predecessors_); }
+
+  // Calls it at once, or on the thread that ends the flight.
+  void when_ended(std::function<void(bool has_failed)> callback);
   bool has_ended() const;
   std::exception_ptr failure() const;
+  bool has_raised() const { return has_raised_; }
   // Rethrows the failure. Returns false if `limit`, where it is not zero, passes first.
-  bool wait(std::chrono::milliseconds limit = {}) const;
-
-  // NCCL's future is complete from the start, and streams order what follows it. So from this call
-  // on, whoever comes to the door for the work's bytes waits there.
-  void promise();
+  bool wait(Hold hold, std::chrono::milliseconds limit = {});
 
  private:
-  friend void wait_for_promises(const Footprint&, bool);
-  friend void wait_for_work(c10::DeviceIndex, bool);
+  friend struct FlightList;
 
-  c10::DeviceIndex device_ = 0;
-  Touched touched_;  // under the lock of the list of all work
+  uint64_t number_ = 0;
+  Moment moment_;
+  std::vector<Span> spans_;  // under the lock of the list
+  Flights predecessors_;
+  std::atomic<bool> has_raised_{false};
 
   mutable std::mutex mutex_;
-  mutable std::condition_variable ending_;
+  std::condition_variable ending_;
   bool has_ended_ = false;
+  std::vector<std::function<void(bool)>> callbacks_;
   std::exception_ptr failure_;
 };
 
-inline std::atomic<size_t> promise_count{0};
-void wait_for_promises(const Footprint& footprint, bool is_written);
+inline std::atomic<size_t> flight_count{0};
 
-// A device waits for all its work, and a stream for what futures have promised it.
-void wait_for_work(c10::DeviceIndex device, bool promised_only);
+void wait_for_flights(const Span& span, Hold hold);
+void wait_for_flights(const Clock& clock);
+bool has_running_flights(const Clock& clock);
+
+struct HeldThread {
+  unsigned long thread;  // as Python's threading.get_ident()
+  uint64_t flight;
+  Hold hold;
+  Site site;
+};
+std::vector<HeldThread> held_threads();
 
 }  // namespace devcheck::sim

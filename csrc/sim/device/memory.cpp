@@ -9,6 +9,8 @@
 #include "sim/device/address_space.h"
 #include "sim/device/gpu.h"
 #include "sim/device/runtime.h"
+#include "sim/device/streams.h"
+#include "sim/races/device_checks.h"
 #include "sim/support/fork_safe.h"
 #include "sim/support/reports.h"
 
@@ -17,19 +19,6 @@ namespace {
 
 using c10::CachingAllocator::format_size;
 using c10::CachingAllocator::Stat;
-
-constexpr size_t kGranule = 512;  // the caching allocator's
-
-// The context of a device DataPtr.
-struct Block {
-  c10::Storage backing;
-  size_t bytes;
-  c10::DeviceIndex device;
-  Origin origin;
-  void* address = nullptr;
-
-  size_t rounded() const { return (bytes + kGranule - 1) / kGranule * kGranule; }
-};
 
 struct Usage {
   Stat blocks;
@@ -45,16 +34,59 @@ struct Memory {
   PlacementCounts placements;
 };
 
-void free_block(void* context) {
-  const std::unique_ptr<Block> block(static_cast<Block*>(context));
+thread_local bool is_resizing = false;
+
+// With the lock held. The caller destroys the result after releasing it.
+std::unique_ptr<Block> let_go(Memory& memory, Block* block) {
+  if (--block->holders > 0) {
+    return nullptr;
+  }
   if (block->bytes > 0) {
-    const Locked<Memory> memory;
-    memory->addresses.release(block->address);
+    memory.addresses.release(block->address);
+  }
+  return std::unique_ptr<Block>(block);
+}
+
+// The deleters of a device DataPtr, whose context is its block.
+void release_alias(void* context) {
+  std::unique_ptr<Block> unused;
+  unused = let_go(*Locked<Memory>(), static_cast<Block*>(context));
+}
+
+void free_block(void* context) {
+  auto* block = static_cast<Block*>(context);
+  note_free(*block, is_resizing);
+  if (const auto pool = block->pooled ? block->pooled->pool.lock() : nullptr) {
+    pool->take_back(*block);
+  }
+  block->freed_at = block->holders > 1 ? current_site() : 0;
+  block->is_freed = true;
+  std::unique_ptr<Block> unused;
+  const Locked<Memory> memory;
+  if (block->bytes > 0) {
     Usage& usage = memory->usage[block->device];
     usage.blocks.decrease(1);
     usage.allocated.decrease(block->rounded());
     usage.requested.decrease(block->bytes);
   }
+  unused = let_go(*memory, block);
+}
+
+// Of the allocation that `known` is, or else of the one that holds `address`. Null if none does.
+Block* add_holder(Block* known, const void* address) {
+  const Locked<Memory> memory;
+  Block* block =
+      known != nullptr ? known : static_cast<Block*>(memory->addresses.owner_of(address));
+  if (block != nullptr) {
+    ++block->holders;
+  }
+  return block;
+}
+
+c10::Storage alias_storage(Block* held) {
+  return {
+      c10::Storage::use_byte_size_t(), held->bytes,
+      c10::DataPtr(held->address, held, release_alias, {c10::kCUDA, held->device})};
 }
 
 thread_local bool is_emulating = false;
@@ -102,7 +134,10 @@ bool account_for(Block& block) {
 
 c10::DataPtr device_pointer(c10::Storage backing, c10::DeviceIndex device, Origin origin) {
   const size_t bytes = backing.nbytes();
-  auto block = std::make_unique<Block>(Block{std::move(backing), bytes, device, origin});
+  auto block = std::unique_ptr<Block>(new Block{std::move(backing), bytes, device, origin});
+  block->owner = current_timeline(device);
+  block->ghosts_before = ghosts_made.load(std::memory_order_relaxed);
+  block->pooled = pool_in_use(device);
   if (bytes > 0) {
     if (!account_for(*block)) {
       throw_out_of_memory(bytes, device);
@@ -116,7 +151,9 @@ c10::DataPtr device_pointer(c10::Storage backing, c10::DeviceIndex device, Origi
 }
 
 Block* block_of(const c10::DataPtr& pointer) {
-  return pointer.cast_context<Block>(free_block);
+  const c10::DeleterFnPtr deleter = pointer.get_deleter();
+  const bool is_ours = deleter == free_block || deleter == release_alias;
+  return is_ours ? static_cast<Block*>(pointer.get_context()) : nullptr;
 }
 
 // For pointers that reach us without their context, as through DLPack or from_blob.
@@ -152,19 +189,25 @@ struct SimulatedAllocator final : c10::DeviceAllocator {
   void copy_data(void* to, const void* from, size_t bytes) const override {
     Door door("copy_data", resolve(c10::kCUDA));
     // We are told addresses alone, so the footprints get storages that merely point there.
-    const auto at = [bytes](const void* address) {
+    const auto at = [bytes](const void* address, Use use) {
       c10::DataPtr pointer(const_cast<void*>(address), resolve(c10::kCUDA));
-      return Footprint::of({c10::Storage::use_byte_size_t(), bytes, std::move(pointer)}, bytes);
+      return Footprint::of(
+          {c10::Storage::use_byte_size_t(), bytes, std::move(pointer)}, bytes, use);
     };
-    door.declare(at(from), /*is_written=*/false);
-    door.declare(at(to), /*is_written=*/true);
+    door.declare(at(from, Use::kRead));
+    door.declare(at(to, Use::kWrite));
     std::memcpy(host_address(door, to), host_address(door, from), bytes);
     door.close();
   }
 
   bool initialized() override { return true; }
-  void emptyCache(c10::MempoolId_t) override {}
-  void recordStream(const c10::DataPtr&, c10::Stream) override {}
+  void emptyCache(c10::MempoolId_t) override { assume_all_is_over(); }  // cudaFree may wait
+
+  void recordStream(const c10::DataPtr& pointer, c10::Stream stream) override {
+    if (Block* block = block_of(pointer)) {
+      record_stream(*block, stream);
+    }
+  }
 
   // Nothing is cached, so reserved, active and allocated are one figure.
   c10::CachingDeviceAllocator::DeviceStats getDeviceStats(c10::DeviceIndex device) override {
@@ -269,7 +312,7 @@ c10::Storage backing_of(const Door& door, const c10::Storage& storage) {
 }
 
 void follow_backing(const c10::Storage& storage) {
-  const Block* block = block_of(storage.data_ptr());
+  const Block* block = storage.data_ptr().cast_context<Block>(free_block);
   if (block != nullptr && block->backing.nbytes() != block->bytes) {
     const size_t bytes = block->backing.nbytes();
     try {
@@ -287,15 +330,33 @@ void resize_storage(const c10::Storage& storage, size_t bytes) {
   const c10::DeviceIndex device = resolve(storage.device()).index();
   Door door("resize_storage", {c10::kCUDA, device});
   c10::Storage backing = new_backing(bytes, device);
-  if (const size_t kept = std::min(bytes, storage.nbytes()); kept > 0) {
-    door.declare(Footprint::of(storage, kept), /*is_written=*/true);  // they move
+  const size_t kept = std::min(bytes, storage.nbytes());
+  if (kept > 0) {
+    door.declare(Footprint::of(storage, kept, Use::kRead));
     std::memcpy(backing.mutable_data(), backing_of(door, storage).data(), kept);
   }
   const Origin* origin = device_origin(storage.data_ptr());
-  storage.set_data_ptr_noswap(
-      device_pointer(std::move(backing), device, origin ? *origin : Origin{}));
+  c10::DataPtr pointer = device_pointer(std::move(backing), device, origin ? *origin : Origin{});
+  is_resizing = true;
+  storage.set_data_ptr_noswap(std::move(pointer));
+  is_resizing = false;
   storage.set_nbytes(bytes);
+  door.declare(Footprint::of(storage, kept, Use::kWrite));
   door.close();
+}
+
+Block* block_of(const c10::Storage& storage) {
+  return block_of(storage.unsafeGetStorageImpl()->_mutable_data_ptr_no_checks());
+}
+
+std::shared_ptr<Block> hold_block(const c10::Storage& storage) {
+  Block* block = add_holder(block_of(storage), storage.data());
+  return block != nullptr ? std::shared_ptr<Block>(block, release_alias) : nullptr;
+}
+
+c10::Storage alias_of(const c10::Storage& storage) {
+  Block* block = block_of(storage);
+  return block != nullptr ? alias_storage(add_holder(block, nullptr)) : storage;
 }
 
 Origin* device_origin(const c10::DataPtr& pointer) {
@@ -316,15 +377,8 @@ std::optional<Allocation> allocation_at(const void* address) {
 }
 
 std::optional<c10::Storage> storage_at(const void* address) {
-  const Locked<Memory> memory;
-  const auto* block = static_cast<const Block*>(memory->addresses.owner_of(address));
-  if (block == nullptr) {
-    return std::nullopt;
-  }
-  const auto release = [](void* backing) { delete static_cast<c10::Storage*>(backing); };
-  return c10::Storage(
-      c10::Storage::use_byte_size_t(), block->bytes,
-      {block->address, new c10::Storage(block->backing), release, {c10::kCUDA, block->device}});
+  Block* block = add_holder(nullptr, address);
+  return block != nullptr ? std::optional(alias_storage(block)) : std::nullopt;
 }
 
 PlacementCounts placement_counts() {

@@ -33,6 +33,13 @@ c10::Storage backing_of(const Door& door, const c10::Storage& storage);
 void follow_backing(const c10::Storage& storage);
 void resize_storage(const c10::Storage& storage, size_t bytes);
 
+// Null for a storage that only points into a block, as one from DLPack does.
+Block* block_of(const c10::Storage& storage);
+// Finds those too. Holding a block does not keep it from being freed, only from being destroyed.
+std::shared_ptr<Block> hold_block(const c10::Storage& storage);
+// A storage that stays with this one's present block, and holds it.
+c10::Storage alias_of(const c10::Storage& storage);
+
 // Null unless we allocated it.
 Origin* device_origin(const c10::DataPtr& pointer);
 
@@ -43,7 +50,7 @@ struct Allocation {
   Origin origin;
 };
 std::optional<Allocation> allocation_at(const void* address);
-// A storage that points at the whole of that allocation, and keeps its backing alive.
+// An alias of the whole of that allocation.
 std::optional<c10::Storage> storage_at(const void* address);
 
 // How often each line put data on each device, leaving out results that inherited their device.

@@ -1,32 +1,50 @@
 #include "sim/device/pinned.h"
 
 #include <ATen/core/CachingHostAllocator.h>
-#include <c10/core/impl/alloc_cpu.h>
+#include <sys/mman.h>
 
 #include <map>
 
+#include "sim/races/host_guard.h"
 #include "sim/support/fork_safe.h"
 
 namespace devcheck::sim {
 namespace {
 
 struct Pinned {
-  std::map<uintptr_t, size_t> ranges;
+  std::map<const void*, PinnedBlock> blocks;
   at::HostStats stats;
 };
 
-void free_pinned(void* address) {
-  unpin(address);
-  c10::free_cpu(address);
+bool add_block(const PinnedBlock& block) {
+  const Locked<Pinned> pinned;
+  const bool is_new = pinned->blocks.emplace(block.start, block).second;
+  if (is_new) {
+    pinned->stats.allocated_bytes.increase(block.bytes);
+  }
+  return is_new;
+}
+
+struct Mapping {
+  void* start;
+  size_t bytes;
+};
+
+void free_pinned(void* context) {
+  const std::unique_ptr<Mapping> mapping(static_cast<Mapping*>(context));
+  unpin(mapping->start);
+  munmap(mapping->start, mapping->bytes);
 }
 
 struct PinnedAllocator final : at::HostAllocator {
   c10::DataPtr allocate(size_t bytes) override {
-    void* address = c10::alloc_cpu(bytes);
-    if (address != nullptr) {
-      pin(address, bytes);
+    if (bytes == 0) {
+      return {nullptr, nullptr, free_pinned, c10::kCPU};
     }
-    return {address, address, free_pinned, c10::kCPU};
+    void* start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    TORCH_CHECK(start != MAP_FAILED, "cannot allocate ", bytes, " bytes of pinned memory");
+    add_block({start, bytes, new_origin(), /*has_own_pages=*/true});
+    return {start, new Mapping{start, bytes}, free_pinned, c10::kCPU};
   }
 
   void copy_data(void* to, const void* from, size_t bytes) const override {
@@ -52,38 +70,33 @@ c10::Allocator* pinned_allocator() {
   return &immortal<PinnedAllocator>();
 }
 
-std::span<char> pinned_block_at(const void* address) {
-  const auto place = reinterpret_cast<uintptr_t>(address);
+std::optional<PinnedBlock> pinned_block_at(const void* address) {
   const Locked<Pinned> pinned;
-  const auto after = pinned->ranges.upper_bound(place);
-  if (after == pinned->ranges.begin()) {
-    return {};
+  const auto after = pinned->blocks.upper_bound(address);
+  if (after == pinned->blocks.begin()) {
+    return std::nullopt;
   }
-  const auto [start, bytes] = *std::prev(after);
-  return place - start < bytes ? std::span(reinterpret_cast<char*>(start), bytes)
-                               : std::span<char>();
+  const PinnedBlock& block = std::prev(after)->second;
+  const bool holds_it = address < static_cast<char*>(block.start) + block.bytes;
+  return holds_it ? std::optional(block) : std::nullopt;
 }
 
 bool is_pinned(const void* address) {
-  return !pinned_block_at(address).empty();
+  return pinned_block_at(address).has_value();
 }
 
 bool pin(const void* address, size_t bytes) {
-  const Locked<Pinned> pinned;
-  const bool is_new = pinned->ranges.emplace(reinterpret_cast<uintptr_t>(address), bytes).second;
-  if (is_new) {
-    pinned->stats.allocated_bytes.increase(bytes);
-  }
-  return is_new;
+  return add_block({const_cast<void*>(address), bytes, new_origin()});
 }
 
 bool unpin(const void* address) {
+  forget_pinned(address);
   const Locked<Pinned> pinned;
-  const auto range = pinned->ranges.extract(reinterpret_cast<uintptr_t>(address));
-  if (range) {
-    pinned->stats.allocated_bytes.decrease(range.mapped());
+  const auto entry = pinned->blocks.extract(address);
+  if (entry) {
+    pinned->stats.allocated_bytes.decrease(entry.mapped().bytes);
   }
-  return !range.empty();
+  return !entry.empty();
 }
 
 }  // namespace devcheck::sim

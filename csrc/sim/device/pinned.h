@@ -3,15 +3,23 @@
 
 #include <c10/core/Allocator.h>
 
-#include <span>
+#include <optional>
+
+#include "sim/origins/sites.h"
 
 namespace devcheck::sim {
 
 void install_pinned_memory();
 c10::Allocator* pinned_allocator();
 bool is_pinned(const void* address);
-// The pinned block that holds the address; empty if there is none.
-std::span<char> pinned_block_at(const void* address);
+
+struct PinnedBlock {
+  void* start = nullptr;
+  size_t bytes = 0;
+  Origin origin;
+  bool has_own_pages = false;  // ours have, so that they can be protected
+};
+std::optional<PinnedBlock> pinned_block_at(const void* address);
 
 // cudaHostRegister and cudaHostUnregister.
 // Each is false if that was so already.

@@ -1,5 +1,6 @@
 #include "sim/device/runtime.h"
 
+#include <c10/core/CachingDeviceAllocator.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
 #include <pthread.h>
 
@@ -7,12 +8,13 @@
 #include <array>
 #include <atomic>
 #include <charconv>
-#include <chrono>
 #include <cstdlib>
 #include <sstream>
 
-#include "sim/device/in_flight.h"
+#include "sim/device/event.h"
+#include "sim/device/memory.h"
 #include "sim/device/syncs.h"
+#include "sim/graphs/capture.h"
 #include "sim/support/fork_safe.h"
 
 namespace devcheck::sim {
@@ -27,6 +29,7 @@ std::atomic<bool> forked_after_start{false};
 
 thread_local c10::DeviceIndex current = 0;
 thread_local std::array<c10::StreamId, kMaxDevices> current_streams{};
+thread_local std::array<Timeline, kMaxDevices> current_timelines{};  // 0 for a default stream's
 
 // As the driver reads it: up to the first bad entry, and nothing if an entry is repeated.
 std::vector<int> parse_visible(int physical) {
@@ -58,13 +61,8 @@ std::vector<int> parse_visible(int physical) {
   throw c10::AcceleratorError({__func__, __FILE__, __LINE__}, code, "CUDA error: " + message);
 }
 
-// Work runs at once on the calling thread, so streams are only names and events only times.
 struct Guard final : c10::impl::DeviceGuardImplInterface {
-  using Clock = std::chrono::steady_clock;
-  struct Event {
-    Clock::time_point time;
-    c10::DeviceIndex device;
-  };
+  static Event& as_event(void* event) { return *static_cast<Event*>(event); }
 
   static c10::Stream stream(c10::Device device, c10::StreamId id) {
     return c10::Stream(c10::Stream::UNSAFE, device, id);
@@ -95,18 +93,18 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
     return stream(resolve(device), 0);
   }
 
-  c10::Stream getNewStream(c10::Device device, int /*priority*/) const override {
-    static std::atomic<c10::StreamId> created{0};
-    return stream(resolve(device), ++created);
+  c10::Stream getNewStream(c10::Device device, int priority) const override {
+    return pool_stream(resolve(device).index(), priority);
   }
 
-  c10::Stream getStreamFromGlobalPool(c10::Device device, bool /*high_priority*/) const override {
-    return getNewStream(device, 0);
+  c10::Stream getStreamFromGlobalPool(c10::Device device, bool high_priority) const override {
+    return getNewStream(device, high_priority ? -3 : 0);
   }
 
   c10::Stream exchangeStream(c10::Stream next) const override {
     const c10::Stream previous = getStream(next.device());
     current_streams[previous.device_index()] = next.id();
+    current_timelines[previous.device_index()] = next.id() == 0 ? 0 : Locked<Timelines>()->of(next);
     return previous;
   }
 
@@ -122,7 +120,7 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
     if (*event == nullptr) {
       *event = new Event;
     }
-    *static_cast<Event*>(*event) = {Clock::now(), stream.device_index()};
+    as_event(*event).record(stream);
   }
 
   void destroyEvent(void* event, c10::DeviceIndex) const noexcept override {
@@ -130,24 +128,40 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
   }
 
   double elapsedTime(void* start, void* end, c10::DeviceIndex) const override {
-    const auto time = [](void* event) { return static_cast<Event*>(event)->time; };
-    return std::chrono::duration<double, std::milli>(time(end) - time(start)).count();
+    return as_event(start).milliseconds_until(as_event(end));
   }
 
-  void block(void*, const c10::Stream&) const override {}
-  bool queryEvent(void*) const override { return true; }
-  bool queryStream(const c10::Stream&) const override { return true; }
+  void block(void* event, const c10::Stream& stream) const override {
+    if (event != nullptr) {
+      as_event(event).hold_back(stream);
+    }
+  }
+
+  bool queryEvent(void* event) const override {
+    return event == nullptr || as_event(event).query();
+  }
+  bool queryStream(const c10::Stream& stream) const override {
+    return poll(stream, "Stream.query");
+  }
 
   void synchronizeStream(const c10::Stream& stream) const override {
-    host_waits("Stream.synchronize");
-    wait_for_work(stream.device_index(), /*promised_only=*/true);
+    report_wait("Stream.synchronize");
+    host_waits_for(stream, "Stream.synchronize");
   }
 
   void synchronizeEvent(void* event) const override {
     count_wait("Event.synchronize");
     if (event != nullptr) {
-      wait_for_work(static_cast<Event*>(event)->device, /*promised_only=*/true);
+      as_event(event).synchronize();
     }
+  }
+
+  // Not an override before torch 2.12.
+  bool isStreamCapturing(const c10::Stream& stream) const { return capture_of(stream) != nullptr; }
+
+  void recordDataPtrOnStream(
+      const c10::DataPtr& pointer, const c10::Stream& stream) const override {
+    static_cast<c10::DeviceAllocator*>(device_allocator())->recordStream(pointer, stream);
   }
 
   void synchronizeDevice(c10::DeviceIndex device) const override { synchronize(device); }
@@ -200,6 +214,11 @@ void set_device(c10::DeviceIndex device) {
 
 c10::Stream current_stream(c10::DeviceIndex device) {
   return Guard::stream({c10::kCUDA, device}, current_streams[device]);
+}
+
+Timeline current_timeline(c10::DeviceIndex device) {
+  const Timeline timeline = current_timelines[device];
+  return timeline != 0 ? timeline : Timelines::of_default(device);
 }
 
 c10::Device resolve(c10::Device device) {

@@ -5,6 +5,8 @@
 
 #include <vector>
 
+#include "sim/races/clock.h"
+
 namespace devcheck::sim {
 
 inline constexpr int kMaxDevices = 64;
@@ -25,6 +27,7 @@ void forgive_fork();
 c10::DeviceIndex current_device();
 void set_device(c10::DeviceIndex device);
 c10::Stream current_stream(c10::DeviceIndex device);
+Timeline current_timeline(c10::DeviceIndex device);
 
 // Gives a device with no index the current one. Raises CUDA's error if it cannot be used.
 c10::Device resolve(c10::Device device);

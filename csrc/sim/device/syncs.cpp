@@ -2,8 +2,9 @@
 
 #include <utility>
 
-#include "sim/device/in_flight.h"
+#include "sim/device/door.h"
 #include "sim/device/runtime.h"
+#include "sim/device/streams.h"
 #include "sim/support/fork_safe.h"
 #include "sim/support/reports.h"
 
@@ -17,6 +18,16 @@ struct Waits {
 }  // namespace
 
 void host_waits(const std::string& op) {
+  report_wait(op);
+  if (Door* door = Door::outermost()) {
+    return door->host_waits();
+  }
+  for (c10::DeviceIndex device = 0; device < device_count(); ++device) {  // it is one of these
+    host_waits_for(current_stream(device), intern(op));
+  }
+}
+
+void report_wait(const std::string& op) {
   if (sync_settings.debug_mode == 2) {
     report_forbidden_wait(op);
   }
@@ -35,7 +46,7 @@ void count_wait(const std::string& op) {
 
 void synchronize(c10::DeviceIndex device) {
   count_wait("synchronize");
-  wait_for_work(device < 0 ? current_device() : device, /*promised_only=*/false);
+  host_waits_for_device(device < 0 ? current_device() : device, "synchronize");
 }
 
 WaitCounts take_wait_counts() {

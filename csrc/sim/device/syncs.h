@@ -17,9 +17,11 @@ struct SyncSettings {
 };
 inline SyncSettings sync_settings;
 
-// A wait that the debug mode reacts to.
+// For an emulation or a composite: the op that is running waits for its stream.
 void host_waits(const std::string& op);
-// A wait that it ignores, such as torch.cuda.synchronize().
+// These two only tell of a wait. The first is for one that the debug mode reacts to...
+void report_wait(const std::string& op);
+// ...and the second for one that it ignores, such as torch.cuda.synchronize().
 void count_wait(const std::string& op);
 // Waits for all of a device's streams, NCCL's too. -1 is the current device.
 void synchronize(c10::DeviceIndex device);

@@ -149,7 +149,9 @@ void efficient(const c10::OperatorHandle& op, c10::Stack* stack) {
   const Tensor padded = at::zeros({out.size(0), out.size(1), (length + 31) / 32 * 32}, at::kFloat);
   padded.narrow(2, 0, length).copy_(log_sumexp.narrow(2, 0, length));
   const auto place = [&](const Tensor& seed) {
-    return TORCH_VERSION_MINOR >= 14 && call.dropout == 0 ? host.result(seed) : seed;
+    const bool is_in_graph = replayed != nullptr || Door::outermost()->capture();
+    const bool is_on_device = is_in_graph || (TORCH_VERSION_MINOR >= 14 && call.dropout == 0);
+    return is_on_device ? host.result(seed) : seed;
   };
   torch::jit::push(
       stack, host.result(length_first(out)), host.result(padded), place(hold(call.random.seed)),

@@ -159,6 +159,11 @@ uintptr_t storage_identity(const at::TensorBase& tensor) {
   return reinterpret_cast<uintptr_t>(data_of(tensor).unsafeGetStorageImpl());
 }
 
+uintptr_t storage_address(const at::TensorBase& tensor) {
+  const c10::Storage& storage = data_of(tensor);
+  return storage ? reinterpret_cast<uintptr_t>(pointer_of(storage).get()) : 0;
+}
+
 void record_foreign(const c10::Storage& storage, Origin origin) {
   if (!storage || storage.device_type() != c10::kCPU || allocated_origin(storage) != nullptr) {
     return;

@@ -17,6 +17,8 @@ Origin origin_of(const at::TensorBase& tensor);
 Origin origin_of(const c10::Storage& storage);
 // Equal for a tensor and its views; 0 if it has no storage. Runs no Python.
 uintptr_t storage_identity(const at::TensorBase& tensor);
+// Of its storage's first byte, as the program sees it; likewise.
+uintptr_t storage_address(const at::TensorBase& tensor);
 // For CPU memory that no allocator of ours gave out, such as NumPy's. Keeps a known origin.
 void record_foreign(const c10::Storage& storage, Origin origin);
 void record_copy(const at::TensorBase& source);

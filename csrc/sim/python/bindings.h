@@ -17,9 +17,13 @@ void report_host_access(const void* address);
 py::object site_to_python(Site site);
 py::tuple origin_to_python(Origin origin);
 
+py::handle report_handler();
+
 void bind_door(py::module_& m);
 void bind_error_watch(py::module_& m);
 void bind_exit_hooks(py::module_& m);
+void bind_graphs(py::module_& m);
+void bind_races(py::module_& m);
 void bind_work(py::module_& m);
 
 }  // namespace devcheck::sim

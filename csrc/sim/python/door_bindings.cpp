@@ -2,7 +2,6 @@
 
 #include "sim/bridge/bridge.h"
 #include "sim/bridge/views.h"
-#include "sim/device/in_flight.h"
 #include "sim/device/memory.h"
 #include "sim/device/pinned.h"
 #include "sim/device/runtime.h"
@@ -27,13 +26,13 @@ std::function<void(Args...)> from_any_thread(py::function function) {
 }
 
 at::Tensor view_through(PythonDoor& self, const at::Tensor& tensor, bool is_written) {
-  declare(self.opened(), tensor, is_written);
+  declare(self.opened(), tensor, is_written ? Use::kWrite : Use::kRead);
   return HostViews(self.opened()).to_host(tensor);
 }
 
 at::Tensor adopt_through(PythonDoor& self, const at::Tensor& host) {
   at::Tensor tensor = HostViews(self.opened()).to_device(host, self.device);
-  declare(self.opened(), tensor, /*is_written=*/true);
+  declare(self.opened(), tensor, Use::kWrite);
   return tensor;
 }
 
@@ -41,10 +40,10 @@ at::Tensor adopt_through(PythonDoor& self, const at::Tensor& host) {
 struct Exposed {
   c10::Storage storage, backing;
 
-  Exposed(const Door& door, c10::Storage whole)
+  Exposed(Door& door, c10::Storage whole)
       : storage(std::move(whole)),
         backing(storage.device().is_cuda() ? backing_of(door, storage) : storage) {
-    wait_for_promises(Footprint::of(storage, storage.nbytes()), /*is_written=*/false);
+    door.expose(storage);
   }
 };
 
@@ -53,12 +52,19 @@ std::optional<Exposed> expose_at(PythonDoor& self, uintptr_t address) {
   if (auto storage = storage_at(pointer)) {
     return Exposed(self.opened(), *std::move(storage));
   }
-  if (const std::span<char> block = pinned_block_at(pointer); !block.empty()) {
+  if (const auto block = pinned_block_at(pointer)) {
     return Exposed(
         self.opened(),
-        {c10::Storage::use_byte_size_t(), block.size(), c10::DataPtr(block.data(), c10::kCPU)});
+        {c10::Storage::use_byte_size_t(), block->bytes, c10::DataPtr(block->start, c10::kCPU)});
   }
   return std::nullopt;
+}
+
+void declare_runs(
+    PythonDoor& self, const Exposed& exposed, const std::array<int64_t, 4>& runs, Use use,
+    bool is_exact) {
+  const auto [first, length, count, stride] = runs;
+  self.opened().declare({exposed.storage, first, 1, {count, length}, {stride, 1}, use, is_exact});
 }
 
 void bind_exposed(py::module_& m) {
@@ -106,14 +112,29 @@ void bind_passages(py::module_& m) {
 void bind_door(py::module_& m) {
   bind_passages(m);
   bind_exposed(m);
+  py::enum_<Use>(m, "Use")
+      .value("READ", Use::kRead)
+      .value("WRITE", Use::kWrite)
+      .value("ATOMIC", Use::kAtomic);
+  py::enum_<Door::Kind>(m, "DoorKind")
+      .value("WORK", Door::Kind::kWork)
+      .value("COLLECTIVE", Door::Kind::kCollective)
+      .value("GLOO", Door::Kind::kGloo)
+      .value("LOOK", Door::Kind::kLook);
   py::class_<PythonDoor>(m, "Door")
-      .def(py::init<std::string, c10::Device>())
+      .def(
+          py::init<std::string, c10::Device, Door::Kind>(), py::arg(), py::arg(),
+          py::arg() = Door::Kind::kWork)
+      .def_property_readonly(
+          "wants_rerun", [](PythonDoor& self) { return self.opened().wants_rerun(); })
+      .def_property_readonly(
+          "is_captured", [](PythonDoor& self) { return self.opened().capture() != nullptr; })
       .def(
           "__enter__",
           [](PythonDoor& self) -> PythonDoor& {
             HANDLE_TH_ERRORS
             self.device = resolve(self.device);
-            self.door.emplace(self.op, self.device, /*keeps_record=*/true);
+            self.door.emplace(self.op, self.device, self.kind);
             self.no_modes.emplace();
             return self;
             END_HANDLE_TH_ERRORS_PYBIND
@@ -122,6 +143,7 @@ void bind_door(py::module_& m) {
       .def(
           "__exit__",
           [](PythonDoor& self, const py::object& error_type, const py::args&) {
+            HANDLE_TH_ERRORS
             const auto leave = c10::make_scope_exit([&self] {
               self.no_modes.reset();
               self.door.reset();
@@ -129,6 +151,7 @@ void bind_door(py::module_& m) {
             if (error_type.is_none()) {
               self.opened().close();
             }
+            END_HANDLE_TH_ERRORS_PYBIND
           })
       .def("read", torch::wrap_pybind_function([](PythonDoor& self, const at::Tensor& tensor) {
              return view_through(self, tensor, /*is_written=*/false);
@@ -141,14 +164,14 @@ void bind_door(py::module_& m) {
              return Exposed(self.opened(), tensor.storage());
            }))
       .def("expose_at", torch::wrap_pybind_function(expose_at))
+      .def("declare", torch::wrap_pybind_function(declare_runs))
       .def(
-          "declare", torch::wrap_pybind_function([](PythonDoor& self, const Exposed& exposed,
-                                                    int64_t first, int64_t end, bool is_written) {
-            self.opened().declare({exposed.storage, first, 1, {end - first}, {1}}, is_written);
-          }))
-      .def("rerun_with", [](PythonDoor& self, py::function work) {
-        self.opened().rerun_with(from_any_thread<>(std::move(work)));
-      });
+          "rerun_with",
+          [](PythonDoor& self, py::function work, bool opens_door) {
+            self.opened().rerun_with(from_any_thread<>(std::move(work)), opens_door);
+          },
+          py::arg(), py::arg("opens_door") = false);
+  m.def("frozen", torch::wrap_pybind_function(frozen));
   m.def("with_doors_shut", [](const py::function& move) { with_doors_shut([&] { move(); }); });
   m.def("resize_storage", torch::wrap_pybind_function(resize_storage));
 }

@@ -154,6 +154,7 @@ void bind_origins(py::module_& m) {
   m.def("current_site", [] { return site_to_python(current_site()); });
   m.def("origin", [](const at::Tensor& tensor) { return origin_to_python(origin_of(tensor)); });
   m.def("storage_identity", [](const at::Tensor& tensor) { return storage_identity(tensor); });
+  m.def("storage_address", [](const at::Tensor& tensor) { return storage_address(tensor); });
   m.def("begin_epoch", [] { return ++epoch; });
   m.def(
       "record_foreign", [](const c10::Storage& storage) { record_foreign(storage, new_origin()); });
@@ -190,6 +191,8 @@ PYBIND11_MODULE(devcheck_sim, m) {
   devcheck::sim::bind_device(m);
   devcheck::sim::bind_origins(m);
   devcheck::sim::bind_door(m);
+  devcheck::sim::bind_races(m);
+  devcheck::sim::bind_graphs(m);
   devcheck::sim::bind_work(m);
   devcheck::sim::bind_error_watch(m);
   devcheck::sim::bind_exit_hooks(m);

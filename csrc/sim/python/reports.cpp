@@ -37,6 +37,10 @@ void set_report_handler(py::object reports) {
   handler = reports.release();
 }
 
+py::handle report_handler() {
+  return handler;
+}
+
 c10::Device report_misplaced(const std::string& op, const std::vector<ReportedOperand>& operands) {
   const py::gil_scoped_acquire gil;
   return handler.attr("misplaced")(op, as_tuples(operands)).cast<c10::Device>();

@@ -1,4 +1,5 @@
 // The parts of torch.distributed that Python cannot supply.
+#include <c10/core/StreamGuard.h>
 #include <torch/csrc/jit/api/object.h>
 
 #include <future>
@@ -9,6 +10,8 @@
 #include <torch/csrc/distributed/c10d/reducer_timer.hpp>
 
 #include "sim/device/in_flight.h"
+#include "sim/device/runtime.h"
+#include "sim/device/streams.h"
 #include "sim/python/bindings.h"
 #include "sim/python/python_door.h"
 
@@ -17,72 +20,114 @@ namespace {
 
 using c10::ivalue::Future;
 
-// The handle of a collective. Where NCCL's makes a stream wait, this one makes the host wait.
+// The handle of a collective. As NCCL's, it makes the current stream wait, and not the host.
 class PendingWork final : public c10d::Work {
  public:
-  PendingWork(
-      int rank, std::optional<int> source, c10::DeviceIndex device, Touched touched,
-      std::vector<at::Tensor> outputs)
-      : Work(rank),
-        source_(source),
-        touched_(std::move(touched)),
-        outputs_(std::move(outputs)),
-        flight_(InFlight::begin(device, touched_)) {}
+  PendingWork(int rank, std::optional<int> source, std::vector<at::Tensor> outputs, bool holds_host)
+      : Work(rank), source_(source), outputs_(std::move(outputs)), holds_host_(holds_host) {}
 
-  // One handle for all the calls of a coalesced group.
-  static c10::intrusive_ptr<c10d::Work> join(
-      int rank, c10::DeviceIndex device, const std::vector<c10d::Work*>& members) {
-    Touched touched;
-    std::vector<at::Tensor> outputs;
-    for (const c10d::Work* each : members) {
-      const auto& member = static_cast<const PendingWork&>(*each);
-      std::ranges::copy(member.touched_.reads, std::back_inserter(touched.reads));
-      std::ranges::copy(member.touched_.writes, std::back_inserter(touched.writes));
-      std::ranges::copy(member.outputs_, std::back_inserter(outputs));
+  // Until then there is nothing to wait for, as within a group of calls. Captured work has no
+  // flight.
+  void launch(Mark end, std::shared_ptr<InFlight> flight) {
+    end_ = std::move(end);
+    flight_ = std::move(flight);
+  }
+
+  bool isCompleted() override {
+    if (flight_ != nullptr && !flight_->has_ended()) {
+      return false;
     }
-    return c10::make_intrusive<PendingWork>(
-        rank, std::nullopt, device, std::move(touched), std::move(outputs));
+    return !end_ || !isSuccess() || poll(*end_, "Work.is_completed");
   }
-
-  void complete(const std::optional<std::string>& failure) {
-    flight_->end(failure ? std::make_exception_ptr(std::runtime_error(*failure)) : nullptr);
-    using c10d::WorkResult;
-    outcome_->markCompleted(
-        static_cast<int64_t>(failure ? WorkResult::COMM_ERROR : WorkResult::SUCCESS));
-  }
-
-  bool isCompleted() override { return flight_->has_ended(); }
-  bool isSuccess() const override { return !flight_->failure(); }
-  std::exception_ptr exception() const override { return flight_->failure(); }
+  bool isSuccess() const override { return !exception(); }
+  std::exception_ptr exception() const override { return flight_ ? flight_->failure() : nullptr; }
   int sourceRank() const override { return source_ ? *source_ : Work::sourceRank(); }
 
   bool wait(std::chrono::milliseconds timeout) override {
-    TORCH_CHECK_WITH(DistBackendError, flight_->wait(timeout), "Operation timed out!");
-    Work::synchronize();
+    if (end_ && (holds_host_ || timeout != kNoTimeout)) {
+      const bool is_over = flight_ == nullptr || flight_->wait(Hold::kAsOnGpu, timeout);
+      TORCH_CHECK_WITH(DistBackendError, is_over, "Operation timed out!");
+      host_waits_for(*end_, "Work.wait");
+    }
+    synchronize();
     return true;
   }
-  void synchronize() override { wait(kNoTimeout); }
-  void blockCurrentStream() override { wait(kNoTimeout); }
+
+  void synchronize() override {
+    blockCurrentStream();
+    Work::synchronize();
+  }
+
+  void blockCurrentStream() override {
+    if (end_) {
+      stream_waits(current_stream(end_->stream.device_index()), *end_, "Work.wait");
+    }
+  }
 
   std::vector<at::Tensor> result() override { return outputs_; }
-  c10::intrusive_ptr<Future> getFutureResult() override { return outcome_; }
 
-  // Complete at once, as NCCL's is, so that callbacks run on the caller's thread, stream and line,
-  // and the collectives that they start keep one order on every rank.
+  // Complete at once, as NCCL's is. Its callbacks run on the caller's thread and line, each on a
+  // stream that follows the work, and the collectives that they start keep one order on every rank.
   c10::intrusive_ptr<Future> getFuture() override {
-    flight_->promise();
-    auto future = c10::make_intrusive<Future>(c10::ListType::ofTensors());
+    const c10::Stream stream = end_ ? end_->stream : current_stream(current_device());
+    const c10::StreamGuard guard(stream);
+    auto future = c10::make_intrusive<Future>(
+        c10::ListType::ofTensors(), std::vector<c10::Device>{stream.device()});
     future->markCompleted(outputs_);
     return future;
   }
 
+  // Complete only when the work is, which the host then knows.
+  c10::intrusive_ptr<Future> getFutureResult() override {
+    const auto outcome = c10::make_intrusive<Future>(c10::IntType::get());
+    const auto complete = [outcome, end = end_](bool has_failed) {
+      using c10d::WorkResult;
+      if (end && !end->is_captured && !has_failed) {
+        poll(*end, "Work.get_future_result");
+      }
+      outcome->markCompleted(
+          static_cast<int64_t>(has_failed ? WorkResult::COMM_ERROR : WorkResult::SUCCESS));
+    };
+    if (flight_ != nullptr) {
+      flight_->when_ended(complete);
+    } else {
+      complete(false);
+    }
+    return outcome;
+  }
+
  private:
   const std::optional<int> source_;
-  const Touched touched_;
   const std::vector<at::Tensor> outputs_;
-  const std::shared_ptr<InFlight> flight_;
-  const c10::intrusive_ptr<Future> outcome_ = c10::make_intrusive<Future>(c10::IntType::get());
+  const bool holds_host_;
+  std::optional<Mark> end_;
+  std::shared_ptr<InFlight> flight_;
 };
+
+void bind_flights(py::module_& m) {
+  py::class_<InFlight, std::shared_ptr<InFlight>>(m, "Flight")
+      .def(py::init([](PythonDoor& door) { return door.opened().begin_flight(); }))
+      .def_property_readonly("number", &InFlight::number)
+      .def_property_readonly("has_raised", &InFlight::has_raised)
+      .def("take_predecessors", &InFlight::take_predecessors)
+      .def("wait", torch::wrap_pybind_function([](InFlight& self, bool is_the_program) {
+             self.wait(is_the_program ? Hold::kAsOnGpu : Hold::kNone);
+           }))
+      .def(
+          "end",
+          [](InFlight& self, const std::optional<std::string>& failure) {
+            self.end(failure ? std::make_exception_ptr(std::runtime_error(*failure)) : nullptr);
+          },
+          py::call_guard<py::gil_scoped_release>());
+  m.def("held_threads", [] {
+    py::list rows;
+    for (const auto& [thread, flight, hold, site] : held_threads()) {
+      rows.append(
+          py::make_tuple(thread, flight, hold != Hold::kOnSideStream, site_to_python(site)));
+    }
+    return rows;
+  });
+}
 
 // Gloo's threads drop their work when they please. If it held the last reference to anything of
 // Python's they would take the GIL, which at exit aborts the process. So they get tensors that
@@ -106,20 +151,17 @@ void bind_work(py::module_& m) {
         c10::kCUDA, [](c10::Device) { return c10d::TimerRegistry()->Create(c10::kCPU, c10::kCPU); },
         c10::REGISTRY_PREFERRED);
   });
+  bind_flights(m);
   m.def(
-      "begin_work",
-      [](PythonDoor& door, int rank, std::optional<int> source, std::vector<at::Tensor> outputs) {
-        return c10::intrusive_ptr<c10d::Work>(c10::make_intrusive<PendingWork>(
-            rank, source, door.device.index(), door.opened().touched(), std::move(outputs)));
+      "new_work",
+      [](int rank, std::optional<int> source, std::vector<at::Tensor> outputs, bool holds_host) {
+        return c10::intrusive_ptr<c10d::Work>(
+            c10::make_intrusive<PendingWork>(rank, source, std::move(outputs), holds_host));
       });
+  m.def("launch_work", [](c10d::Work& work, const Mark& end, std::shared_ptr<InFlight> flight) {
+    static_cast<PendingWork&>(work).launch(end, std::move(flight));
+  });
   m.def("exchange_bytes", exchange_bytes, py::call_guard<py::gil_scoped_release>());
-  m.def("join_works", PendingWork::join);
-  m.def(
-      "complete_work",
-      [](c10d::Work& work, const std::optional<std::string>& failure) {
-        static_cast<PendingWork&>(work).complete(failure);
-      },
-      py::call_guard<py::gil_scoped_release>());
   // Kernels get a ReduceOp as a script object, which hides PREMUL_SUM's factor.
   m.def("unbox_reduce_op", [](const torch::jit::Object& boxed) {
     return *static_cast<c10d::ReduceOp*>(boxed._ivalue()->getSlot(0).toCapsule().get());

@@ -12,6 +12,7 @@
 #include "sim/device/memory.h"
 #include "sim/device/pinned.h"
 #include "sim/device/runtime.h"
+#include "sim/device/streams.h"
 #include "sim/runtime/callers.h"
 #include "sim/runtime/cudart.h"
 #include "sim/runtime/launch.h"
@@ -115,13 +116,15 @@ CudaError release(void* pointer) {
 }
 
 CudaError copy(void* to, const void* from, size_t bytes) {
-  return attempt(kInvalidValue, [&] { device_allocator()->copy_data(to, from, bytes); });
+  return attempt(kInvalidValue, [&] {
+    assume_all_is_over();
+    device_allocator()->copy_data(to, from, bytes);
+    assume_all_is_over();
+  });
 }
 
 CudaError fill(void* to, int value, size_t bytes) {
-  return attempt(kInvalidValue, [&] {
-    device_allocator()->copy_data(to, std::string(bytes, static_cast<char>(value)).data(), bytes);
-  });
+  return copy(to, std::string(bytes, static_cast<char>(value)).data(), bytes);
 }
 
 CudaError describe_pointer(PointerAttributes* attributes, void* pointer) {
@@ -136,16 +139,22 @@ CudaError get_memory(size_t* free, size_t* total) {
   return kSuccess;
 }
 
+// We do not follow another library's streams and events, so each of its waits may order anything.
+CudaError wait_for_all() {
+  assume_all_is_over();
+  return kSuccess;
+}
+
 CudaError wait_for_event(uintptr_t stream) {
   if (is_recording) {
     Locked<Foreign>()->waiting_streams.insert(stream);
   }
-  return kSuccess;
+  return wait_for_all();
 }
 
 CudaError wait_on_host() {
   Locked<Foreign>()->host_has_waited = true;
-  return kSuccess;
+  return wait_for_all();
 }
 
 using Functions = std::map<std::string_view, void*>;
@@ -185,15 +194,15 @@ Functions cudart_functions() {
   add(all,
       {"cudaStreamCreate", "cudaStreamCreateWithFlags", "cudaStreamCreateWithPriority",
        "cudaEventCreate", "cudaEventCreateWithFlags"},
-      address_of(+[](int64_t* handle) { return give(handle, new_stream(-1).id()); }));
+      address_of(+[](int64_t* handle) { return give(handle, foreign_stream()); }));
   add(all, {"cudaDeviceSynchronize", "cudaStreamSynchronize"}, address_of(wait_on_host));
-  // Work is done at once, so there is nothing to order, to wait for or to tune.
+  add(all, {"cudaStreamQuery", "cudaEventSynchronize", "cudaEventQuery"}, address_of(wait_for_all));
+  // Work is done at once, so there is nothing to tune.
   add(all,
-      {"cudaStreamQuery", "cudaStreamDestroy", "cudaEventRecord", "cudaEventRecordWithFlags",
-       "cudaEventSynchronize", "cudaEventQuery", "cudaEventDestroy", "cudaProfilerStart",
-       "cudaProfilerStop", "cudaDeviceSetLimit", "cudaDeviceReset", "cudaSetDeviceFlags",
-       "cudaDeviceSetCacheConfig", "cudaFuncSetCacheConfig", "cudaDeviceEnablePeerAccess",
-       "cudaThreadExchangeStreamCaptureMode"},
+      {"cudaStreamDestroy", "cudaEventRecord", "cudaEventRecordWithFlags", "cudaEventDestroy",
+       "cudaProfilerStart", "cudaProfilerStop", "cudaDeviceSetLimit", "cudaDeviceReset",
+       "cudaSetDeviceFlags", "cudaDeviceSetCacheConfig", "cudaFuncSetCacheConfig",
+       "cudaDeviceEnablePeerAccess", "cudaThreadExchangeStreamCaptureMode"},
       address_of(succeed));
   return all;
 }

@@ -87,17 +87,25 @@ LoadedLibrary::LoadedLibrary(const dl_phdr_info& info)
       base_(info.dlpi_addr),
       segments_(info.dlpi_phdr, info.dlpi_phdr + info.dlpi_phnum) {}
 
-std::vector<LoadedLibrary> LoadedLibrary::all() {
+std::vector<LoadedLibrary> LoadedLibrary::all(bool with_program) {
   std::vector<LoadedLibrary> libraries;
   dl_iterate_phdr(
       [](dl_phdr_info* info, size_t, void* found) {
-        if (std::strchr(info->dlpi_name, '/') != nullptr) {  // neither the program nor the vDSO
-          static_cast<decltype(&libraries)>(found)->push_back(LoadedLibrary(*info));
-        }
+        static_cast<decltype(&libraries)>(found)->push_back(LoadedLibrary(*info));
         return 0;
       },
       &libraries);
+  // The program has no name, and the vDSO no folder.
+  std::erase_if(libraries, [&](const LoadedLibrary& each) {
+    return each.path_.empty() ? !with_program : each.path_.find('/') == std::string::npos;
+  });
   return libraries;
+}
+
+bool LoadedLibrary::holds(const void* address) const {
+  return std::ranges::any_of(segments_, [&](const ElfW(Phdr) & segment) {
+    return reinterpret_cast<uintptr_t>(address) - base_ - segment.p_vaddr < segment.p_memsz;
+  });
 }
 
 uintptr_t LoadedLibrary::dynamic_value(ElfW(Sxword) tag) const {

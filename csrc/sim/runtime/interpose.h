@@ -21,10 +21,12 @@ void* address_of(Function* function) {
 
 class LoadedLibrary {
  public:
-  static std::vector<LoadedLibrary> all();
+  static std::vector<LoadedLibrary> all(bool with_program = false);
 
   const std::string& path() const { return path_; }
   std::string_view name() const { return std::string_view(path_).substr(path_.rfind('/') + 1); }
+
+  bool holds(const void* address) const;
 
   // The calls that it makes through the dynamic linker.
   void redirect_imports(const Chooser& choose) const;

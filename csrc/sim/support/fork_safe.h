@@ -30,6 +30,7 @@ template <typename State>
 class Locked {
  public:
   State* operator->() const { return &immortal<State>(); }
+  State& operator*() const { return immortal<State>(); }
 
  private:
   const std::lock_guard<std::mutex> lock_{fork_safe_mutex<State>()};

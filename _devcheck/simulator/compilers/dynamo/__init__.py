@@ -11,8 +11,8 @@ import torch
 from _devcheck.session.coverage import unchecked
 from _devcheck.support.import_hook import when_imported
 
-from ...cuda.stand_ins import nothing, unavailable
 from ...errors import reporter
+from ...errors.stand_ins import nothing, unavailable
 from ...patching import assign, wrap
 from . import placement, source_lines, verdicts
 

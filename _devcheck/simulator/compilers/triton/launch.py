@@ -1,5 +1,6 @@
 """A launch: its arguments are checked as by Triton's launcher, and its programs are run."""
 
+import copy
 import itertools
 import operator
 from collections.abc import Callable, Iterator, Sequence
@@ -37,6 +38,21 @@ def _pointers(name: str, kind: Any, argument: Any) -> Iterator[tuple[str, Any]]:
         yield name, _tensor_in(argument.base)
     elif kind.startswith("*"):
         yield name, _tensor_in(argument)
+
+
+def _frozen(argument: Any) -> Any:
+    """As a graph keeps it."""
+    if isinstance(argument, tuple):
+        members = map(_frozen, argument)
+        return argument._make(members) if hasattr(argument, "_make") else tuple(members)
+    if isinstance(argument, torch.Tensor):
+        return native.frozen(argument)
+    if isinstance(
+        getattr(argument, "base", None), torch.Tensor | TensorWrapper
+    ):  # a descriptor too
+        argument = copy.copy(argument)
+        argument.base = _frozen(argument.base)
+    return argument
 
 
 class Launcher:
@@ -78,14 +94,17 @@ class Launcher:
                 refusals.refuse(self._op, str(error), "call triton.set_allocator()", problem)
             raise
 
-    def _check_placement(self, arguments: Sequence[Any], device: torch.device) -> None:
-        __tracebackhide__ = True
+    def _tensors(self, arguments: Sequence[Any]) -> Iterator[tuple[str, torch.Tensor]]:
         for (name, kind), argument in zip(self._source.signature.items(), arguments, strict=True):
             for part, tensor in _pointers(name, kind, argument):
-                if not isinstance(tensor, torch.Tensor) or tensor.device == device:
-                    continue
-                if tensor.data_ptr() and not (tensor.is_cpu and tensor.is_pinned()):
-                    self._misplaced(Operand(part, tensor), device)
+                if isinstance(tensor, torch.Tensor) and tensor.data_ptr():
+                    yield part, tensor
+
+    def _check_placement(self, arguments: Sequence[Any], device: torch.device) -> None:
+        __tracebackhide__ = True
+        for name, tensor in self._tensors(arguments):
+            if tensor.device != device and not (tensor.is_cpu and tensor.is_pinned()):
+                self._misplaced(Operand(name, tensor), device)
 
     def _misplaced(self, operand: Operand, device: torch.device) -> None:
         __tracebackhide__ = True
@@ -112,7 +131,13 @@ class Launcher:
         __tracebackhide__ = True
         kernel = self._source.fn
         with native.Door(self._op, device) as door, np.errstate(all="ignore"):
-            door.rerun_with(lambda: self._run(grid, arguments, device))
+            if door.wants_rerun:
+                kept = _frozen(tuple(arguments))
+                door.rerun_with(lambda: self._run(grid, kept, device), opens_door=True)
+            if door.is_captured:
+                for _, tensor in self._tensors(arguments):
+                    door.read(tensor)  # so that the graph knows its inputs
+                return
             builder = Builder(self._name, self._metadata, door)
             builder.site = kernel.fn.__code__.co_filename, line_before(kernel) + 1
             builder.set_grid_dim(*grid)

@@ -15,10 +15,12 @@ import torch
 
 from ... import native
 from .stops import Unsupported
+from .touched import Touched
 
 _SHIFT, _MIDDLE, _MOST_REGIONS = 48, 1 << 47, 1 << 15
 # Set in a pointer whose offset has wrapped, since that may well land inside the region again.
 WRAPPED = 1 << 63
+_USES = {"reads": native.Use.READ, "writes": native.Use.WRITE, "updates": native.Use.ATOMIC}
 
 
 class Region:
@@ -29,7 +31,7 @@ class Region:
         self.bytes = np.frombuffer(exposed or b"", np.uint8)
         # Where the argument points, which is not the start if it is a view.
         self.start = int(tensor.storage_offset()) * tensor.itemsize if tensor is not None else 0
-        self.touched: dict[bool, tuple[int, int]] = {}  # by whether it was written
+        self.touched: dict[tuple[str, int], Touched] = {}  # by verb and element size
         self._views: dict[np.dtype, np.ndarray] = {}
 
     def elements(self, dtype: np.dtype) -> np.ndarray:
@@ -38,9 +40,10 @@ class Region:
             self._views[dtype] = self.bytes[:whole].view(dtype)
         return self._views[dtype]
 
-    def touch(self, first: int, end: int, is_written: bool) -> None:
-        low, high = self.touched.get(is_written, (first, end))
-        self.touched[is_written] = min(low, first), max(high, end)
+    def touch(self, verb: str, size: int, index: np.ndarray, first: int, end: int) -> None:
+        if (verb, size) not in self.touched:
+            self.touched[verb, size] = Touched(len(self.bytes), size)
+        self.touched[verb, size].add(index, first, end)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -134,8 +137,8 @@ class Memory:
             end = int(np.maximum.reduce(active, axis=None)) - region.origin + size
             is_misaligned = self.may_be_misaligned and np.any(active & size - 1)
             if first >= 0 and end <= len(region.bytes) and not is_misaligned:
-                region.touch(first, end, verb != "reads")
                 index = (active - region.origin).view(np.int64) >> size.bit_length() - 1
+                region.touch(verb, size, index, first, end)
                 return [(region.elements(dtype), index, lanes)]
         on = np.ones(pointers.shape, bool) if mask is None else mask
         return list(self._reach_each_region(pointers, on, dtype, verb))
@@ -169,20 +172,23 @@ class Memory:
                     )
                     lanes = lanes & ~bad
             if len(good := offsets[lanes]):
-                region.touch(int(good.min()), int(good.max()) + size, verb != "reads")
+                region.touch(verb, size, good // size, int(good.min()), int(good.max()) + size)
                 yield region.elements(dtype), good // size, lanes
 
     def checksums(self) -> list[int]:
         """Of all that has been written."""
-        written = [
-            (each.bytes, each.touched[True]) for each in self._regions if True in each.touched
+        return [
+            zlib.crc32(region.bytes[touched.first : touched.end].data)
+            for region in self._regions
+            for (verb, _), touched in region.touched.items()
+            if verb != "reads"
         ]
-        return [zlib.crc32(data[first:end].data) for data, (first, end) in written]
 
     def declare(self) -> None:
         for region in self._regions:
-            for is_written, (first, end) in region.touched.items():
-                self._door.declare(region.exposed, first, end, is_written)
+            for (verb, _), touched in region.touched.items():
+                for runs, is_exact in touched.footprints():
+                    self._door.declare(region.exposed, runs, _USES[verb], is_exact)
 
     def close(self) -> None:
         """Lets go of the tensors now, since their memory must not wait for the cycle collector."""

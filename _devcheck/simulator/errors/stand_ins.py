@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from ..errors import reporter
+from . import reporter
 
 
 def unavailable(feature: str) -> Callable[..., NoReturn]:

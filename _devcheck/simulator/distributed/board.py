@@ -1,0 +1,62 @@
+"""Where a rank shows the other ranks on its machine what it is waiting for.
+
+A board is an anonymous file that its readers hold open. So it outlasts its rank, leaves nothing
+behind, and does not depend on gloo or the store, which may be what is stuck.
+"""
+
+import contextlib
+import fcntl
+import json
+import os
+import uuid
+import zlib
+from collections.abc import Iterator
+from typing import Any
+
+State = dict[str, Any]
+
+
+class Board:
+    def __init__(self, name: str, descriptor: int) -> None:
+        self.name, self._descriptor = name, descriptor
+        self._text = b""
+        self._state: State = {}
+
+    @classmethod
+    def create(cls) -> "Board":
+        name = uuid.uuid4().hex
+        return cls(name, os.memfd_create(name))
+
+    @classmethod
+    def open(cls, name: str, path: str) -> "Board | None":
+        """None for a rank on another machine."""
+        with contextlib.suppress(OSError):
+            if name in os.readlink(path):
+                return cls(name, os.open(path, os.O_RDWR))
+        return None
+
+    @property
+    def path(self) -> str:
+        return f"/proc/{os.getpid()}/fd/{self._descriptor}"
+
+    def write(self, state: State) -> None:
+        text = json.dumps(state).encode()
+        if text != self._text:
+            self._text = text
+            os.pwrite(self._descriptor, b"%08x%s\n" % (zlib.crc32(text), text), 0)
+
+    def read(self) -> State:
+        """The last state that was read whole; empty before the first."""
+        data = os.pread(self._descriptor, os.fstat(self._descriptor).st_size, 0)
+        checksum, text = data[:8], data[8:].partition(b"\n")[0]
+        if text != self._text and checksum == b"%08x" % zlib.crc32(text):
+            self._text, self._state = text, json.loads(text)
+        return self._state
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        fcntl.flock(self._descriptor, fcntl.LOCK_EX)
+        try:
+            yield
+        finally:
+            fcntl.flock(self._descriptor, fcntl.LOCK_UN)

@@ -1,0 +1,87 @@
+"""Putting a call, or a group of calls, on its stream."""
+
+import dataclasses
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_map_only
+
+from .. import native
+from ..errors import reporter
+from . import ordering
+from .calls import Call
+from .ordering import GROUP
+from .steps import Step
+
+
+@dataclasses.dataclass(frozen=True)
+class Request:
+    name: str
+    arguments: dict[str, Any]
+    device: torch.device
+    peer: int | None
+    is_async: bool
+    work: Any = None
+
+    @property
+    def op(self) -> str:
+        return f"c10d::{self.name}"
+
+    def as_replayed(self) -> "Request":
+        arguments = tree_map_only(Tensor, native.frozen, self.arguments)
+        return dataclasses.replace(self, arguments=arguments, is_async=False, work=None)
+
+
+def waits_block_the_host() -> bool:
+    setting = os.environ.get("TORCH_NCCL_BLOCKING_WAIT", os.environ.get("NCCL_BLOCKING_WAIT", ""))
+    return setting.lower() in ("1", "y", "yes", "t", "true")
+
+
+def _steps(call: Call, requests: Sequence[Request]) -> list[Step]:
+    # Sends and receives first, since a collective's step waits for the other ranks.
+    ordered = sorted(requests, key=lambda request: request.peer is None)
+    return [step for each in ordered for step in getattr(call, each.name)(**each.arguments)]
+
+
+def on_nccl(backend: Any, requests: Sequence[Request], is_group: bool, also: Any = None) -> None:
+    """`also` is a work that stands for all the requests."""
+    __tracebackhide__ = True
+    first, schedule = requests[0], backend.schedule
+    is_pairs = first.peer is not None and not (is_group or backend.communicator.is_eager)
+    stream = current = torch._C._accelerator_getStream(first.device.index)
+    with schedule.lock:
+        lane = schedule.lane(first.peer if is_pairs else GROUP, first.device)
+        if any(request.is_async for request in requests):
+            native.Mark(current).hold_back(stream := lane.stream)
+        is_captured = native.capture_number(stream) > 0
+        if lane.last and not is_captured:
+            lane.last.hold_back(stream)
+        with stream, native.Door(first.op, first.device, native.DoorKind.COLLECTIVE) as door:
+            steps = _steps(Call(backend, door, is_pairs), requests)
+            if door.wants_rerun:
+                again = [request.as_replayed() for request in requests]
+                door.rerun_with(lambda: on_nccl(backend, again, is_group), opens_door=True)
+            flight = None if is_captured else native.Flight(door)
+        end = native.Mark(stream)
+        for work in filter(None, [also, *(request.work for request in requests)]):
+            native.launch_work(work, end, flight)
+        if flight is not None:
+            lane.last = end
+            ordering.submit(lane, first.op, flight, steps)
+
+
+def on_gloo(backend: Any, request: Request) -> None:
+    __tracebackhide__ = True
+    with native.Door(request.op, request.device, native.DoorKind.GLOO) as door:
+        if door.is_captured:
+            raise reporter.current().not_simulated("a gloo collective in a CUDA graph")
+        steps = _steps(Call(backend, door, False), [request])
+        flight = native.Flight(door)
+    native.launch_work(
+        request.work, native.Mark(torch._C._accelerator_getStream(request.device.index)), flight
+    )
+    lane = GROUP if request.peer is None else (request.name, request.peer, request.arguments["tag"])
+    ordering.submit_to_gloo((backend, lane), request.op, flight, steps)

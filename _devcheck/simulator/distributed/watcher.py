@@ -1,0 +1,193 @@
+"""This rank's unfinished calls, and the thread that ends the job when they can never finish."""
+
+import collections
+import contextlib
+import dataclasses
+import itertools
+import os
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NoReturn
+
+from _devcheck.findings.json_format import finding_from_json, finding_to_json
+from _devcheck.findings.record import Finding
+
+from .. import native
+from ..errors import process_exit, reporter
+from . import deadlocks, threads
+from .board import Board, State
+
+_SECONDS_BETWEEN_LOOKS = 0.25
+_HINTS = (
+    "every rank of a group must make the same calls in the same order; look for a branch on the "
+    "rank, or for loops of different lengths",
+    "NCCL runs a pair's calls in order, and buffers only a small send; let one rank receive first, "
+    "or use batch_isend_irecv on both",
+)
+
+# A channel's calls meet in order. The names are of the boards whose call this one has to meet.
+Need = tuple[str, Sequence[str]]
+
+
+class Watcher:
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self.rank = 0
+        self._own: Board | None = None
+        self._peers: dict[str, Board] = {}
+        self._lock, self._looking = threading.RLock(), threading.RLock()
+        self._calls: dict[int, dict[str, Any]] = {}
+        self._issued: collections.Counter[str] = collections.Counter()
+        self._closed: list[str] = []
+        self._callers: set[int] = set()
+        self._meetings: dict[int, tuple[int, bool, Any]] = {}  # by thread
+        self._meeting_numbers = itertools.count(-1, -1)
+        self._status = "running"
+        self._ending: State | None = None
+        self._judged: dict[str, State] = {}
+        self._stopping = threading.Event()
+        self._thread: threading.Thread | None = None
+
+    @property
+    def board(self) -> Board:
+        self._own = self._own or Board.create()
+        return self._own
+
+    def add_peer(self, name: str, path: str) -> None:
+        if name == self.board.name or name in self._peers or not (peer := Board.open(name, path)):
+            return
+        self._peers = {**self._peers, name: peer}
+        if self._thread is None:
+            self._thread = threading.Thread(target=self._watch, name="devcheck-ranks", daemon=True)
+            self._thread.start()
+
+    def begin(
+        self, number: int, text: str, needs: Iterable[Need], after: Iterable[int] = ()
+    ) -> None:
+        site = native.current_site()
+        with self._lock:
+            turns = []
+            for channel, peers in needs:
+                turns.append((channel, self._issued[channel], peers))
+                self._issued[channel] += 1
+            facts = {"text": text, "site": site, "turns": turns, "after": list(after)}
+            self._calls[number] = {"number": number, **facts}
+            self._callers.add(threading.get_ident())
+
+    def end(self, number: int) -> None:
+        with self._lock:
+            del self._calls[number]
+
+    @contextlib.contextmanager
+    def meeting(self, text: str, need: Need) -> Iterator[None]:
+        """For a wait in the store, which holds this thread until the peers come too."""
+        self.begin(number := next(self._meeting_numbers), text, [need])
+        self._meetings[threading.get_ident()] = number, True, native.current_site()
+        try:
+            yield
+        except RuntimeError:
+            self.look()
+            raise
+        finally:
+            del self._meetings[threading.get_ident()]
+            self.end(number)
+
+    def close(self, group: str) -> None:
+        """It makes no more calls on that group."""
+        self._closed.append(group)
+        self._publish()
+
+    def leave(self, has_failed: bool) -> None:
+        self._status = "failed" if has_failed else "exited"
+        self._publish()
+
+    def stop(self) -> None:
+        self._stopping.set()
+        if self._thread not in (None, threading.current_thread()):
+            self._thread.join()  # type: ignore[union-attr]
+
+    def is_anyone_using(self, groups: Iterable[str]) -> bool:
+        """Whether a rank on this machine may still receive in one of these groups."""
+        states = [peer.read() for peer in self._peers.values()]
+        return any(
+            state.get("calls")
+            or (state.get("status") == "running" and not set(groups) <= set(state["closed"]))
+            for state in states
+            if state.get("status") != "failed"
+        )
+
+    def _publish(self) -> State:
+        # The holds first: one whose call is then still unfinished has lasted until then.
+        holds = {thread: tuple(rest) for thread, *rest in native.held_threads()}
+        held = threads.holds_if_all_are_held({**holds, **self._meetings}, self._callers)
+        with self._lock:
+            state = {
+                "rank": self.rank,
+                "status": self._status,
+                "held": held,
+                "calls": list(self._calls.values()),
+                "issued": dict(self._issued),
+                "closed": list(self._closed),
+                "ending": self._ending,
+            }
+            if self._own is not None:
+                self._own.write(state)
+        return state
+
+    def _watch(self) -> None:
+        while not self._stopping.wait(_SECONDS_BETWEEN_LOOKS):
+            self.look()
+
+    def look(self) -> None:
+        """Ends the process if the job cannot go on."""
+        with self._looking:
+            states = {name: peer.read() for name, peer in self._peers.items()}
+            own = states[self.board.name] = self._publish()
+            if states == self._judged:
+                return
+            self._judged = states
+            for ending in filter(None, (state.get("ending") for state in states.values())):
+                self.end_job(finding_from_json(ending["finding"]))
+            if own["calls"] and (deadlock := deadlocks.find(states, self.board.name)):
+                self.end_job(_explain(deadlock))
+
+    def end_job(self, finding: Finding) -> NoReturn:
+        """On a GPU it would hang. One rank of each run reports, and the others follow it."""
+        with self._looking:
+            run = reporter.current().ledger.session.spool
+            with min([self.board, *self._peers.values()], key=lambda each: each.name).locked():
+                endings = filter(None, (peer.read().get("ending") for peer in self._peers.values()))
+                if not any(ending["run"] == run for ending in endings):
+                    process_exit.record_fatal(finding)
+                self._ending = {"run": run, "finding": finding_to_json(finding)}
+                self._publish()
+            process_exit.die()
+
+
+def _explain(deadlock: deadlocks.Deadlock) -> Finding:
+    explainer = reporter.current().explainer
+    sites = [(f"rank {link.rank}: {link.words}", link.site) for link in deadlock.links]
+    waits = [link for link in deadlock.links if " waits for " in link.words]
+    finding = Finding.of(
+        "deadlock",
+        deadlock.message,
+        location=next(filter(None, (explainer.place(link.site) for link in waits)), None),
+        hint=_HINTS[all(link.words.startswith(("send", "recv")) for link in waits)],
+        ranks=deadlock.ranks,
+        related=explainer.related(sites),
+    )
+    if deadlock.is_certain:
+        return finding
+    return dataclasses.replace(
+        finding,
+        kind="not-simulated",
+        message="running ahead of a side stream's unfinished collective is not simulated",
+        hint=f"{deadlock.message}; a GPU's host would go on, and deadlock unless a call on another "
+        "stream came to the rescue",
+    )
+
+
+watcher = Watcher()
+os.register_at_fork(after_in_child=watcher.reset)

@@ -1,0 +1,1 @@
+"""CUDA graphs. The capture and the replay are in csrc/sim/graphs."""

@@ -1,0 +1,1 @@
+"""The findings for what csrc/sim/races detects."""

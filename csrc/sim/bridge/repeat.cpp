@@ -1,0 +1,107 @@
+// Making a boxed call in such a way that it can be made again, as a graph does.
+#include <ATen/core/LegacyTypeDispatch.h>
+#include <ATen/ops/full_like.h>
+
+#include "sim/bridge/bridge.h"
+#include "sim/bridge/views.h"
+#include "sim/device/memory.h"
+#include "sim/graphs/capture.h"
+
+namespace devcheck::sim {
+namespace {
+
+// The results that the op made, as against the arguments that it hands back.
+std::vector<at::Tensor> new_results(const c10::OperatorHandle& op, const c10::Stack& stack) {
+  const auto& returns = op.schema().returns();
+  std::vector<at::Tensor> made;
+  for (const Operand& result : find_operands(torch::jit::last(stack, returns.size()))) {
+    if (returns[result.argument].alias_info() == nullptr) {
+      std::ranges::move(dense_parts(*result.tensor), std::back_inserter(made));
+    }
+  }
+  return made;
+}
+
+// A GPU runs nothing during a capture, so inputs may hold anything, such as indices out of range.
+// We run the op to learn its results' shapes. If it fails, harmless values show whether those did
+// it.
+void run_for_shapes(
+    Door& door, const Rule& rule, const c10::Stack& call, c10::Stack* stack,
+    c10::function_ref<void()> kernel) {
+  const size_t base = stack->size() - call.size();
+  const auto start_again = [&] {
+    stack->resize(base);
+    stack->insert(stack->end(), call.begin(), call.end());
+    door.rewind_draws();
+  };
+  for (int attempt = 0; attempt < 3; ++attempt) {
+    try {
+      for (size_t i = 0; attempt > 0 && i < call.size(); ++i) {
+        map_tensors((*stack)[base + i], [&](const at::Tensor& tensor) {
+          const bool stays = rule.writes(call, i) || !tensor.is_cuda() || has_parts(tensor);
+          const double value = tensor.is_floating_point() ? 0.5 : attempt - 1;
+          return stays ? tensor : at::full_like(tensor, value);
+        });
+      }
+      return kernel();
+    } catch (const std::exception&) {
+      if (door.capture()->is_spoilt()) {
+        throw;
+      }
+      discard_python_error();
+      start_again();
+    }
+  }
+  kernel();
+}
+
+void place_in_pool(const at::Tensor& result) {
+  Block* block = block_of(result.storage());
+  if (const auto pool = block && block->pooled ? block->pooled->pool.lock() : nullptr) {
+    pool->place(*block);
+  }
+}
+
+}  // namespace
+
+void run_repeatably(
+    Door& door, const c10::OperatorHandle& op, const Rule& rule, c10::Stack* stack,
+    c10::function_ref<void()> kernel) {
+  c10::Stack call = torch::jit::last(*stack, rule.parameters.size()).vec();
+  if (door.capture()) {
+    for (const Operand& operand : find_operands(call)) {
+      if (has_parts(*operand.tensor) && rule.writes(call, operand.argument)) {
+        report_not_simulated(rule.name, "changing a sparse or nested tensor in a CUDA graph");
+      }
+    }
+    run_for_shapes(door, rule, call, stack, kernel);
+  } else {
+    kernel();
+  }
+  std::vector<at::Tensor> results = new_results(op, *stack);
+  for (at::Tensor& result : results) {
+    if (door.capture()) {
+      place_in_pool(result);
+    }
+    result = frozen(result);
+  }
+  for (c10::IValue& argument : call) {
+    map_tensors(argument, [&](const at::Tensor& tensor) {
+      // A launch takes a CPU scalar by value.
+      const bool is_copied = tensor.is_cpu() && rule.wait != OpWait::kCopy;
+      const bool is_number = tensor.unsafeGetTensorImpl()->is_wrapped_number();
+      return is_number ? tensor : is_copied ? tensor.clone() : frozen(tensor);
+    });
+  }
+  door.rerun_with([op, call = std::move(call), results = std::move(results)] {
+    const at::AutoDispatchBelowADInplaceOrView below_autograd;
+    c10::Stack again = call;
+    op.callBoxed(again);
+    const auto fresh = new_results(op, again);
+    for (size_t i = 0; i < results.size(); ++i) {
+      results[i].copy_(fresh.at(i));
+    }
+  });
+}
+
+}  // namespace devcheck::sim

@@ -1,0 +1,66 @@
+#include "sim/graphs/pool.h"
+
+#include <cstring>
+
+#include "sim/device/block.h"
+#include "sim/device/runtime.h"
+#include "sim/graphs/capture.h"
+#include "sim/support/fork_safe.h"
+
+namespace devcheck::sim {
+namespace {
+
+std::atomic<int> entered_count{0};
+thread_local std::vector<std::pair<c10::DeviceIndex, std::shared_ptr<Pool>>> entered;
+
+}  // namespace
+
+void Pool::place(Block& block) {
+  if (block.pooled->slot != 0 || block.backing.use_count() > 1 || block.bytes == 0) {
+    return;
+  }
+  const std::lock_guard lock(fork_safe_mutex<Pool>());
+  auto& candidates = freed_[{block.owner, block.bytes}];
+  if (candidates.empty()) {
+    block.pooled->slot = ++slots_;
+    return;
+  }
+  const auto first = candidates.extract(candidates.begin());
+  std::memcpy(first.mapped().mutable_data(), block.backing.data(), block.bytes);
+  block.backing = first.mapped();
+  block.pooled->slot = first.key();
+}
+
+void Pool::take_back(const Block& block) {
+  if (block.pooled->slot != 0 && block.backing.nbytes() == block.bytes) {
+    const std::lock_guard lock(fork_safe_mutex<Pool>());
+    freed_[{block.owner, block.bytes}].emplace(block.pooled->slot, block.backing);
+  }
+}
+
+void enter_pool(c10::DeviceIndex device, std::shared_ptr<Pool> pool) {
+  entered.emplace_back(device, std::move(pool));
+  ++entered_count;
+}
+
+void leave_pool() {
+  if (!entered.empty()) {
+    entered.pop_back();
+    --entered_count;
+  }
+}
+
+std::unique_ptr<Pooled> pool_in_use(c10::DeviceIndex device) {
+  if (capture_count == 0 && entered_count == 0) {
+    return nullptr;
+  }
+  const auto capture = capture_of(current_stream(device));
+  const bool is_entered = !entered.empty() && entered.back().first == device;
+  if (!capture && !is_entered) {
+    return nullptr;
+  }
+  return std::make_unique<Pooled>(
+      Pooled{is_entered ? entered.back().second : capture->pool, capture ? capture->number : 0});
+}
+
+}  // namespace devcheck::sim

@@ -1,0 +1,42 @@
+// A private pool of memory. What was allocated in it stays valid for its graphs after it is freed,
+// and later captures into the pool use it again.
+#pragma once
+
+#include <c10/core/Storage.h>
+
+#include <map>
+#include <memory>
+
+#include "sim/races/clock.h"
+
+namespace devcheck::sim {
+
+struct Block;
+
+class Pool {
+ public:
+  // Gives a block that a capture has just made the bytes of a freed one, if one of the same size
+  // and stream is there. Graphs that share the pool then overwrite each other as on a GPU.
+  void place(Block& block);
+  void take_back(const Block& block);
+
+ private:
+  using Kind = std::pair<Timeline, size_t>;
+  std::map<Kind, std::map<uint64_t, c10::Storage>> freed_;  // by slot, as by address on a GPU
+  uint64_t slots_ = 0;
+};
+
+struct Pooled {
+  std::weak_ptr<Pool> pool;
+  uint64_t capture = 0;  // the number of the one that allocated it, if any did
+  uint64_t slot = 0;     // 0 until it is placed
+};
+
+// torch.cuda.use_mem_pool(), for this thread.
+void enter_pool(c10::DeviceIndex device, std::shared_ptr<Pool> pool);
+void leave_pool();
+
+// Null if an allocation made now on `device` is an ordinary one.
+std::unique_ptr<Pooled> pool_in_use(c10::DeviceIndex device);
+
+}  // namespace devcheck::sim

@@ -1,0 +1,98 @@
+#include "sim/races/detector.h"
+
+namespace devcheck::sim {
+namespace {
+
+bool conflict(const Access& a, const Access& b) {
+  if (a.use == b.use && a.use != Use::kWrite) {
+    return false;
+  }
+  if (a.is_exact && b.is_exact) {
+    return a.region.overlaps(b.region);
+  }
+  return (a.is_exact && a.region.covers(b.region)) || (b.is_exact && b.region.covers(a.region));
+}
+
+// Whether all that races with `earlier` also races with `later`, which follows it.
+bool stands_for(const Access& later, const Access& earlier) {
+  return (later.use == Use::kWrite || later.use == earlier.use) &&
+         (later.is_exact ? later.region.covers(earlier.region)
+                         : !earlier.is_exact && later.region == earlier.region);
+}
+
+}  // namespace
+
+Clock Detector::all_launched(std::span<const Timeline> timelines) {
+  Clock all;
+  for (const Timeline timeline : timelines) {
+    all.join(clock(timeline));
+  }
+  return all;
+}
+
+Accesses Detector::access(History& history, Access access) {
+  Accesses racing;
+  for (size_t i = history.size(); i-- > 0;) {
+    const Access& earlier = history[i];
+    if (!precedes(earlier.moment, access.moment.timeline)) {
+      if (conflict(access, earlier)) {
+        racing.push_back(earlier);
+      }
+    } else if (stands_for(access, earlier) || is_over(earlier.moment)) {
+      history.erase(history.begin() + i);
+    }
+  }
+  if (history.size() == kMostAccesses) {
+    history.erase(history.begin());
+  }
+  history.push_back(std::move(access));
+  return racing;
+}
+
+Accesses Detector::host_access(const History& history, const Access& access) const {
+  Accesses racing;
+  std::copy_if(
+      history.rbegin(), history.rend(), std::back_inserter(racing),
+      [&](const Access& earlier) { return !is_over(earlier.moment) && conflict(access, earlier); });
+  return racing;
+}
+
+void Detector::free(Ghost ghost, Timeline owner, std::span<const Timeline> keepers) {
+  const auto is_safe = [&](const Access& access) {
+    return precedes(access.moment, owner) ||
+           std::ranges::any_of(keepers, [&](Timeline it) { return precedes(access.moment, it); });
+  };
+  std::erase_if(ghost.pending, is_safe);
+  if (!ghost.pending.empty()) {
+    std::vector<Ghost>& ghosts = line(owner).ghosts;
+    if (ghosts.size() == kMostGhosts) {
+      ghosts.erase(ghosts.begin());
+    }
+    ghost.number = ghosts_made_++;
+    ghosts.push_back(std::move(ghost));
+  }
+}
+
+std::optional<Ghost> Detector::reuse(Timeline owner, int pool, uint64_t born, Timeline writer) {
+  line(std::max(owner, writer));  // so that no later call moves the lines
+  std::vector<Ghost>& ghosts = line(owner).ghosts;
+  for (size_t i = ghosts.size(); i-- > 0;) {
+    Ghost& ghost = ghosts[i];
+    std::erase_if(ghost.pending, [&](const Access& it) { return precedes(it.moment, owner); });
+    if (ghost.pending.empty()) {
+      ghosts.erase(ghosts.begin() + static_cast<ptrdiff_t>(i));
+    } else if (
+        ghost.pool == pool && ghost.number < born &&
+        std::ranges::any_of(
+            ghost.pending, [&](const Access& it) { return !precedes(it.moment, writer); })) {
+      Ghost found = std::move(ghost);
+      ghosts.erase(ghosts.begin() + static_cast<ptrdiff_t>(i));
+      std::erase_if(found.pending, [&](const Access& it) { return precedes(it.moment, writer); });
+      std::ranges::reverse(found.pending);
+      return found;
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace devcheck::sim

@@ -1,0 +1,79 @@
+#include "sim/races/device_checks.h"
+
+#include "sim/races/race.h"
+#include "sim/support/fork_safe.h"
+
+namespace devcheck::sim {
+namespace {
+
+// The caching allocator keeps blocks of up to 1 MiB apart from the larger ones.
+int pool_of(const Block& block) {
+  return block.bytes > (1 << 20);
+}
+
+}  // namespace
+
+uint64_t check_access(Block& block, Access access) {
+  const Race::Party party{access.label, access.use, {}};
+  Moment moment = access.moment;
+  Accesses racing;
+  std::optional<Ghost> ghost;
+  {
+    const Locked<Timelines> timelines;
+    Detector& detector = timelines->detector;
+    if (moment.tick == 0) {
+      access.moment = moment = detector.launch(moment.timeline);
+    }
+    if (block.ghosts_before > 0 && access.use != Use::kRead && !block.pooled) {
+      const uint64_t born = std::exchange(block.ghosts_before, 0);
+      ghost = detector.reuse(block.owner, pool_of(block), born, moment.timeline);
+    }
+    racing = detector.access(block.history, std::move(access));
+  }
+  const auto describe = [&](const char* kind, const Accesses& earlier) {
+    const Locked<Timelines> timelines;
+    Race race{kind, {party}, block.address, {c10::kCUDA, block.device}, block.bytes, block.origin};
+    race.parties[0].stream = timelines->entry(moment.timeline);
+    race.add(*timelines, earlier);
+    race.owner = timelines->entry(block.owner);
+    return race;
+  };
+  if (!racing.empty()) {
+    report_race(describe("stream-race", racing));
+  }
+  if (ghost) {
+    Race race = describe("reused-memory", ghost->pending);
+    race.address = nullptr;
+    race.bytes = ghost->bytes;
+    race.origin = {ghost->born_site, ghost->root_site};
+    race.freed = ghost->freed_site;
+    race.reallocated = block.origin.born;
+    report_race(race);
+  }
+  return moment.tick;
+}
+
+void record_stream(Block& block, c10::Stream stream) {
+  const Locked<Timelines> timelines;
+  if (const Timeline timeline = timelines->of(stream);
+      std::ranges::count(block.keepers, timeline) == 0) {
+    block.keepers.push_back(timeline);
+  }
+}
+
+void note_free(Block& block, bool is_resized) {
+  const auto is_elsewhere = [&](const Access& it) { return it.moment.timeline != block.owner; };
+  if (block.pooled || std::ranges::none_of(block.history, is_elsewhere)) {
+    return;
+  }
+  Ghost ghost{{},         pool_of(block), 0, block.origin.born, block.origin.root, current_site(),
+              block.bytes};
+  const Locked<Timelines> timelines;
+  std::ranges::copy_if(block.history, std::back_inserter(ghost.pending), [&](const Access& it) {
+    return is_resized || timelines->entry(it.moment.timeline).role != StreamRole::kCommunicator;
+  });
+  timelines->detector.free(std::move(ghost), block.owner, block.keepers);
+  ghosts_made = timelines->detector.ghosts_made();
+}
+
+}  // namespace devcheck::sim
