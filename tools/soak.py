@@ -119,7 +119,7 @@ ENDINGS = [
     ([], "x + torch.ones(2)", 1),
     (["--keep-going"], "x + torch.ones(2)", 1),
     (["--keep-going", "--exit-zero"], "x + torch.ones(2)", 0),
-    ([], "torch.cuda.CUDAGraph()", 3),
+    ([], "torch.cuda.temperature()", 3),
     ([], "import ctypes; ctypes.string_at(x.data_ptr(), 1)", 1),
     ([], "os.kill(os.getpid(), 15)", -signal.SIGTERM),
 ]

@@ -75,7 +75,7 @@ KINDS = {
     "stray-device": Kind("warning", "A rank put data on another rank's GPU.", is_one_per_line=True),
     "default-cpu": Kind("warning", "A device-generic test made a tensor on the default CPU."),
     "state-leak": Kind(
-        "warning", "A test left the current device, default device or sync mode changed."
+        "warning", "A test left the current device or stream, default device or sync mode changed."
     ),
     "host-sync": Kind("note", "The host waits for the GPU."),
     "unverified": Kind("note", "A custom op ran, but whether it would on CUDA is unknown."),

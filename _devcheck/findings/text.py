@@ -71,7 +71,9 @@ def render_finding(finding: Finding, colour: bool = False) -> str:
     if finding.culprit:
         lines += _describe_culprit(finding.culprit, finding.location, colour)
     for related in finding.related:
-        lines += [printable(f"  {related.role}: {related.place}"), *_quote(related.place, colour)]
+        lines.append(printable(f"  {related.role}: {related.place}"))
+        if related.place != finding.location:
+            lines += _quote(related.place, colour)
     if finding.caught:
         lines.append("  the program caught this error, and failed later")
     if finding.hint:

@@ -72,8 +72,7 @@ class Judge:
         if test is not None:
             os.environ[TEST_VARIABLE] = test
         if active := _reporter():
-            active.collect_waits()
-            active.ledger.test = test
+            active.begin_test(test)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:

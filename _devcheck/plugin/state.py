@@ -33,7 +33,17 @@ def _default_device() -> torch.device | None:
     return None if context is None or context.device.type == "cpu" else context.device
 
 
+def _side_stream() -> torch.Stream | None:
+    stream = torch.cuda.current_stream() if torch.cuda.is_initialized() else None
+    return stream if stream is not None and stream.stream_id else None
+
+
 _SETTINGS: dict[str, tuple[Callable[[], Any], Callable[[Any], object]]] = {
+    # A capture that fails leaves its stream current.
+    "current stream": (
+        _side_stream,
+        lambda stream: torch.cuda.set_stream(stream or torch.cuda.default_stream()),
+    ),
     "current CUDA device": (_if_started(torch.cuda.current_device), torch.cuda.set_device),
     "default device": (_default_device, torch.set_default_device),
     "sync debug mode": (

@@ -111,7 +111,7 @@ def _install_coalescing() -> None:
         requests, backend.schedule.group = backend.schedule.group, None
         if not requests:
             return native.new_work(backend.rank(), None, [], False)
-        outputs = [tensor for request in requests for tensor in request.work.result()]
+        outputs = [tensor for request in requests for tensor in request.outputs]
         work = native.new_work(backend.rank(), None, outputs, launching.waits_block_the_host())
         launching.on_nccl(backend, requests, is_group=True, also=work)
         return work

@@ -51,9 +51,8 @@ def _start(name: str, backend: Any, arguments: dict[str, Any]) -> Any:
     is_nccl, device = isinstance(backend, ProcessGroupNCCL), _admit(op, backend, arguments, peer)
     is_async = arguments.get("async_op", True)
     holds_host = not is_nccl or name == "barrier" or launching.waits_block_the_host()
-    outputs = tree_leaves(next(iter(arguments.values())))
-    work = native.new_work(backend.rank(), source, outputs, holds_host)
-    request = launching.Request(name, arguments, device, peer, is_async, work)
+    request = launching.Request(name, arguments, device, peer, is_async)
+    work = request.work = native.new_work(backend.rank(), source, request.outputs, holds_host)
     if not is_nccl:
         launching.on_gloo(backend, request)
         return work

@@ -112,8 +112,9 @@ class _Graph:
             if node in path:
                 cycle = list(path)[list(path).index(node) :]
                 # From the lowest rank's call, so that it reads the same whoever finds it.
-                entries = [i for i, each in enumerate(cycle) if each.board != cycle[i - 1].board]
-                first = min(entries, key=lambda i: self.rank(cycle[i]), default=0)
+                pairs = enumerate(itertools.pairwise([*cycle, node]))
+                waits = [i for i, (each, need) in pairs if each.board != need.board]
+                first = min(waits, key=lambda i: self.rank(cycle[i]), default=0)
                 return [*cycle[first:], *cycle[: first + 1]]
             path[node] = None
         return list(path)[-2:]

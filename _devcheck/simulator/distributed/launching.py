@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from .. import native
 from ..errors import reporter
@@ -17,7 +17,7 @@ from .ordering import GROUP
 from .steps import Step
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass
 class Request:
     name: str
     arguments: dict[str, Any]
@@ -29,6 +29,10 @@ class Request:
     @property
     def op(self) -> str:
         return f"c10d::{self.name}"
+
+    @property
+    def outputs(self) -> list[Tensor]:
+        return tree_leaves(next(iter(self.arguments.values())))
 
     def as_replayed(self) -> "Request":
         arguments = tree_map_only(Tensor, native.frozen, self.arguments)

@@ -148,6 +148,12 @@ class Reporter:
         place = self.explainer.place(native.current_site())
         self.ledger.record("hidden", setting=setting, place=place and dataclasses.astuple(place))
 
+    def begin_test(self, test: str | None) -> None:
+        native.deliver_races()
+        self.collect_waits()
+        native.assume_all_is_over()  # so that no test fails for what another left running
+        self.ledger.test = test
+
     def collect_waits(self) -> None:
         for site, op, count in native.take_wait_counts():
             self.ledger.add(

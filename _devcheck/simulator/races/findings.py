@@ -63,7 +63,7 @@ class _Race:
         other = self.names.code(theirs)
         if self.kind == "reused-memory":
             assert self.memory.owner is not None
-            owner = self.names.code(StreamId(*self.memory.owner))
+            owner = self.names.code(StreamId(*self.memory.owner), "own_stream")
             return (
                 f"call record_stream({other}) on the tensor before it is freed, or "
                 f"{owner}.wait_stream({other}) before that stream allocates again"
@@ -73,7 +73,7 @@ class _Race:
             return (
                 f"NCCL follows only the current stream; call {current}.wait_stream({other}) first"
             )
-        return f"call {self.names.code(mine)}.wait_stream({other}) before this line"
+        return f"call {self.names.code(mine, 'this_stream')}.wait_stream({other}) before this line"
 
     def places(self) -> Iterator[tuple[str, Site | None]]:
         yield "captured here", self.last.captured_site

@@ -66,12 +66,12 @@ class StreamNames:
         if stream.number == 0:
             return f"the default stream{device}"
         name = self._variables.get(stream[:2])
-        return f"stream `{name}`{device}" if name else f"side stream {stream.number}{device}"
+        return f"stream `{name}`{device}" if name else f"a side stream{device}"
 
-    def code(self, stream: StreamId) -> str:
+    def code(self, stream: StreamId, otherwise: str = "other_stream") -> str:
         if stream.number == 0:
             return f"torch.cuda.default_stream({device_argument(stream)})"
-        return self._variables.get(stream[:2], f"side_stream_{stream.number}")
+        return self._variables.get(stream[:2], otherwise)
 
 
 def device_argument(stream: StreamId) -> str:

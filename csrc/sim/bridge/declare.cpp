@@ -41,7 +41,8 @@ void declare_host_operand(
     Door& door, const Rule& rule, const Operands& operands, const Operand& operand, Use use) {
   const at::Tensor& tensor = *operand.tensor;
   const bool is_copy = rule.wait == OpWait::kCopy;
-  if (is_copy && (door.capture() || is_direct(tensor, *operands[1 - operand.argument].tensor))) {
+  if (is_copy &&
+      (door.wants_rerun() || is_direct(tensor, *operands[1 - operand.argument].tensor))) {
     declare(door, tensor, use);
   } else if (tensor.has_storage()) {
     door.declare_on_host(tensor, use);

@@ -3,6 +3,7 @@
 #include <c10/util/ScopeExit.h>
 
 #include <set>
+#include <thread>
 
 #include "sim/support/fork_safe.h"
 #include "sim/support/reports.h"
@@ -147,6 +148,13 @@ void wait_for_flights(const Clock& clock) {
 bool has_running_flights(const Clock& clock) {
   const auto flights = Locked<FlightList>()->within(clock);
   return !std::ranges::all_of(flights, &InFlight::has_ended);
+}
+
+void let_flights_advance() {
+  block_until([](std::chrono::milliseconds) {
+    std::this_thread::sleep_for(std::chrono::microseconds(200));
+    return true;
+  });
 }
 
 std::vector<HeldThread> held_threads() {

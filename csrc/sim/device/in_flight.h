@@ -79,6 +79,8 @@ inline std::atomic<size_t> flight_count{0};
 void wait_for_flights(const Span& span, Hold hold);
 void wait_for_flights(const Clock& clock);
 bool has_running_flights(const Clock& clock);
+// For a poll that says no. The flights' threads need the GIL, which a loop of polls would keep.
+void let_flights_advance();
 
 struct HeldThread {
   unsigned long thread;  // as Python's threading.get_ident()

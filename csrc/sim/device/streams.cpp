@@ -34,11 +34,12 @@ void wait_and_learn(const Clock& clock) {
 }
 
 bool learn_if_over(const Clock& clock) {
-  const bool is_over = !has_running_flights(clock);
-  if (is_over) {
-    wait_and_learn(clock);  // which raises a collective's failure
+  if (has_running_flights(clock)) {
+    let_flights_advance();
+    return false;
   }
-  return is_over;
+  wait_and_learn(clock);  // which raises a collective's failure
+  return true;
 }
 
 const Clock& clock_of(const Mark& mark, const char* call) {

@@ -35,6 +35,7 @@ class PendingWork final : public c10d::Work {
 
   bool isCompleted() override {
     if (flight_ != nullptr && !flight_->has_ended()) {
+      let_flights_advance();
       return false;
     }
     return !end_ || !isSuccess() || poll(*end_, "Work.is_completed");

@@ -278,12 +278,9 @@ bool resolve_guard_fault(const void* pointer, ucontext_t& context) {
   if (guards().used == 0) {
     return false;
   }
-  // Of the threads in a parallel loop, the one that Python called knows the line.
-  if (!is_python_thread()) {
-    usleep(2000);
-  }
   const Site site = current_site();
   std::optional<Race> race;
+  bool leaves_it_to_python = false;
   {
     const Locked<Timelines> timelines;
     // By its page, since vector code reads past the end of a block.
@@ -296,8 +293,15 @@ bool resolve_guard_fault(const void* pointer, ucontext_t& context) {
     }
     const auto byte = static_cast<int64_t>(address);
     const Use use = is_write_fault(*guard, context) ? Use::kWrite : Use::kRead;
-    race = check_host(*timelines, *guard, {{byte, byte + 1}, use, true, {}, {"", site}});
-    if (race) {
+    const Access access{{byte, byte + 1}, use, true, {}, {"", site}};
+    // Of the threads in a parallel loop, the one that Python called knows the line.
+    static thread_local int pauses = 0;
+    leaves_it_to_python = !is_python_thread() &&
+                          !timelines->detector.host_access(guard->history, access).empty() &&
+                          ++pauses % 200 != 0;
+    if (leaves_it_to_python) {
+      // It pauses below, and tries again.
+    } else if ((race = check_host(*timelines, *guard, access))) {
       guard->apply();
     } else {
       protect(page_below(address), page_above(address + 1), PROT_READ | PROT_WRITE);
@@ -308,6 +312,8 @@ bool resolve_guard_fault(const void* pointer, ucontext_t& context) {
   }
   if (race) {
     report_race_soon(*std::move(race));
+  } else if (leaves_it_to_python) {
+    usleep(1000);
   }
   return true;
 }

@@ -1,4 +1,4 @@
-"""CUDA graphs are beyond the simulator."""
+"""A GPU's sensors are beyond the simulator."""
 
 import sys
 
@@ -6,5 +6,5 @@ import torch
 
 FIXED = sys.argv[1:] == ["fixed"]
 
-stream = torch.cuda.Stream() if FIXED else torch.cuda.CUDAGraph()
-torch.ones(2, device="cuda").record_stream(stream)
+reading = torch.cuda.memory_allocated() if FIXED else torch.cuda.temperature()
+torch.full((2,), reading, device="cuda")

@@ -24,8 +24,8 @@ SUITE = """
         with pytest.raises(RuntimeError, match="same device"):
             mix()
 
-    def test_graph():
-        torch.cuda.CUDAGraph()
+    def test_sensor():
+        torch.cuda.temperature()
 
     class Cases(unittest.TestCase):
         def test_expected(self):
@@ -34,8 +34,8 @@ SUITE = """
         def test_bug(self):
             mix()
 
-        def test_graph(self):
-            torch.cuda.CUDAGraph()
+        def test_sensor(self):
+            torch.cuda.temperature()
 """
 
 
@@ -61,12 +61,12 @@ def test_a_suite(pytester, options):
         ["test_suite.py::test_numpy"],
     ]
     junit = (pytester.path / "junit.xml").read_text()
-    assert "NumPy reads host memory" in junit and "not simulated: CUDA graph capture" in junit
+    assert "NumPy reads host memory" in junit and "not simulated: torch.cuda.temperature" in junit
 
 
 def test_strict(pytester):
     pytester.makepyfile(test_suite=SUITE)
-    result = pytester.runpytest_subprocess("--devcheck", "--devcheck-strict", "-k", "graph")
+    result = pytester.runpytest_subprocess("--devcheck", "--devcheck-strict", "-k", "sensor")
     result.assert_outcomes(failed=2, deselected=6)
 
 

@@ -47,6 +47,7 @@ def test_the_stub_names_what_the_module_has(native):
 
 def test_a_passage_has_its_op_stream_line_and_strided_footprints(passages_of):
     table, stream = torch.ones(4, 6, device="cuda:1"), torch.cuda.Stream(1)
+    torch.cuda.synchronize(1)
     with torch.cuda.stream(stream):
         (passage,) = passages_of(lambda: table[:, 1::2].add_(table[:, ::2]))
     assert (passage.op, passage.stream.stream_id) == ("aten::add_.Tensor", stream.stream_id)
@@ -66,7 +67,7 @@ def test_a_passage_has_its_op_stream_line_and_strided_footprints(passages_of):
         (lambda x, y, host: host.copy_(x), {"x"}, {"host"}),
         (lambda x, y, host: torch._foreach_add_([x, y], 1), set(), {"x", "y"}),
         (lambda x, y, host: F.dropout(x), {"x"}, {"new"}),
-        (lambda x, y, host: x.untyped_storage().resize_(64), set(), {"x"}),
+        (lambda x, y, host: x.untyped_storage().resize_(64), {"x"}, {"x"}),
         (
             lambda x, y, host: torch.batch_norm_update_stats(y.expand(3, 2), x, x, 0.1),
             {"y"},

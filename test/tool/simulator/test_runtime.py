@@ -152,11 +152,7 @@ def test_what_libraries_ask():
 @pytest.mark.parametrize(
     ("use", "feature"),
     [
-        (lambda: torch.cuda.CUDAGraph(), "CUDA graph"),
-        (
-            lambda: torch.cuda.make_graphed_callables(torch.sin, (torch.ones(1, device="cuda"),)),
-            "CUDA graph",
-        ),
+        (lambda: torch.cuda.CUDAGraph().raw_cuda_graph(), "CUDA graph"),
         (lambda: torch.quantize_per_tensor(torch.ones(1).cuda(), 0.1, 0, torch.qint8), "quantized"),
         (
             lambda: torch.cudnn_grid_sampler(*[torch.ones(1, 1, 2, 2, device="cuda")] * 2),

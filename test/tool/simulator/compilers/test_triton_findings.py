@@ -102,6 +102,7 @@ def test_placement(finding_of):
     with torch.cuda.device(1):
         touch[(1,)](other, 0, 4, "writes")
     touch[(1,)](pinned := torch.zeros(4).pin_memory(), 0, 4, "writes")
+    torch.cuda.synchronize()
     assert other.all() and pinned.all()
 
 
@@ -210,8 +211,8 @@ def test_a_launch_goes_through_the_door():
     observation.end()
     [passage] = passages
     assert passage.op == "triton::touch"
-    assert [(each.offset, each.sizes) for each in passage.reads] == [(16, [12])]
-    assert [(each.offset, each.sizes) for each in passage.writes] == [(0, [4])]
+    assert [(each.offset, each.sizes) for each in passage.reads] == [(16, [1, 12])]
+    assert [(each.offset, each.sizes) for each in passage.writes] == [(0, [1, 4])]
 
 
 KERNEL = """

@@ -1,0 +1,280 @@
+"""Jobs that hang or race on GPUs, and correct ones like them. All fork from this one process.
+
+A line that the finding must name is marked. For each job, one line of JSON is printed.
+"""
+
+import datetime
+import json
+import multiprocessing
+import sys
+import tempfile
+import threading
+import time
+
+import torch
+import torch.distributed as dist
+from torch.nn.parallel import DistributedDataParallel
+
+from _devcheck.simulator.errors import reporter
+
+JOBS = {}
+LARGE = 2**22
+
+
+def job(kind=None, words="", ranks=2):
+    return lambda function: JOBS.update({function.__name__: (function, kind, words, ranks)})
+
+
+def ones(count=2, **options):
+    return torch.ones(count, device="cuda", **options)
+
+
+def connected(*ranks):
+    group = dist.new_group(ranks or None)
+    if dist.get_rank() in (ranks or range(dist.get_world_size())):
+        dist.all_reduce(ones(), group=group)
+    return group
+
+
+@job(
+    "collective-mismatch",
+    "rank 0 calls all_reduce of 2 float32, but rank 2 calls all_reduce of 3",
+    3,
+)
+def sizes(rank):
+    dist.all_reduce(ones(2 + rank // 2))  # NAMED
+
+
+@job("collective-mismatch", "of 2 float32, but rank 1 calls broadcast of 2 int32")
+def dtypes(rank):
+    dist.broadcast(ones(dtype=[torch.float32, torch.int32][rank]), 0)  # NAMED
+
+
+@job("collective-mismatch", "from root 0, but rank 1 calls broadcast of 2 float32 from root 1")
+def roots(rank):
+    dist.broadcast(ones(), rank)  # NAMED
+
+
+@job("collective-mismatch", "but rank 1 calls all_reduce of 2 float32 by MAX")
+def reductions(rank):
+    dist.all_reduce(ones(), [dist.ReduceOp.SUM, dist.ReduceOp.MAX][rank])  # NAMED
+
+
+@job("collective-mismatch", "sends [1 float32, 3 float32]")
+def splits(rank):
+    dist.all_to_all_single(ones(4), ones(4), [2, 2], [1, 3])  # NAMED
+
+
+@job("collective-mismatch", "rank 0 calls all_reduce of 4 float32, but rank 1 calls barrier")
+def uneven_batches(rank):
+    model = DistributedDataParallel(torch.nn.Linear(4, 1, bias=False).cuda())
+    for _ in range(3 - rank):
+        model(ones(4)).sum().backward()  # NAMED
+    dist.barrier()  # NAMED
+
+
+@job("collective-mismatch", "rank 0 calls send of 3 float32, but rank 1 calls recv of 2 float32")
+def message_sizes(rank):
+    if rank == 0:
+        dist.send(ones(3), 1)  # NAMED
+    else:
+        dist.recv(ones(2), 0)  # NAMED
+
+
+@job("deadlock", "rank 0 waits for rank 1, which has")
+def first_call_on_one_rank(rank):
+    if rank == 0:
+        dist.all_reduce(ones())  # NAMED
+
+
+@job("deadlock", "rank 1 waits for rank 0, which has exited")
+def peer_exits(rank):
+    dist.all_reduce(ones())
+    if rank == 0:
+        sys.exit()
+    dist.all_reduce(ones())  # NAMED
+
+
+@job("deadlock", "rank 0 waits for rank 1, which waits for rank 0")
+def groups_in_another_order(rank):
+    groups = [connected(), connected()]
+    dist.all_reduce(ones(), group=groups[rank])  # NAMED
+    dist.all_reduce(ones(), group=groups[1 - rank])  # NAMED
+
+
+@job("deadlock", "rank 0 waits for rank 1, which waits for rank 2, which waits for rank 0", 3)
+def ring_of_receives(rank):
+    dist.recv(x := ones(), (rank + 1) % 3)  # NAMED
+    x.tolist()  # NAMED
+    dist.send(x, (rank - 1) % 3)
+
+
+@job("deadlock", "rank 0 waits for rank 1, which waits for rank 0")
+def large_sends_first(rank):
+    dist.isend(ones(LARGE), 1 - rank)  # NAMED
+    dist.irecv(ones(LARGE), 1 - rank)  # NAMED
+    time.sleep(100)
+
+
+@job("deadlock", "rank 0 waits for rank 1, which waits for rank 0")
+def group_made_by_one_rank(rank):
+    if rank == 0:
+        dist.new_group([0])
+    dist.new_group([0, 1])  # NAMED
+
+
+@job("not-simulated", "running ahead")
+def host_held_on_a_side_stream(rank):
+    groups = [connected(), connected()]
+    for group in groups[:: 1 - 2 * rank]:
+        with torch.cuda.stream(torch.cuda.Stream()):
+            dist.all_reduce(x := ones(), group=group)  # NAMED
+            x += 1  # NAMED
+
+
+@job("stream-race", "allreduce_ on NCCL's stream may still be writing")
+def handle_not_awaited(rank):
+    dist.all_reduce(x := ones(), async_op=True)  # NAMED
+    x /= 2  # NAMED
+    torch.cuda.synchronize()
+    assert x.tolist() == [1, 1]
+
+
+@job("stream-race", "allreduce_ on NCCL's stream may still be writing")
+def handle_awaited_on_another_stream(rank):
+    dist.all_reduce(x := ones(), async_op=True).wait()  # NAMED
+    with torch.cuda.stream(torch.cuda.Stream()):
+        x.sum()  # NAMED
+
+
+@job("reused-memory", "the memory of a freed tensor")
+def storage_freed_in_flight(rank):
+    dist.all_reduce(x := ones(), async_op=True)  # NAMED
+    x.untyped_storage().resize_(0)  # NAMED
+    torch.ones(2, device="cuda")  # NAMED
+
+
+@job()
+def tensor_dropped_in_flight(rank):
+    dist.all_reduce(ones(), async_op=True)
+    ones()
+
+
+@job()
+def slow_rank(rank):
+    for _ in range(2):
+        time.sleep(rank)
+        dist.all_reduce(x := ones())
+        assert x.tolist() == [2, 2]
+    time.sleep(rank)
+    dist.all_reduce(x)  # rank 0 is gone by now, as far as its program goes
+
+
+@job()
+def another_thread_comes_late(rank):
+    groups = [connected(), connected()]
+
+    def reduce(group, delay=0):
+        time.sleep(delay)
+        with torch.cuda.stream(torch.cuda.Stream(rank)):
+            dist.all_reduce(x := ones(), group=group)
+            assert x.tolist() == [2, 2]
+
+    if rank == 0:
+        (thread := threading.Thread(target=reduce, args=(groups[1], 1.5))).start()
+        reduce(groups[0])
+        thread.join()
+    else:
+        reduce(groups[1])
+        reduce(groups[0])
+
+
+@job()
+def the_host_runs_ahead(rank):
+    groups, gloo, xs = [connected(), connected()], dist.new_group(backend="gloo"), [ones(), ones()]
+    handles = [dist.all_reduce(xs[i], group=groups[i], async_op=True) for i in (rank, 1 - rank)]
+    for handle in handles:
+        handle.wait()
+    calls = [lambda: dist.all_reduce(xs[0]), lambda: dist.barrier(gloo)]
+    dist.all_reduce(xs[1])
+    for call in calls[:: 1 - 2 * rank]:
+        call()
+    assert torch.cat(xs).tolist() == [4] * 4
+
+
+@job()
+def small_or_grouped_sends_first(rank):
+    dist.send(ones() * rank, 1 - rank, tag=7)
+    dist.recv(got := ones(), 1 - rank, tag=8)
+    assert got.tolist() == [1 - rank] * 2
+    calls = [(dist.isend, ones(LARGE) * rank), (dist.irecv, got := ones(LARGE))]
+    for handle in dist.batch_isend_irecv([dist.P2POp(*each, 1 - rank) for each in calls]):
+        handle.wait()
+    assert (got == 1 - rank).all()
+
+
+@job()
+def the_same_collective_under_two_names(rank):
+    parts = [ones(), ones()]
+    dist.all_gather(parts, ones()) if rank else dist.all_gather_into_tensor(ones(4), ones())
+    dist.all_gather(parts := [ones(1), ones(3)], ones(1 + 2 * rank) * rank)
+    assert torch.cat(parts).tolist() == [0, 1, 1, 1]
+
+
+@job()
+def waits_that_hold_the_host(rank):
+    for wait in (
+        lambda work: work.wait(datetime.timedelta(minutes=1)),
+        lambda work: dist.barrier(),
+        lambda work: list(iter(work.is_completed, True)),
+    ):
+        wait(dist.all_reduce(x := ones(), async_op=True))
+        with torch.cuda.stream(torch.cuda.Stream()):
+            assert x.tolist() == [2, 2]
+
+
+@job()
+def collectives_in_a_graph(rank):
+    x, got = ones(), ones()
+    dist.all_reduce(x)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        dist.all_reduce(y := x + rank, async_op=True).wait()
+        dist.all_reduce(y)
+        calls = [(dist.isend, y + rank), (dist.irecv, got)]
+        dist.batch_isend_irecv([dist.P2POp(*each, 1 - rank) for each in calls])[0].wait()
+    for level in (1, 2):
+        x.fill_(level)
+        graph.replay()
+        assert got.tolist() == [4 * level + 3 - rank] * 2
+
+
+@job(words="fails")
+def a_peer_that_fails_is_no_deadlock(rank):
+    dist.all_reduce(ones())
+    assert rank == 0
+    dist.all_reduce(ones())
+
+
+def run_rank(name, rank, folder):
+    function, _, _, ranks = JOBS[name]
+    reporter.current().ledger.test = name
+    torch.cuda.set_device(rank)
+    dist.init_process_group("nccl", f"file://{folder}/store", rank=rank, world_size=ranks)
+    function(rank)
+    dist.destroy_process_group()
+
+
+for name in sys.argv[1:] or JOBS:
+    function, kind, words, ranks = JOBS[name]
+    with tempfile.TemporaryDirectory() as folder:
+        make = multiprocessing.get_context("fork").Process
+        processes = [make(target=run_rank, args=(name, r, folder)) for r in range(ranks)]
+        for process in processes:
+            process.start()
+        for process in processes:
+            process.join(60)
+            process.kill()
+            process.join()
+    lines = sorted({line for _, _, line in function.__code__.co_lines() if line})
+    statuses = [process.exitcode for process in processes]
+    print(json.dumps([name, kind, words, lines, statuses]), flush=True)

@@ -1,0 +1,42 @@
+import pytest
+import torch
+
+
+@pytest.fixture
+def finding_of():
+    """The finding of the exception that a call must raise."""
+    from _devcheck.simulator.errors import recognition
+
+    def call(exception, function, *args, match=None, **kwargs):
+        with pytest.raises(exception, match=match) as caught:
+            try:
+                function(*args, **kwargs)
+            except exception as error:
+                found = [finding for _, _, finding in recognition.rides_in(error)]
+                raise
+        assert len(found) == 1, caught.value
+        return found[0]
+
+    return call
+
+
+@pytest.fixture
+def survived(monkeypatch):
+    """Takes the findings so far for which nothing is raised. Any that are left fail the test."""
+    from _devcheck.simulator import native
+    from _devcheck.simulator.errors import reporter
+
+    found = []
+    torch.cuda.init()
+    monkeypatch.setattr(reporter.current(), "survive", lambda key, explain: found.append(explain()))
+
+    def take():
+        native.deliver_races()
+        taken, found[:] = found[:], []
+        return taken
+
+    yield take
+    for device in reversed(range(torch.cuda.device_count())):
+        torch.cuda.set_stream(torch.cuda.default_stream(device))
+        torch.cuda.synchronize(device)
+    assert take() == []
