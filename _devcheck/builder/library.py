@@ -106,7 +106,7 @@ SIM = Library(
     name="devcheck_sim",
     namespace=None,
     folders=("sim",),
-    flags=("-O2", "-fopenmp-simd"),
+    flags=("-O2", "-fopenmp-simd", "-fno-plt"),
     uses_python=True,
     units=(
         "sim/bridge_unit.cpp",

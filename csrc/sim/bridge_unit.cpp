@@ -4,6 +4,7 @@
 #include "sim/bridge/declare.cpp"
 #include "sim/bridge/kernels.cpp"
 #include "sim/bridge/layout.cpp"
+#include "sim/bridge/plain.cpp"
 #include "sim/bridge/repeat.cpp"
 #include "sim/bridge/retry.cpp"
 #include "sim/bridge/rules.cpp"

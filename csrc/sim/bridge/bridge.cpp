@@ -1,7 +1,5 @@
 #include "sim/bridge/bridge.h"
 
-#include <c10/util/ScopeExit.h>
-
 #include "sim/bridge/views.h"
 #include "sim/device/generator.h"
 #include "sim/device/runtime.h"
@@ -119,11 +117,7 @@ void run_on_host(
   c10::IValue* arguments = arguments_of(rule, stack);
   HostViews views(door, rule.touches_data);
   {
-    Lineage& current = lineage;
-    const auto restore = c10::make_scope_exit(
-        [&current, previous = current.bridging] { current.bridging = previous; });
-    current.bridging = device.is_cuda() ? device.index() : -1;
-
+    const Bridging bridging(device.is_cuda() ? device.index() : -1);
     for (size_t i = 0; i < rule.parameters.size(); ++i) {
       views.to_host(arguments[i], rule.parameters[i].is_written);
     }

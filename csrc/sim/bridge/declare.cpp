@@ -26,6 +26,9 @@ void declare_waits(
   if (door.capture() && (waits || is_copy) && std::ranges::any_of(operands, [](const Operand& it) {
         return it.tensor->is_cpu() && !it.tensor->is_pinned();
       })) {
+    if (uploads_are_constants && operands[0].tensor->is_cuda()) {
+      return;
+    }
     refuse_in_capture(door.capture(), Refusal::kPageableCopy, rule.label);
   }
   // CUDA's documents disagree on whether a download to pageable memory waits.

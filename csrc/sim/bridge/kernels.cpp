@@ -7,6 +7,7 @@
 #include <c10/util/ScopeExit.h>
 
 #include "sim/bridge/bridge.h"
+#include "sim/bridge/plain.h"
 #include "sim/bridge/verdicts.h"
 #include "sim/device/memory.h"
 #include "sim/origins/origins.h"
@@ -62,6 +63,9 @@ class Kernel final : public c10::OperatorKernel {
       emulation_ = op.getComputedKernelForDispatchKey(key);
     }
   }
+
+  const Rule& rule() const { return rule_; }
+  const Verdicts& verdicts() const { return verdicts_; }
 
   void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet keys, c10::Stack* stack) {
     if (action_ == Action::kDirect) {
@@ -188,8 +192,16 @@ void take_over(
   const auto op = find_op(name);
   const DispatchKey key = c10::parseDispatchKey(key_name);
   const Action action = parse_action(action_name);
-  if (op && !(action == Action::kDirect && key == DispatchKey::CUDA && register_common_view(*op))) {
-    register_functor<Kernel>(*op, key, *op, key, action, spec);
+  const bool is_dense = key == DispatchKey::CUDA;
+  if (!op || (action == Action::kDirect && is_dense && register_common_view(*op))) {
+    return;
+  }
+  auto owned = std::make_unique<Kernel>(*op, key, action, spec);
+  const Kernel& kernel = *owned;
+  const auto boxed = c10::KernelFunction::makeFromBoxedFunctor(std::move(owned));
+  if (!(action == Action::kBridge && is_dense &&
+        register_plain(*op, kernel.rule(), kernel.verdicts(), spec.promotes, boxed))) {
+    register_kernel(*op, key, boxed);
   }
 }
 

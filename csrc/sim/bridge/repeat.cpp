@@ -88,7 +88,8 @@ void run_repeatably(
   for (c10::IValue& argument : call) {
     map_tensors(argument, [&](const at::Tensor& tensor) {
       // A launch takes a CPU scalar by value.
-      const bool is_copied = tensor.is_cpu() && rule.wait != OpWait::kCopy;
+      const bool is_copied = tensor.is_cpu() && (rule.wait != OpWait::kCopy ||
+                                                 (door.capture() && !tensor.is_pinned()));
       const bool is_number = tensor.unsafeGetTensorImpl()->is_wrapped_number();
       return is_number ? tensor : is_copied ? tensor.clone() : frozen(tensor);
     });

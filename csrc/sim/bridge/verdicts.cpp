@@ -234,6 +234,18 @@ bool Verdicts::has_option(c10::ArrayRef<c10::IValue> arguments, const Verdict& r
   return row.option.empty();
 }
 
+uint64_t Verdicts::uniform_dtypes() const {
+  uint64_t all = 0;
+  for (const Verdict* row : rows_) {
+    uint64_t dtypes = row->kind == Verdict::Kind::kNondeterministic ? 0 : row->varied;
+    for (const c10::ScalarType wanted : row->pattern) {
+      dtypes &= wanted == Verdict::kVaried ? dtypes : bit_of(wanted);
+    }
+    all |= dtypes;
+  }
+  return all;
+}
+
 Match Verdicts::find(c10::ArrayRef<c10::IValue> arguments, bool for_determinism) const {
   Dtypes dtypes;
   if (rows_.empty() || !describe(arguments, dtypes)) {

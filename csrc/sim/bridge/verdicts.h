@@ -46,6 +46,8 @@ class Verdicts {
 
   // Deterministic mode's refusals are found only while it is on, and apart from the others.
   Match find(c10::ArrayRef<c10::IValue> arguments, bool for_determinism = false) const;
+  // The set of dtypes for which some row may match a call whose tensors all have that dtype.
+  uint64_t uniform_dtypes() const;
 
  private:
   using Dtypes = c10::SmallVector<c10::ScalarType, 8>;

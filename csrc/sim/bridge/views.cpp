@@ -124,6 +124,24 @@ std::vector<at::Tensor> dense_parts(const at::Tensor& tensor) {
   return tensor.has_storage() ? std::vector{tensor} : std::vector<at::Tensor>{};
 }
 
+bool is_plain_cuda(const at::Tensor& tensor) {
+  return tensor.key_set().has_all(c10::DispatchKeySet(DispatchKey::CUDA)) &&
+         !tensor.key_set().has_any(kLazyBits | c10::python_ks);
+}
+
+at::Tensor host_view(const Door& door, const at::Tensor& tensor, bool touches_data) {
+  TORCH_CHECK(
+      !touches_data || tensor.numel() == 0 || fits_its_storage(tensor) || tensor._is_zerotensor(),
+      "CUDA error: an illegal memory access was encountered\nThe tensor's storage ",
+      tensor.storage().nbytes() == 0 ? "was freed." : "is too small for its sizes.");
+  return dense_like(tensor, backing_of(door, tensor.storage()));
+}
+
+void move_to_device(const at::Tensor& tensor, c10::Storage storage) {
+  tensor.unsafeGetTensorImpl()->_change_backend_component_keys(storage.device());
+  tensor.unsafeGetTensorImpl()->set_storage_keep_dtype(std::move(storage));
+}
+
 at::Tensor frozen(const at::Tensor& tensor) {
   return has_parts(tensor) ? rebuild(tensor, tensor.device(), frozen)
                            : dense_like(tensor, alias_of(tensor.storage()));
@@ -170,17 +188,13 @@ at::Tensor HostViews::to_host(const at::Tensor& tensor, bool is_written) {
   } else if (tensor.is_cuda() && has_parts(tensor)) {
     view = rebuild(tensor, c10::kCPU, [this](const at::Tensor& part) { return to_host(part); });
   } else if (tensor.is_cuda()) {
-    TORCH_CHECK(
-        !touches_data_ || tensor.numel() == 0 || fits_its_storage(tensor) ||
-            tensor._is_zerotensor(),
-        "CUDA error: an illegal memory access was encountered\nThe tensor's storage ",
-        tensor.storage().nbytes() == 0 ? "was freed." : "is too small for its sizes.");
     // A view made in inference mode would have no version to count the kernel's writes.
     std::optional<c10::InferenceMode> normal_mode;
     if (is_written && !tensor.is_inference() && c10::InferenceMode::is_enabled()) {
       normal_mode.emplace(false);
     }
-    view = dense_like(tensor, host_storage(tensor.storage()));
+    view = host_view(door_, tensor, touches_data_);
+    storages_.push_back({tensor.storage(), view.storage()});
   }
   if (first_views_.size() < kRemembered) {
     first_views_.push_back({tensor, view});
@@ -245,8 +259,7 @@ at::Tensor HostViews::dense_to_device(at::Tensor tensor, c10::Device device) {
   if (tensor.use_count() > 1) {
     return dense_like(tensor, std::move(storage));
   }
-  tensor.unsafeGetTensorImpl()->_change_backend_component_keys(storage.device());
-  tensor.unsafeGetTensorImpl()->set_storage_keep_dtype(std::move(storage));
+  move_to_device(tensor, std::move(storage));
   return tensor;
 }
 

@@ -20,6 +20,13 @@ inline bool has_parts(const at::Tensor& tensor) {
 // The strided tensors that hold a tensor's data: itself, unless it is sparse or nested.
 std::vector<at::Tensor> dense_parts(const at::Tensor& tensor);
 
+// Whether it is a dense CUDA tensor with no lazy conjugation, negation or zeros.
+bool is_plain_cuda(const at::Tensor& tensor);
+// For a dense CUDA tensor. Only an op that touches no data may be given one that was freed.
+at::Tensor host_view(const Door& door, const at::Tensor& tensor, bool touches_data = true);
+// For a CPU tensor that nobody else holds.
+void move_to_device(const at::Tensor& tensor, c10::Storage storage);
+
 // The tensor as a graph keeps it: its present memory and shape, whatever becomes of it. This does
 // not keep the memory from being freed.
 at::Tensor frozen(const at::Tensor& tensor);
@@ -30,7 +37,6 @@ void map_tensors(c10::IValue& argument, c10::function_ref<at::Tensor(const at::T
 // The views of one call. Tensors that alias on the device alias on the host, and the reverse.
 class HostViews {
  public:
-  // Only an op that touches no data may be given a tensor whose storage was freed.
   explicit HostViews(const Door& door, bool touches_data = true)
       : door_(door), touches_data_(touches_data) {}
 

@@ -59,6 +59,10 @@ std::shared_ptr<const Observer> observe(Observer observer) {
   return held;
 }
 
+bool is_anyone_recording() {
+  return observer_count > 0 || capture_count > 0;
+}
+
 bool is_behind_door() {
   return outermost_door != nullptr;
 }
@@ -123,6 +127,7 @@ Door::Door(const char* op, c10::Device device, Kind kind)
     --open_doors;
     poll_until([] { return !are_doors_shut; });
   }
+  lineage.site = label_.site;
   outermost = this;
   outermost_ = &outermost;
   passage_counts[device_].fetch_add(1, std::memory_order_relaxed);
@@ -143,6 +148,7 @@ Door::~Door() {
     at::enableRecordFunction(true);
   }
   if (outermost_ != nullptr) {
+    lineage.site = 0;
     *outermost_ = nullptr;
     --open_doors;
   }
@@ -164,8 +170,8 @@ const std::shared_ptr<Capture>& Door::capture() const {
   return rare_ != nullptr ? rare_->capture : none;
 }
 
-Access Door::access(Region region, Use use, bool is_exact) {
-  return {std::move(region), use, is_exact, moment_, label_};
+Access Door::access(const Region& region, Use use, bool is_exact) {
+  return {region, use, is_exact && !region.is_hull(), moment_, label_};
 }
 
 void Door::wait_for(const Span& span) const {
@@ -180,7 +186,7 @@ void Door::save(const c10::Storage& storage, int64_t first, int64_t end) {
   }
 }
 
-void Door::touch(Block& block, Access access) {
+void Door::touch(Block& block, Access&& access) {
   const bool is_collective = kind_ == Kind::kCollective || kind_ == Kind::kGloo;
   if (is_collective || flight_count > 0 || rare_ != nullptr) {
     Span span{block.backing, access.region.first(), access.region.end(), access.use != Use::kRead};
@@ -196,7 +202,8 @@ void Door::touch(Block& block, Access access) {
     }
   }
   if (is_checked_) {
-    moment_.tick = check_access(block, std::move(access));
+    check_access(block, access);
+    moment_ = access.moment;
   }
 }
 

@@ -24,6 +24,9 @@ using Observer = std::function<void(const Passage&)>;
 // Observes for as long as the result is held.
 [[nodiscard]] std::shared_ptr<const Observer> observe(Observer observer);
 
+// Whether an observer or a capture wants passages.
+bool is_anyone_recording();
+
 // Whether this thread is within a kernel of ours, whose own ops are not the program's.
 bool is_behind_door();
 
@@ -86,8 +89,8 @@ class Door {
  private:
   struct Rare;  // what most work has no need of
   Rare& rare();
-  Access access(Region region, Use use, bool is_exact);
-  void touch(Block& block, Access access);
+  Access access(const Region& region, Use use, bool is_exact);
+  void touch(Block& block, Access&& access);
   void touch_host(const Footprint& footprint);
   void wait_for(const Span& span) const;
   void save(const c10::Storage& storage, int64_t first, int64_t end);

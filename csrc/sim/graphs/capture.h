@@ -98,6 +98,8 @@ class Capture : public std::enable_shared_from_this<Capture> {
 };
 
 inline std::atomic<int> capture_count{0};
+// Set while a compiled graph runs op by op. What it uploads would be constants of its kernels.
+inline thread_local bool uploads_are_constants = false;
 
 // Null unless that stream, or one of that device, is being captured.
 std::shared_ptr<Capture> capture_of(c10::Stream stream);

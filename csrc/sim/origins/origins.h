@@ -40,6 +40,19 @@ class InheritFrom {
   const Lineage saved_;
 };
 
+// Marks what a CPU kernel allocates during its lifetime as meant for that device; -1 is none.
+class Bridging {
+ public:
+  explicit Bridging(c10::DeviceIndex device)
+      : current_(lineage.bridging), saved_(std::exchange(current_, device)) {}
+  Bridging(const Bridging&) = delete;
+  ~Bridging() { current_ = saved_; }
+
+ private:
+  c10::DeviceIndex& current_;
+  const c10::DeviceIndex saved_;
+};
+
 // Registers kernels that pass roots on through `functional_ops`, and that notice foreign memory.
 void track_lineage(const std::vector<std::string>& functional_ops);
 

@@ -6,6 +6,7 @@
 #include <atomic>
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -50,15 +51,18 @@ Site current_site();
 
 // What the op now running on this thread passes on to the memory that it allocates.
 struct Lineage {
-  c10::Device device{c10::kMeta};
+  std::optional<c10::Device> device;
   Site root = 0;
   // While the bridge runs a CPU kernel, the device that its allocations are for.
   c10::DeviceIndex bridging = -1;
+  // While a door is open, its line, which saves reading the frames for each allocation.
+  Site site = 0;
 };
-inline thread_local Lineage lineage;
+inline constinit thread_local Lineage lineage;
 
 inline Origin new_origin(Site root = 0) {
-  return {current_site(), root, 0, 0, epoch.load(std::memory_order_relaxed)};
+  const Site known = lineage.site;
+  return {known != 0 ? known : current_site(), root, 0, 0, epoch.load(std::memory_order_relaxed)};
 }
 
 inline Origin new_origin(c10::Device device) {

@@ -23,6 +23,9 @@ void bind_graphs(py::module_& m) {
   m.def("enter_pool", [](int device, std::shared_ptr<Pool> pool) {
     enter_pool(static_cast<c10::DeviceIndex>(device), std::move(pool));
   });
+  m.def("set_uploads_are_constants", [](bool on) {
+    return std::exchange(uploads_are_constants, on);
+  });
   m.def("leave_pool", leave_pool);
   m.def("capture_number", [](c10::Stream stream) {
     const auto capture = capture_of(stream);

@@ -30,7 +30,7 @@ Clock Detector::all_launched(std::span<const Timeline> timelines) {
   return all;
 }
 
-Accesses Detector::access(History& history, Access access) {
+Accesses Detector::access(History& history, const Access& access) {
   Accesses racing;
   for (size_t i = history.size(); i-- > 0;) {
     const Access& earlier = history[i];
@@ -45,7 +45,7 @@ Accesses Detector::access(History& history, Access access) {
   if (history.size() == kMostAccesses) {
     history.erase(history.begin());
   }
-  history.push_back(std::move(access));
+  history.push_back(access);
   return racing;
 }
 

@@ -6,6 +6,7 @@
 #include <c10/util/SmallVector.h>
 
 #include <optional>
+#include <vector>
 
 #include "sim/races/clock.h"
 #include "sim/races/region.h"
@@ -58,7 +59,7 @@ class Detector {
   bool is_over(Moment moment) const { return host_.covers(moment); }
 
   // Each returns the earlier accesses that this one races with, latest first.
-  Accesses access(History& history, Access access);
+  Accesses access(History& history, const Access& access);
   // It is over before anything later is launched, so it is not recorded.
   Accesses host_access(const History& history, const Access& access) const;
 

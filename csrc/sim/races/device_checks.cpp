@@ -11,38 +11,22 @@ int pool_of(const Block& block) {
   return block.bytes > (1 << 20);
 }
 
-}  // namespace
+[[gnu::cold]] Race describe(
+    const char* kind, const Block& block, const Access& last, const Accesses& earlier) {
+  const Locked<Timelines> timelines;
+  Race race{kind, {}, block.address, {c10::kCUDA, block.device}, block.bytes, block.origin};
+  race.add(*timelines, {last});
+  race.add(*timelines, earlier);
+  race.owner = timelines->entry(block.owner);
+  return race;
+}
 
-uint64_t check_access(Block& block, Access access) {
-  const Race::Party party{access.label, access.use, {}};
-  Moment moment = access.moment;
-  Accesses racing;
-  std::optional<Ghost> ghost;
-  {
-    const Locked<Timelines> timelines;
-    Detector& detector = timelines->detector;
-    if (moment.tick == 0) {
-      access.moment = moment = detector.launch(moment.timeline);
-    }
-    if (block.ghosts_before > 0 && access.use != Use::kRead && !block.pooled) {
-      const uint64_t born = std::exchange(block.ghosts_before, 0);
-      ghost = detector.reuse(block.owner, pool_of(block), born, moment.timeline);
-    }
-    racing = detector.access(block.history, std::move(access));
-  }
-  const auto describe = [&](const char* kind, const Accesses& earlier) {
-    const Locked<Timelines> timelines;
-    Race race{kind, {party}, block.address, {c10::kCUDA, block.device}, block.bytes, block.origin};
-    race.parties[0].stream = timelines->entry(moment.timeline);
-    race.add(*timelines, earlier);
-    race.owner = timelines->entry(block.owner);
-    return race;
-  };
-  if (!racing.empty()) {
-    report_race(describe("stream-race", racing));
-  }
+void check_reuse(Block& block, const Access& write) {
+  const uint64_t born = std::exchange(block.ghosts_before, 0);
+  const auto ghost =
+      Locked<Timelines>()->detector.reuse(block.owner, pool_of(block), born, write.moment.timeline);
   if (ghost) {
-    Race race = describe("reused-memory", ghost->pending);
+    Race race = describe("reused-memory", block, write, ghost->pending);
     race.address = nullptr;
     race.bytes = ghost->bytes;
     race.origin = {ghost->born_site, ghost->root_site};
@@ -50,7 +34,24 @@ uint64_t check_access(Block& block, Access access) {
     race.reallocated = block.origin.born;
     report_race(race);
   }
-  return moment.tick;
+}
+
+}  // namespace
+
+void check_access(Block& block, Access& access) {
+  const Accesses racing = [&] {
+    const Locked<Timelines> timelines;
+    if (access.moment.tick == 0) {
+      access.moment = timelines->detector.launch(access.moment.timeline);
+    }
+    return timelines->detector.access(block.history, access);
+  }();
+  if (!racing.empty()) {
+    report_race(describe("stream-race", block, access, racing));
+  }
+  if (block.ghosts_before > 0 && access.use != Use::kRead && !block.pooled) {
+    check_reuse(block, access);
+  }
 }
 
 void record_stream(Block& block, c10::Stream stream) {

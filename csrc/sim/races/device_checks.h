@@ -5,8 +5,8 @@
 
 namespace devcheck::sim {
 
-// Gives `access` its tick, if that is still 0, and returns it.
-uint64_t check_access(Block& block, Access access);
+// Gives `access` its tick, if that is still 0.
+void check_access(Block& block, Access& access);
 
 void record_stream(Block& block, c10::Stream stream);
 // NCCL keeps the tensors of its calls alive, so only a block that `is_resized` away escapes it.

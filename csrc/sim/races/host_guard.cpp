@@ -216,14 +216,14 @@ Unguarded::~Unguarded() {
   }
 }
 
-void Unguarded::stream_access(Access access) const {
+void Unguarded::stream_access(const Access& access) const {
   prepare_to_protect();
   std::optional<Race> race;
   {
     const Locked<Timelines> timelines;
     if (BlockGuard* guard = guards().find(start_)) {
       const Race::Party party{access.label, access.use, timelines->entry(access.moment.timeline)};
-      const Accesses racing = timelines->detector.access(guard->history, std::move(access));
+      const Accesses racing = timelines->detector.access(guard->history, access);
       if (!racing.empty()) {
         race = guard->race("stream-race", party);
         race->add(*timelines, racing);

@@ -18,7 +18,7 @@ class Unguarded {
 
   explicit operator bool() const { return start_ != 0; }
   // The regions of these accesses are addresses.
-  void stream_access(Access access) const;
+  void stream_access(const Access& access) const;
   void host_access(const Access& access) const;
 
  private:

@@ -1,5 +1,7 @@
 #include "sim/races/region.h"
 
+#include <c10/util/SmallVector.h>
+
 #include <algorithm>
 
 namespace devcheck::sim {
@@ -8,17 +10,26 @@ Region::Region(
     int64_t first, int64_t element_bytes, std::span<const int64_t> sizes,
     std::span<const int64_t> strides)
     : first_(first), end_(first + element_bytes) {
+  c10::SmallVector<Repeat, 6> given;
   for (size_t dim = 0; dim < sizes.size(); ++dim) {
     if (sizes[dim] > 1 && strides[dim] > 0) {
-      repeats_.push_back({sizes[dim], strides[dim] * element_bytes});
+      given.push_back({sizes[dim], strides[dim] * element_bytes});
     }
   }
-  std::ranges::sort(repeats_, std::greater(), &Repeat::stride);
-  for (; !repeats_.empty() && repeats_.back().stride <= end_ - first_; repeats_.pop_back()) {
-    end_ += (repeats_.back().count - 1) * repeats_.back().stride;  // it leaves no gap
-  }
-  for (const Repeat& repeat : repeats_) {
+  std::ranges::sort(given, {}, &Repeat::stride);
+  for (const Repeat& repeat : given) {
+    Repeat& outer = repeats_[0];
+    if (depth_ > 0 && repeat.stride == outer.count * outer.stride) {
+      outer.count *= repeat.count;
+    } else if (depth_ > 0 || repeat.stride > end_ - first_) {  // or else the run just grows
+      repeats_ = {repeat, outer};
+      ++depth_;
+    }
     end_ += (repeat.count - 1) * repeat.stride;
+  }
+  if (depth_ > repeats_.size()) {
+    *this = {first_, end_};
+    is_hull_ = true;
   }
 }
 
@@ -54,7 +65,8 @@ struct Region::Part {
 
 bool Region::overlaps(const Region& other) const {
   int budget = 10'000;
-  return Part{first_, end_, repeats_}.overlaps({other.first_, other.end_, other.repeats_}, budget);
+  const Part theirs{other.first_, other.end_, {other.repeats_.data(), other.depth_}};
+  return Part{first_, end_, {repeats_.data(), depth_}}.overlaps(theirs, budget);
 }
 
 }  // namespace devcheck::sim

@@ -2,18 +2,35 @@
 
 #include <pthread.h>
 
+#include <atomic>
+#include <chrono>
 #include <mutex>
+#include <thread>
 
 namespace devcheck::sim {
+
+// For locks that every op takes and hardly any two threads want at once: one atomic instruction.
+class BriefMutex {
+ public:
+  void lock() {
+    while (is_held_.exchange(true, std::memory_order_acquire)) [[unlikely]] {
+      std::this_thread::sleep_for(std::chrono::microseconds(1));
+    }
+  }
+  void unlock() { is_held_.store(false, std::memory_order_release); }
+
+ private:
+  std::atomic<bool> is_held_{false};
+};
 
 // A mutex that is held across fork(), so that a child never inherits it locked. `Owner` only tells
 // one such mutex from another. None may be taken while another is held.
 template <typename Owner>
-std::mutex& fork_safe_mutex() {
-  static std::mutex* const mutex = [] {
+BriefMutex& fork_safe_mutex() {
+  static BriefMutex* const mutex = [] {
     const auto unlock = [] { fork_safe_mutex<Owner>().unlock(); };
     pthread_atfork([] { fork_safe_mutex<Owner>().lock(); }, unlock, unlock);
-    return new std::mutex;
+    return new BriefMutex;
   }();
   return *mutex;
 }
@@ -33,7 +50,7 @@ class Locked {
   State& operator*() const { return immortal<State>(); }
 
  private:
-  const std::lock_guard<std::mutex> lock_{fork_safe_mutex<State>()};
+  const std::lock_guard<BriefMutex> lock_{fork_safe_mutex<State>()};
 };
 
 }  // namespace devcheck::sim

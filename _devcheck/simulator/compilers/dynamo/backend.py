@@ -12,6 +12,7 @@ from torch._inductor import compile_fx, config
 from torch._inductor.virtualized import V
 from torch.fx import GraphModule
 
+from ... import native
 from ...errors import reporter
 from . import layouts, leniency, overwriting
 
@@ -29,7 +30,11 @@ def _runnable(graph: GraphModule, inputs: Any, role: str, settings: dict[str, An
 
     def run(arguments: list[Any]) -> Any:
         __tracebackhide__ = True
-        return watch(graph.forward, arguments) if watch else graph.forward(arguments)
+        outer = native.set_uploads_are_constants(True)
+        try:
+            return watch(graph.forward, arguments) if watch else graph.forward(arguments)
+        finally:
+            native.set_uploads_are_constants(outer)
 
     run._boxed_call = True  # type: ignore[attr-defined]
     return run

@@ -1,4 +1,4 @@
-"""Triton launches in races and in graphs."""
+"""Triton launches and compiled code in races and in graphs."""
 
 import pytest
 import torch
@@ -38,6 +38,20 @@ def test_launches_race_on_the_elements_that_they_reach(survived, first, second, 
         add_at[(1,)](x, places[0], 1.0, atomics > 0)
     add_at[(1,)](x, places[1], 1.0, atomics > 1)
     assert {race.kind for race in survived()} == ({"stream-race"} if is_race else set())
+
+
+def test_compiled_flex_attention_can_be_captured(survived):
+    from torch.nn.attention.flex_attention import create_block_mask, flex_attention
+
+    x = torch.randn(1, 1, 16, 16, device="cuda")
+    mask = create_block_mask(lambda b, h, q, k: q >= k, None, None, 16, 16)
+    attend = torch.compile(lambda: flex_attention(x, x, x, block_mask=mask))
+    attend()
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        result = attend()
+    x.normal_()
+    graph.replay()
+    assert torch.equal(result, attend())
 
 
 def test_a_launch_is_captured_without_running(survived):
