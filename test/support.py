@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -129,3 +130,16 @@ def devcheck_run(*arguments, **options):
 def run_source(folder, source, *options, name="program.py", **more):
     (folder / name).write_text(textwrap.dedent(source).lstrip(), encoding="utf-8")
     return devcheck_run(*options, name, cwd=folder, **more)
+
+
+def forked(jobs, *options, **more):
+    """One run of all the jobs of programs/forked.py. Its `jobs` has their statuses and findings."""
+    jobs = {name: shlex.join(map(str, words)) for name, words in jobs.items()}
+    done = devcheck_run(*options, PROGRAMS / "forked.py", *jobs.values(), **more)
+    statuses = dict(map(json.loads, re.findall(r'\["\d+ .*\]\]$', done.stderr, re.M)))
+    assert len(statuses) == len(jobs), done.stderr
+    done.jobs = {
+        name: (statuses[job], [each for each in done.findings if job in each["tests"]])
+        for name, job in jobs.items()
+    }
+    return done

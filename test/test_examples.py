@@ -1,7 +1,7 @@
 import os
 import sys
 
-from support import ROOT, python, succeeded
+from support import ROOT, devcheck_run, python, succeeded
 
 EXAMPLES = ROOT / "examples"
 
@@ -18,3 +18,9 @@ def test_extension_with_the_public_header():
     lines = succeeded(python(EXAMPLES / "extension" / "load.py", env=env)).splitlines()
     assert lines[0] == "[0.0, 2.0, 4.0]"
     assert lines[1].startswith("example::scale_out: expected `out` on cpu, the device of `x`")
+
+
+def test_the_prefetcher_races_until_it_is_fixed():
+    racy, fixed = (devcheck_run(EXAMPLES / "prefetcher.py", *more) for more in ([], ["--fixed"]))
+    assert [each["kind"] for each in racy.findings] == ["reused-memory"] and racy.returncode == 1
+    assert succeeded(fixed) == racy.stdout == "loss 0.00\n"

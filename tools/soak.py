@@ -36,6 +36,19 @@ def _memory_inside() -> None:
         y = torch.from_numpy(host).cuda()
         ((x + y).mul_(2)[1:].sin().sum().cpu() * 2).item()
 
+    streams = [torch.cuda.Stream(device) for device in (0, 0, 0, 1)]
+    pinned = torch.ones(4).pin_memory()
+
+    def twenty_ops_on_streams() -> None:
+        """The host never waits, so nothing that the detector knows is ever over."""
+        last, y = torch.cuda.current_stream(), x
+        for stream in streams:
+            stream.wait_stream(last)
+            with torch.cuda.stream(last := stream):
+                y.record_stream(stream)
+                y = (y.to(stream.device, copy=True) + pinned.to("cuda", non_blocking=True)).sin()
+                y.mul_(2)
+
     def step() -> None:
         optimizer.zero_grad()
         model(x).sum().backward()
@@ -46,6 +59,7 @@ def _memory_inside() -> None:
 
     for title, work, count in [
         ("10 million ops", ten_ops, 10**6),
+        ("10 million ops on four streams", twenty_ops_on_streams, 10**6 // 2),
         ("10 thousand steps", step, 10**4),
         ("100 thousand errors under --keep-going", misplaced_and_waiting, 10**5),
     ]:

@@ -70,9 +70,11 @@ def render_finding(finding: Finding, colour: bool = False) -> str:
     lines += _quote(finding.location, colour)
     if finding.culprit:
         lines += _describe_culprit(finding.culprit, finding.location, colour)
+    quoted = {finding.location, finding.culprit and finding.culprit.born}
     for related in finding.related:
         lines.append(printable(f"  {related.role}: {related.place}"))
-        if related.place != finding.location:
+        if related.place not in quoted:
+            quoted.add(related.place)
             lines += _quote(related.place, colour)
     if finding.caught:
         lines.append("  the program caught this error, and failed later")

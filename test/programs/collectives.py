@@ -73,12 +73,13 @@ for work in dist.batch_isend_irecv(
 assert x.item() == after + 1
 
 # Rank 0 must not be held by its collective, or rank 1 would wait for ever.
+pairs = dist.new_group() if how == "bound" else None  # a bound group has one lane for all calls
 if rank == 1:
-    dist.recv(x, 0)
+    dist.recv(x, 0, pairs)
 work = dist.all_reduce(x := own(), async_op=True)
 if rank == 0:
     assert not work.is_completed()
-    dist.send(own(), 1)
+    dist.send(own(), 1, pairs)
 doubled = work.get_future().then(lambda done: done.value()[0] * 2)
 assert work.wait(datetime.timedelta(seconds=60)) and work.is_completed()
 assert (doubled.wait().item(), doubled.wait().device) == (2 * total, device)

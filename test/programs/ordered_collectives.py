@@ -88,7 +88,7 @@ ahead("timeout", time_out).wait()
 
 def then(future):
     assert threading.current_thread() is threading.main_thread()
-    return torch.cuda.current_stream(), future.value()[0] + 1
+    return torch.cuda.current_stream().stream_id, future.value()[0] + 1
 
 
 with torch.cuda.stream(stream := torch.cuda.Stream()):
@@ -97,7 +97,7 @@ with torch.cuda.stream(stream := torch.cuda.Stream()):
     work = ahead("then", lambda: dist.all_reduce(x, async_op=True))
     observation.end()
     seen_stream, value = work.get_future().then(then).wait()
-    assert seen_stream not in (stream, torch.cuda.default_stream()) and value.tolist() == [3] * 4
+    assert seen_stream not in (0, stream.stream_id) and value.tolist() == [3] * 4
 (passage,) = passages
 assert (passage.op, passage.site[0], len(passage.writes)) == ("c10d::allreduce_", __file__, 1)
 assert passage.stream.stream_id not in (0, stream.stream_id)  # it is NCCL's own

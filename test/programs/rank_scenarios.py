@@ -5,17 +5,14 @@ A line that the finding must name is marked. For each job, one line of JSON is p
 
 import datetime
 import json
-import multiprocessing
 import sys
-import tempfile
 import threading
 import time
 
 import torch
 import torch.distributed as dist
+from forked import run_job
 from torch.nn.parallel import DistributedDataParallel
-
-from _devcheck.simulator.errors import reporter
 
 JOBS = {}
 LARGE = 2**22
@@ -45,7 +42,7 @@ def sizes(rank):
     dist.all_reduce(ones(2 + rank // 2))  # NAMED
 
 
-@job("collective-mismatch", "of 2 float32, but rank 1 calls broadcast of 2 int32")
+@job("collective-mismatch", "but rank 1 calls broadcast of 2 int32")
 def dtypes(rank):
     dist.broadcast(ones(dtype=[torch.float32, torch.int32][rank]), 0)  # NAMED
 
@@ -114,6 +111,16 @@ def large_sends_first(rank):
     dist.isend(ones(LARGE), 1 - rank)  # NAMED
     dist.irecv(ones(LARGE), 1 - rank)  # NAMED
     time.sleep(100)
+
+
+@job("deadlock", "rank 0 waits for rank 1, which waits for rank 0")
+def a_bound_group_has_one_lane(rank):
+    group = dist.new_group(device_id=torch.device("cuda", rank))
+    if rank == 1:
+        dist.irecv(ones(), 0, group)  # NAMED
+    dist.all_reduce(ones(), group=group, async_op=True)  # NAMED
+    if rank == 0:
+        dist.isend(ones(), 1, group)  # NAMED
 
 
 @job("deadlock", "rank 0 waits for rank 1, which waits for rank 0")
@@ -255,26 +262,15 @@ def a_peer_that_fails_is_no_deadlock(rank):
     dist.all_reduce(ones())
 
 
-def run_rank(name, rank, folder):
-    function, _, _, ranks = JOBS[name]
-    reporter.current().ledger.test = name
-    torch.cuda.set_device(rank)
-    dist.init_process_group("nccl", f"file://{folder}/store", rank=rank, world_size=ranks)
+def run_rank(function):
+    dist.init_process_group("nccl")
+    torch.cuda.set_device(rank := dist.get_rank())
     function(rank)
     dist.destroy_process_group()
 
 
 for name in sys.argv[1:] or JOBS:
     function, kind, words, ranks = JOBS[name]
-    with tempfile.TemporaryDirectory() as folder:
-        make = multiprocessing.get_context("fork").Process
-        processes = [make(target=run_rank, args=(name, r, folder)) for r in range(ranks)]
-        for process in processes:
-            process.start()
-        for process in processes:
-            process.join(60)
-            process.kill()
-            process.join()
     lines = sorted({line for _, _, line in function.__code__.co_lines() if line})
-    statuses = [process.exitcode for process in processes]
+    statuses = run_job(name, ranks, run_rank, function)
     print(json.dumps([name, kind, words, lines, statuses]), flush=True)

@@ -56,16 +56,20 @@ class Signature:
         return f"{name}{size} {options}".strip()
 
 
+def _hint(first: Signature, second: Signature) -> str:
+    if first.op != "send":
+        if first.site != second.site or first.op.partition(" ")[0] != second.op.partition(" ")[0]:
+            return (
+                "the ranks are at different calls; look for a branch on the rank, for uneven "
+                "numbers of batches, or for parameters that only some ranks use"
+            )
+        if first.op != second.op:
+            return "pass the same root and the same reduction on every rank"
+    return "make the tensors' sizes and dtypes agree; pad them to the largest if the data is uneven"
+
+
 def _end_job(first: Signature, second: Signature, everyone: Sequence[Signature]) -> None:
     explainer = reporter.current().explainer
-    hint = "make the tensors' sizes and dtypes agree; pad them to the largest if the data is uneven"
-    if first.op.partition(" ")[0] != second.op.partition(" ")[0] and first.op != "send":
-        hint = (
-            "the ranks are out of step; look for a branch on the rank, for uneven numbers of "
-            "batches, or for parameters that only some ranks use"
-        )
-    elif first.op != second.op and first.op != "send":
-        hint = "pass the same root and the same reduction on every rank"
     ranks_by_call: dict[tuple[str, Any], list[str]] = {}
     for each in everyone:
         ranks_by_call.setdefault((str(each), each.site and tuple(each.site)), []).append(
@@ -79,7 +83,7 @@ def _end_job(first: Signature, second: Signature, everyone: Sequence[Signature])
         "collective-mismatch",
         f"rank {first.rank} calls {first}, but rank {second.rank} calls {second}",
         location=explainer.place(first.site or second.site),
-        hint=hint,
+        hint=_hint(first, second),
         ranks=tuple(sorted(each.rank for each in everyone)),
         related=related,
     )

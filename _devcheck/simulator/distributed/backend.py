@@ -4,6 +4,7 @@ import contextlib
 import datetime
 import sys
 import types
+import zlib
 from typing import Any
 
 import torch
@@ -42,6 +43,9 @@ class ProcessGroupNCCL(dist.ProcessGroupGloo):
         if torch.cuda.device_count() == 0:
             raise ValueError("ProcessGroupNCCL is only supported with GPUs, no GPUs found!")
         options = options or self.Options()
+        # Ranks that disagree on which groups exist give one name to different groups.
+        members = str(list(options.global_ranks_in_group)).encode()
+        store = dist.PrefixStore(str(zlib.crc32(members)), store)
         with _meeting_for(options):
             super().__init__(store, rank, size, timeout=options._timeout)
         self.communicator, self.schedule = Communicator(self, store), Schedule()

@@ -44,13 +44,16 @@ def _about_to_be_printed(error: BaseException | None, report_follows: bool = Tru
     """Record its end, and see that each explanation is shown once."""
     record_end(error)
     report_follows &= reporter.current().ledger.has_report
-    for each, ride, finding in recognition.rides_in(error) if error else ():
+    for each, _, finding in recognition.rides_in(error) if error else ():
         _end_at_the_caller(each)
         note, notes = f"\n{render_finding(finding)}", vars(each).get("__notes__", ())
-        if report_follows and ride.explanation:
-            each.args = (recognition.message_of(each).removesuffix(f"\n\n{ride.explanation}"),)
-        elif not (report_follows or recognition.is_explained(each) or note in notes):
+        if not (report_follows or recognition.is_explained(each) or note in notes):
             each.add_note(note)
+    # The whole chain, since a spoilt capture raises its finding again as it ends.
+    for each, _ in recognition.chain(error) if error and report_follows else ():
+        if (ride := reporter.ride_on(each)) and ride.explanation:
+            _end_at_the_caller(each)
+            each.args = (recognition.message_of(each).removesuffix(f"\n\n{ride.explanation}"),)
 
 
 def _on_seen(error: BaseException) -> None:

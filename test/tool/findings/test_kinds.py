@@ -4,6 +4,7 @@
 test/tool/plugin, and `unchecked` in test/tool/session.
 """
 
+import functools
 import importlib.util
 import re
 
@@ -14,43 +15,92 @@ from support import (
     ROOT,
     assert_expected_inline,
     devcheck_run,
+    forked,
     succeeded,
     torchrun,
     without_usage,
 )
 
+from _devcheck.findings.json_format import finding_from_json
 from _devcheck.findings.kinds import KINDS
+from _devcheck.findings.record import Report
+from _devcheck.findings.text import render_report
 
-JOBS = {"duplicate_device", "stray_device", "cpu_in_collective", "rank_without_device"}
+SOURCES = {path.stem: path.read_text() for path in sorted((PROGRAMS / "kinds").glob("*.py"))}
+JOBS = {name for name, source in SOURCES.items() if "import torch.distributed" in source}
+MISSING = {
+    name
+    for name, source in SOURCES.items()
+    if "import triton" in source and not importlib.util.find_spec("triton")
+}
+# These have a run each, since how it ends is particular to them. The others share one.
+ALONE = {
+    "cuda_after_fork",
+    "deadlock",
+    "device_mismatch",
+    "host_access",
+    "host_sync",
+    "not_simulated",
+    "stray_device",
+}
+# CUDA raises nothing for these, so their programs run to the end.
+SURVIVED = {"freed_graph_input", "reused_memory", "stream_race", "transfer_race"}
+OPTIONS = {
+    "cwd": PROGRAMS / "kinds",
+    "env": {"TRITON_DEFAULT_FP_FUSION": "1"},  # Triton 3.9 warns if it is unset
+}
 
 
 def execute(name, *arguments):
-    needs_triton = "import triton" in (PROGRAMS / f"kinds/{name}.py").read_text()
-    if needs_triton and not importlib.util.find_spec("triton"):
-        pytest.skip("CPU wheels come without Triton")
     options = torchrun(2) if name in JOBS else ["--syncs"] * (name == "host_sync")
-    env = {"TRITON_DEFAULT_FP_FUSION": "1"}  # Triton 3.9 warns if it is unset
-    return devcheck_run(*options, f"{name}.py", *arguments, cwd=PROGRAMS / "kinds", env=env)
+    return devcheck_run(*options, f"{name}.py", *arguments, **OPTIONS)
+
+
+def together(names, *arguments):
+    jobs = {name: [2 * (name in JOBS), f"{name}.py", *arguments] for name in sorted(names)}
+    return forked(jobs, **OPTIONS)
+
+
+@functools.cache
+def faulty_jobs():
+    return together(SOURCES.keys() - ALONE - MISSING).jobs
 
 
 def report(name, status=1):
-    done = execute(name)
-    assert done.returncode == status, done.stderr
-    text = without_usage(done.stderr)[
-        re.search(r"\n\n(error|warning|note)\[(?!.*\nTraceback)", done.stderr, re.S).start() :
-    ]
-    # torchrun ends the other rank as soon as one fails, so one or both may get to report.
+    if name in MISSING:
+        pytest.skip("CPU wheels come without Triton")
+    if name in ALONE:
+        done = execute(name)
+        assert done.returncode == status, done.stderr
+        start = re.search(r"\n\n(error|warning|note)\[(?!.*\nTraceback)", done.stderr, re.S).start()
+        text = without_usage(done.stderr)[start:]
+    else:
+        statuses, findings = faulty_jobs()[name]
+        assert max(statuses) == (name not in SURVIVED)
+        text = render_report(Report(tuple(map(finding_from_json, findings))))
+    # A rank that fails ends the other, so one or both may get to report.
     return re.sub(r" \((2 times; )?ranks? [01, ]+\)", "", text).strip() if status else text.strip()
 
 
-@pytest.mark.parametrize("name", sorted(path.stem for path in (PROGRAMS / "kinds").glob("*.py")))
-def test_the_twin_is_silent(name):
-    done = execute(name, "fixed")
+def test_the_twins_are_silent():
+    done = together(SOURCES.keys() - {"host_sync", "cuda_after_fork"} - MISSING, "fixed")
+    assert {status for statuses, _ in done.jobs.values() for status in statuses} == {0}
     succeeded(done)
     assert done.findings == [] and "stopped_early" not in done.report
-    assert without_usage(done.stderr) == BANNER + "devcheck: no findings\n" or (
-        name in JOBS and done.stderr.count("devcheck") == 2
-    )
+    assert done.stderr.count("devcheck:") == 2 and "Warning" not in done.stderr
+
+
+@pytest.mark.parametrize("name", ["host_sync", "cuda_after_fork"])
+def test_the_twin_is_silent_in_a_run_of_its_own(name):
+    done = execute(name, "fixed")
+    succeeded(done)
+    assert without_usage(done.stderr) == BANNER + "devcheck: no findings\n"
+
+
+def test_a_spoilt_capture_is_explained_once():
+    done = execute("capture_error")
+    assert "previous error during capture" in done.stderr and "_devcheck" not in done.stderr
+    assert done.returncode == done.stderr.count("error[capture-error]") == 1
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -200,8 +250,8 @@ def test_not_simulated():
     assert_expected_inline(
         report("not_simulated", status=3),
         """\
-error[not-simulated] not_simulated.py:9: CUDA graph capture is not simulated
-    stream = torch.cuda.Stream() if FIXED else torch.cuda.CUDAGraph()
+error[not-simulated] not_simulated.py:9: torch.cuda.temperature(), a hardware sensor, is not simulated
+    reading = torch.cuda.memory_allocated() if FIXED else torch.cuda.temperature()
   hint: this is a limit of the simulator, not a bug in your program; check this path on a GPU
 
 devcheck: 1 error""",
@@ -376,6 +426,126 @@ error[overwritten-output] overwritten_output.py:13: accessing tensor output of C
   overwritten by this call: overwritten_output.py:12
     second = embed(torch.zeros(2, device="cuda"))
   hint: clone the output outside the compiled function, before the next call
+
+devcheck: 1 error""",
+    )
+
+
+def test_stream_race():
+    assert_expected_inline(
+        report("stream_race"),
+        """\
+error[stream-race] stream_race.py:14: max on stream `side` reads memory that uniform_ on the default stream may still be writing
+    best = scores.max()
+  the tensor is scores, float32[4], made at stream_race.py:10
+    scores = torch.rand(4, device="cuda")
+  written by uniform_ on the default stream: stream_race.py:10
+  hint: call side.wait_stream(torch.cuda.default_stream()) before this line
+
+devcheck: 1 error""",
+    )
+
+
+def test_transfer_race():
+    assert_expected_inline(
+        report("transfer_race"),
+        """\
+error[transfer-race] transfer_race.py:12: the host reads pinned memory that copy_ on the default stream may still be writing
+    print(losses.tolist())
+  the tensor is losses, float32[4], made at transfer_race.py:9
+    losses = torch.ones(4, device="cuda").to("cpu", non_blocking=True)
+  written by copy_ on the default stream: transfer_race.py:9
+  hint: call torch.cuda.synchronize() first, or synchronize() an event recorded after the transfer
+
+devcheck: 1 error""",
+    )
+
+
+def test_reused_memory():
+    assert_expected_inline(
+        report("reused_memory"),
+        """\
+error[reused-memory] reused_memory.py:17: uniform_ on the default stream writes the memory of a freed tensor that sum on stream `side` may still be reading
+    noise = torch.rand(4, device="cuda")
+  the tensor is 16 bytes, made at reused_memory.py:10
+    batch = torch.ones(4, device="cuda")
+  read by sum on stream `side`: reused_memory.py:13
+    total = batch.sum()
+  freed here: reused_memory.py:16
+    del batch
+  hint: call record_stream(side) on the tensor before it is freed, or torch.cuda.default_stream().wait_stream(side) before that stream allocates again
+
+devcheck: 1 error""",
+    )
+
+
+def test_unfinished_event():
+    assert_expected_inline(report("unfinished_event"), """\
+error[unfinished-event] unfinished_event.py:15: elapsed_time was asked of an event that nothing has waited for
+    print(start.elapsed_time(end))
+  recorded here: unfinished_event.py:12
+    end.record()
+  hint: call synchronize() on that event first
+
+devcheck: 1 error""")
+
+
+def test_capture_error():
+    assert_expected_inline(
+        report("capture_error"),
+        """\
+error[capture-error] capture_error.py:12: reading a value (item, bool, float or a Scalar argument) waits for the GPU, which a capture forbids
+    y = torch.where(is_large, x / 2, x) if FIXED else x / 2 if is_large else x
+  the capture began here: capture_error.py:10
+    with torch.cuda.graph(graph):
+  hint: a graph needs fixed shapes and no values on the host; use torch.where for a mask or a branch, and read results after replay()
+
+devcheck: 1 error""",
+    )
+
+
+def test_freed_graph_input():
+    assert_expected_inline(
+        report("freed_graph_input"),
+        """\
+error[freed-graph-input] freed_graph_input.py:14: the graph's mul reads a tensor that has been freed since its capture
+    graph.replay()
+  the tensor is 16 bytes, made at freed_graph_input.py:9
+    x, graph = torch.ones(4, device="cuda"), torch.cuda.CUDAGraph()
+  captured here: freed_graph_input.py:11
+    y = x * 2
+  freed here: freed_graph_input.py:13
+    x = x.copy_(batch) if FIXED else batch
+  hint: a graph keeps addresses, not tensors; keep this one alive, and update it with copy_()
+
+devcheck: 1 error""",
+    )
+
+
+def test_collective_mismatch():
+    assert_expected_inline(report("collective_mismatch"), """\
+error[collective-mismatch] collective_mismatch.py:14: rank 0 calls all_reduce of 1 float32, but rank 1 calls all_reduce of 8 float32
+    dist.all_reduce(loss)
+  rank 0: all_reduce of 1 float32: collective_mismatch.py:14
+  rank 1: all_reduce of 8 float32: collective_mismatch.py:15
+    dist.all_reduce(gradient)
+  hint: the ranks are at different calls; look for a branch on the rank, for uneven numbers of batches, or for parameters that only some ranks use
+
+devcheck: 1 error""")
+
+
+def test_deadlock():
+    assert_expected_inline(
+        report("deadlock"),
+        """\
+error[deadlock] deadlock.py:17: rank 0 waits for rank 1, which waits for rank 0
+    dist.send(mine, 1 - rank)
+  rank 0: send of 4194304 float32 waits for rank 1: deadlock.py:17
+  rank 1: recv of 4194304 float32 is queued behind an earlier call: deadlock.py:18
+    dist.recv(theirs, 1 - rank)
+  rank 1: send of 4194304 float32 waits for rank 0: deadlock.py:17
+  rank 0: recv of 4194304 float32 is queued behind an earlier call: deadlock.py:18
+  hint: NCCL runs a pair's calls in order, and buffers only a small send; let one rank receive first, or use batch_isend_irecv on both
 
 devcheck: 1 error""",
     )

@@ -4,7 +4,9 @@ from support import python, succeeded
 def test_exit_waits_until_a_lane_has_freed_its_last_job():
     program = """
 import torch
-from _devcheck.simulator.distributed import background
+from _devcheck.simulator.distributed import background, leaving
+
+leaving.install()
 
 class Job:
     def __call__(self): pass

@@ -5,30 +5,38 @@ import socket
 import textwrap
 
 import pytest
-from support import DEVCHECK, PROGRAMS, ROOT, devcheck_run, run, run_source, succeeded, torchrun
-
-
-def assert_clean(done, ranks):
-    assert succeeded(done).count("ok") == ranks and done.findings == []
-
-
-@pytest.mark.parametrize(
-    ("how", "ranks"), [("nccl", 2), ("default", 2), ("cpu:gloo,cuda:nccl", 2), ("bound", 4)]
+from support import (
+    DEVCHECK,
+    PROGRAMS,
+    ROOT,
+    devcheck_run,
+    forked,
+    run,
+    run_source,
+    succeeded,
+    torchrun,
 )
-def test_collectives(how, ranks):
-    assert_clean(
-        devcheck_run("--devices", ranks, *torchrun(ranks), PROGRAMS / "collectives.py", how), ranks
-    )
+
+
+def assert_clean(*jobs):
+    done = forked(dict(enumerate(jobs)), "--devices", 4, cwd=PROGRAMS)
+    assert list(done.jobs.values()) == [([0] * ranks, []) for ranks, *_ in jobs], done.stderr
+    assert succeeded(done).count("ok") == sum(ranks for ranks, *_ in jobs)
+
+
+def test_collectives():
+    ways = [(2, "nccl"), (2, "default"), (2, "cpu:gloo,cuda:nccl"), (4, "bound")]
+    assert_clean(*((ranks, "collectives.py", how) for ranks, how in ways))
 
 
 def test_order_memory_and_waits():
-    assert_clean(devcheck_run(*torchrun(2), PROGRAMS / "ordered_collectives.py"), 2)
+    done = devcheck_run(*torchrun(2), PROGRAMS / "ordered_collectives.py")
+    assert succeeded(done).count("ok") == 2 and done.findings == []
 
 
-@pytest.mark.parametrize("ranks", [2, 4])
-def test_parallel_training_reaches_the_cpus_loss(ranks, tmp_path):
-    program = PROGRAMS / "parallel_training.py"
-    assert_clean(devcheck_run("--devices", ranks, *torchrun(ranks), program, tmp_path), ranks)
+@pytest.mark.parametrize("program", ["parallel_training.py", "overlapped_training.py"])
+def test_training_reaches_the_cpus_loss_without_a_finding(program, tmp_path):
+    assert_clean(*((ranks, program, tmp_path / str(ranks)) for ranks in (2, 4)))
 
 
 JOB = """
