@@ -92,6 +92,9 @@ class Schedule:
         for lane in list(self._lanes.values()):
             for flight in list(lane.queued):
                 flight.wait(True)
+            if lane.last and not native.capture_number(lane.stream):
+                lane.last.hold_back(lane.stream)
+                lane.stream.query()  # so that the host knows
 
 
 def _begin(op: str, flight: native.Flight, steps: Sequence[Step]) -> _Piece:
