@@ -19,6 +19,6 @@ tests test/library --ignore test/library/audit -k "$slow"
 tests --devcheck test/library/ops test/tool/simulator -k "$slow"
 # The native code that only whole programs reach: retries, faults, custom ops, collectives, sharing
 # and the watch on exceptions.
-programs='keep_going or host_access or test_custom_ops or (test_collectives and 2) or order_memory'
+programs='keep_going or host_access or test_custom_ops or test_collectives or each_job or order_memory'
 tests test/tool/{findings,session/test_outcomes.py,simulator/{cuda,distributed}} \
   test/library/audit/test_custom_ops.py -k "$programs or sharing or collector or ends_any_part"

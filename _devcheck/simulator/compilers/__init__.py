@@ -2,9 +2,11 @@
 
 import torch
 
+from _devcheck.support.import_hook import when_imported
+
 from ..errors.stand_ins import unavailable
 from ..patching import assign
-from . import dynamo, triton
+from . import dynamo, flex, triton
 
 
 def install() -> None:
@@ -12,3 +14,4 @@ def install() -> None:
     assign(torch.cuda, _compile_kernel=unavailable("a kernel compiled with NVRTC"))
     triton.install()
     dynamo.install()
+    when_imported("torch._higher_order_ops.flex_attention", flex.install)

@@ -480,14 +480,17 @@ devcheck: 1 error""",
 
 
 def test_unfinished_event():
-    assert_expected_inline(report("unfinished_event"), """\
+    assert_expected_inline(
+        report("unfinished_event"),
+        """\
 error[unfinished-event] unfinished_event.py:15: elapsed_time was asked of an event that nothing has waited for
     print(start.elapsed_time(end))
   recorded here: unfinished_event.py:12
     end.record()
   hint: call synchronize() on that event first
 
-devcheck: 1 error""")
+devcheck: 1 error""",
+    )
 
 
 def test_capture_error():
@@ -523,7 +526,9 @@ devcheck: 1 error""",
 
 
 def test_collective_mismatch():
-    assert_expected_inline(report("collective_mismatch"), """\
+    assert_expected_inline(
+        report("collective_mismatch"),
+        """\
 error[collective-mismatch] collective_mismatch.py:14: rank 0 calls all_reduce of 1 float32, but rank 1 calls all_reduce of 8 float32
     dist.all_reduce(loss)
   rank 0: all_reduce of 1 float32: collective_mismatch.py:14
@@ -531,7 +536,8 @@ error[collective-mismatch] collective_mismatch.py:14: rank 0 calls all_reduce of
     dist.all_reduce(gradient)
   hint: the ranks are at different calls; look for a branch on the rank, for uneven numbers of batches, or for parameters that only some ranks use
 
-devcheck: 1 error""")
+devcheck: 1 error""",
+    )
 
 
 def test_deadlock():

@@ -12,6 +12,8 @@ from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
+from _devcheck.simulator.compilers import flex
+
 pytestmark = pytest.mark.simulated
 
 
@@ -88,6 +90,29 @@ def test_flex_attention():
     expected = F.scaled_dot_product_attention(q, q, q, bias[None])
     results = [(each, torch.autograd.grad(each.sin().sum(), q)) for each in (out, expected)]
     assert_close(*results, atol=1e-4, rtol=1e-4)
+
+
+def test_flex_attention_by_parts_is_the_whole_in_less_memory(monkeypatch):
+    q = torch.randn(2, 200, 4, 16, device="cuda").transpose(1, 2).requires_grad_()
+    kv = torch.randn(1, 2, 256, 16, device="cuda", requires_grad=True)
+    gains = torch.rand(200, device="cuda", requires_grad=True)
+    mask = create_block_mask(lambda b, h, i, j: i + b > j, 2, None, 200, 256)
+
+    @torch.compile
+    def attend():
+        options = {"enable_gqa": True, "return_lse": True}
+        return flex_attention(q, kv, kv, lambda s, b, h, i, j: s * gains[i], mask, **options)
+
+    def results_and_peak(most_scores):
+        monkeypatch.setattr(flex, "MOST_SCORES", most_scores)
+        torch.cuda.reset_peak_memory_stats()
+        before, (out, sums) = torch.cuda.memory_allocated(), attend()
+        grads = torch.autograd.grad(out.sin().sum() + sums[:, :, 1:].sum(), (q, kv, gains))
+        return (out, sums, *grads), torch.cuda.max_memory_allocated() - before
+
+    (whole, high), (parts, low) = map(results_and_peak, (2**30, 8 * 256 * 30))
+    assert_close(parts, whole, atol=1e-4, rtol=1e-4, check_stride=True)
+    assert low < high / 3
 
 
 @pytest.mark.parametrize(
