@@ -16,6 +16,8 @@ void run_declared(
     Door& door, const c10::OperatorHandle& op, const Rule& rule, const Operands& operands,
     c10::Stack* stack, c10::function_ref<void()> kernel);
 void declare(Door& door, const at::Tensor& tensor, Use use, bool is_exact = true);
+// For a captured op that has just run.
+void place_results_in_pool(const c10::OperatorHandle& op, const c10::Stack& stack);
 // For run_declared: runs `kernel` so that the door can run it again, and a capture record it.
 void run_repeatably(
     Door& door, const c10::OperatorHandle& op, const Rule& rule, c10::Stack* stack,

@@ -83,6 +83,9 @@ void run_declared(
     c10::Stack* stack, c10::function_ref<void()> kernel) {
   if (!rule.touches_data) {
     kernel();
+    if (door.capture()) {
+      place_results_in_pool(op, *stack);
+    }
     return door.close();
   }
   const size_t base = stack->size() - rule.parameters.size();

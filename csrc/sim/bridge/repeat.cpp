@@ -55,14 +55,16 @@ void run_for_shapes(
   kernel();
 }
 
-void place_in_pool(const at::Tensor& result) {
-  Block* block = block_of(result.storage());
-  if (const auto pool = block && block->pooled ? block->pooled->pool.lock() : nullptr) {
-    pool->place(*block);
+}  // namespace
+
+void place_results_in_pool(const c10::OperatorHandle& op, const c10::Stack& stack) {
+  for (const at::Tensor& result : new_results(op, stack)) {
+    Block* block = block_of(result.storage());
+    if (const auto pool = block && block->pooled ? block->pooled->pool.lock() : nullptr) {
+      pool->place(*block);
+    }
   }
 }
-
-}  // namespace
 
 void run_repeatably(
     Door& door, const c10::OperatorHandle& op, const Rule& rule, c10::Stack* stack,
@@ -75,14 +77,12 @@ void run_repeatably(
       }
     }
     run_for_shapes(door, rule, call, stack, kernel);
+    place_results_in_pool(op, *stack);
   } else {
     kernel();
   }
   std::vector<at::Tensor> results = new_results(op, *stack);
   for (at::Tensor& result : results) {
-    if (door.capture()) {
-      place_in_pool(result);
-    }
     result = frozen(result);
   }
   for (c10::IValue& argument : call) {

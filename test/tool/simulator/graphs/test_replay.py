@@ -149,6 +149,17 @@ def test_a_replay_overwrites_its_output_and_what_shares_its_pool():
     assert (sum_of.item(), shared.tolist(), apart.tolist()) == (10, [4, 4], [10, 10])
 
 
+@pytest.mark.parametrize("make", [torch.clone, torch.ones_like, lambda x: x.half().float()])
+def test_a_pool_also_reuses_memory_that_began_empty(make):
+    x = ones(2)
+    first, _ = capture(lambda: make(x).sum())
+    second, shared = capture(lambda: make(x).mul_(10), pool=first.pool())
+    second.replay()
+    assert shared.tolist() == [10, 10]
+    first.replay()
+    assert shared.tolist() == [1, 1]
+
+
 def test_a_generator_of_its_own_gives_new_numbers_at_each_replay():
     generator, twin = (torch.Generator("cuda").manual_seed(5) for _ in "ab")
     graph = torch.cuda.CUDAGraph()
