@@ -20,7 +20,8 @@ LOOPBACK = ["--main_process_ip", "127.0.0.1"]
 # name: (workload on the CPU, workload simulated, devices, launcher, relative tolerance)
 CHECKS: dict[str, tuple[list[str], list[str], int, list[str], float]] = {
     "generate": (["generate"], ["generate"], 2, [], 0),
-    "trainer": (["trainer"], ["trainer"], 1, [], 0),
+    # Log-softmax's gradient sums a vocabulary as CUDA does, which can move a loss's last digit.
+    "trainer": (["trainer"], ["trainer"], 1, [], 1e-6),
     "trainer-fp16": (["trainer"], ["trainer", "fp16"], 1, [], 1e-3),
     "trainer-two-devices": (["trainer", "doubled"], ["trainer"], 2, [], 1e-4),
     "resnet18": (["resnet18"], ["resnet18"], 2, [], 0),
