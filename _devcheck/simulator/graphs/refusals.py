@@ -66,6 +66,11 @@ _REFUSALS = [
         "that stream's last work",
     ),
     _Refusal(
+        "CUDA error: operation not permitted when stream is capturing",
+        "a graph is replayed during another's capture",
+        "capture the work itself, or replay the two graphs in turn",
+    ),
+    _Refusal(
         "CUDAGeneratorImpl::set_current_seed can be called during stream capture only if new seed "
         "is the same as the original seed.",
         "a generator gets a new seed during a capture",

@@ -99,12 +99,16 @@ void run_declared(
   if (rule.may_wait) {
     declare_waits(door, rule, arguments, operands);
   }
+  const bool ignores_self =
+      rule.beta_argument >= 0 && arguments[rule.beta_argument].toScalar().equal(0);
   std::vector<at::Tensor> resizable;
   for (const Operand& operand : operands) {
     const Use use = rule.writes(arguments, operand.argument) ? Use::kWrite : Use::kRead;
     const at::Tensor& tensor = *operand.tensor;
     if (!tensor.is_cuda()) {
       declare_host_operand(door, rule, operands, operand, use);
+    } else if (operand.argument == 0 && ignores_self) {
+      continue;
     } else if (use == Use::kWrite && tensor.numel() == 0) {
       resizable.push_back(tensor);  // an out= that gets its size from the kernel
     } else {

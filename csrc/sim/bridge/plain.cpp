@@ -90,6 +90,9 @@ class Plain final : public PlainKernel {
            rule.parameters[position].role == Role::kScalar && self.is_floating_point() &&
            !other.is_complex() && sizeof...(Rest) <= 2;
   }
+  bool goes_with(const at::Tensor&, const at::Scalar& number, size_t position) const {
+    return static_cast<int>(position) != rule.beta_argument || !number.equal(0);
+  }
   bool goes_with(const at::Tensor&, const auto&, size_t) const { return true; }
 
   static void declare_read(Door& door, const at::Tensor& tensor) {

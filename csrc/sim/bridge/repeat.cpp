@@ -22,12 +22,43 @@ std::vector<at::Tensor> new_results(const c10::OperatorHandle& op, const c10::St
   return made;
 }
 
+// For integers that must fit one another, as repeat_interleave's counts must fit its output_size.
+bool make_results_from_meta(
+    const c10::OperatorHandle& op, c10::Stack call, c10::DeviceIndex device, c10::Stack* stack) {
+  const auto is_integer = [](const Operand& it) {
+    return it.tensor->is_cuda() && c10::isIntegralType(it.tensor->scalar_type(), false);
+  };
+  const Operands operands = find_operands(call);
+  if (op.schema().hasAnyAliasInfo() || operands.empty() ||
+      !std::ranges::all_of(operands, is_integer)) {
+    return false;
+  }
+  const size_t count = call.size();
+  try {
+    for (c10::IValue& argument : call) {
+      map_tensors(argument, [](const at::Tensor& tensor) { return tensor.to(c10::kMeta); });
+    }
+    op.callBoxed(call);
+  } catch (const std::exception&) {
+    discard_python_error();
+    return false;
+  }
+  torch::jit::drop(*stack, count);
+  for (c10::IValue& result : call) {
+    map_tensors(result, [device](const at::Tensor& tensor) {
+      return at::full_like(tensor, 0, tensor.options().device(c10::kCUDA, device));
+    });
+    stack->push_back(std::move(result));
+  }
+  return true;
+}
+
 // A GPU runs nothing during a capture, so inputs may hold anything, such as indices out of range.
 // We run the op to learn its results' shapes. If it fails, harmless values show whether those did
 // it.
 void run_for_shapes(
-    Door& door, const Rule& rule, const c10::Stack& call, c10::Stack* stack,
-    c10::function_ref<void()> kernel) {
+    Door& door, const c10::OperatorHandle& op, const Rule& rule, const c10::Stack& call,
+    c10::Stack* stack, c10::function_ref<void()> kernel) {
   const size_t base = stack->size() - call.size();
   const auto start_again = [&] {
     stack->resize(base);
@@ -52,7 +83,9 @@ void run_for_shapes(
       start_again();
     }
   }
-  kernel();
+  if (!make_results_from_meta(op, call, door.device(), stack)) {
+    kernel();
+  }
 }
 
 }  // namespace
@@ -76,7 +109,7 @@ void run_repeatably(
         report_not_simulated(rule.name, "changing a sparse or nested tensor in a CUDA graph");
       }
     }
-    run_for_shapes(door, rule, call, stack, kernel);
+    run_for_shapes(door, op, rule, call, stack, kernel);
     place_results_in_pool(op, *stack);
   } else {
     kernel();

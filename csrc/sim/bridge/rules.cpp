@@ -97,6 +97,10 @@ Rule::Rule(const c10::FunctionSchema& schema, const RuleSpec& spec)
       training_argument = position;
     } else if (argument.name() == "half_to_float") {
       half_to_float_argument = position;
+    } else if (
+        argument.name() == "beta" && kind == c10::TypeKind::NumberType &&
+        schema.argumentIndexWithName("alpha") && !parameters[0].is_written) {
+      beta_argument = position;
     }
   }
 }

@@ -75,6 +75,7 @@ class Rule {
   int pin_argument = -1;
   int training_argument = -1;
   int half_to_float_argument = -1;
+  int beta_argument = -1;  // of addmm and its like, which do not read `self` if it is 0
 
  private:
   bool is_misplaced(const Operand& operand, c10::Device target, int& cpu_scalars) const;

@@ -10,6 +10,8 @@ namespace devcheck::sim {
 namespace {
 
 constexpr int kPriorities = 4, kStreamsOfAPool = 32;
+// An id is also the stream's handle, and CUDA gives meanings to the handles 0, 1 and 2.
+constexpr c10::StreamId kFirstId = 16;
 
 c10::Stream known_stream(c10::DeviceIndex device, c10::StreamId id, StreamRole role) {
   const c10::Stream stream(c10::Stream::UNSAFE, {c10::kCUDA, device}, id);
@@ -18,7 +20,7 @@ c10::Stream known_stream(c10::DeviceIndex device, c10::StreamId id, StreamRole r
 }
 
 c10::StreamId unique_id() {
-  static std::atomic<c10::StreamId> last{kMaxDevices * kPriorities * kStreamsOfAPool};
+  static std::atomic<c10::StreamId> last{kFirstId + kMaxDevices * kPriorities * kStreamsOfAPool};
   return ++last;
 }
 
@@ -67,7 +69,7 @@ Clock clock_of(c10::DeviceIndex device) {
 c10::Stream pool_stream(c10::DeviceIndex device, int priority) {
   static std::array<std::atomic<uint32_t>, kMaxDevices * kPriorities> turns;
   const int pool = device * kPriorities + std::clamp(-priority, 0, kPriorities - 1);
-  const c10::StreamId id = 1 + pool * kStreamsOfAPool + turns[pool]++ % kStreamsOfAPool;
+  const c10::StreamId id = kFirstId + pool * kStreamsOfAPool + turns[pool]++ % kStreamsOfAPool;
   return known_stream(device, id, StreamRole::kProgram);
 }
 

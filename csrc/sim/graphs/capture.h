@@ -19,6 +19,7 @@ enum class Refusal {
   kDefaultStream,
   kOtherCapture,
   kUnjoinedWork,
+  kReplay,
   kNewSeed,
   kGeneratorCall,
 };
@@ -37,10 +38,21 @@ struct Violation {
 [[noreturn]] void refuse_in_capture(
     const std::shared_ptr<Capture>& capture, Refusal refusal, const char* call, Site other = 0);
 
+// The process-wide settings that choose an op's kernel, which a graph then keeps.
+struct KernelSettings {
+  caffe2::TypeMeta default_dtype;
+  bool is_deterministic, only_warns;
+
+  static KernelSettings current();
+  void apply() const;
+  bool operator==(const KernelSettings&) const = default;
+};
+
 struct Step {
   struct Work {
     Passage passage;
     std::vector<std::shared_ptr<Block>> blocks;
+    KernelSettings settings = KernelSettings::current();
   };
   struct Record {};
   struct Wait {

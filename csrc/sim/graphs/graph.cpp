@@ -1,5 +1,6 @@
 #include "sim/graphs/graph.h"
 
+#include <ATen/Context.h>
 #include <ATen/record_function.h>
 #include <c10/core/GradMode.h>
 #include <c10/core/StreamGuard.h>
@@ -29,6 +30,18 @@ c10::Stream branch_stream(c10::DeviceIndex device, size_t branch) {
 }
 
 }  // namespace
+
+KernelSettings KernelSettings::current() {
+  const at::Context& context = at::globalContext();
+  return {
+      c10::get_default_dtype(), context.deterministicAlgorithms(),
+      context.deterministicAlgorithmsWarnOnly()};
+}
+
+void KernelSettings::apply() const {
+  c10::set_default_dtype(default_dtype);
+  at::globalContext().setDeterministicAlgorithms(is_deterministic, only_warns);
+}
 
 Graph::Graph(c10::Stream stream, std::shared_ptr<Pool> pool)
     : pool_(pool), capture_(Capture::begin(stream, std::move(pool))) {}
@@ -84,8 +97,17 @@ void Graph::run_steps(const std::vector<c10::Stream>& streams) const {
       if (draw.state != nullptr) {
         draw.state->offset = bases[draw.state.get()] + draw.offset;
       }
-      const auto restore = c10::make_scope_exit(
-          [outer = std::exchange(replayed, &work->passage)] { replayed = outer; });
+      const KernelSettings settings = KernelSettings::current();
+      const auto restore =
+          c10::make_scope_exit([&, outer = std::exchange(replayed, &work->passage)] {
+            replayed = outer;
+            if (work->settings != settings) {
+              settings.apply();
+            }
+          });
+      if (work->settings != settings) {
+        work->settings.apply();
+      }
       work->passage.rerun();
     } else if (const auto* wait = std::get_if<Step::Wait>(&step.action)) {
       stream_waits(stream, *marks[wait->record], "replay");
@@ -102,7 +124,7 @@ void Graph::replay() {
   const c10::DeviceIndex device = recording_.branches.at(0).device_index();
   std::vector<c10::Stream> streams{current_stream(device)};
   if (const auto capture = capture_of(streams[0])) {
-    refuse_in_capture(capture, Refusal::kHostWait, "CUDAGraph.replay");
+    refuse_in_capture(capture, Refusal::kReplay, "CUDAGraph.replay");
   }
   for (size_t branch = 1; branch < recording_.branches.size(); ++branch) {
     streams.push_back(branch_stream(recording_.branches[branch].device_index(), branch));

@@ -1,5 +1,7 @@
 #include "sim/graphs/pool.h"
 
+#include <malloc.h>
+
 #include <cstring>
 
 #include "sim/device/block.h"
@@ -9,6 +11,8 @@
 
 namespace devcheck::sim {
 namespace {
+
+constexpr size_t kBytesBetweenTrims = 256 << 20;
 
 std::atomic<int> entered_count{0};
 thread_local std::vector<std::pair<c10::DeviceIndex, std::shared_ptr<Pool>>> entered;
@@ -29,6 +33,11 @@ void Pool::place(Block& block) {
   std::memcpy(first.mapped().mutable_data(), block.backing.data(), block.bytes);
   block.backing = first.mapped();
   block.pooled->slot = first.key();
+  // A capture's small records land between the results that it drops, so malloc cannot reuse those.
+  if ((dropped_bytes_ += block.bytes) > kBytesBetweenTrims) {
+    dropped_bytes_ = 0;
+    malloc_trim(0);
+  }
 }
 
 void Pool::take_back(const Block& block) {

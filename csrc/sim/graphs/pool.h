@@ -24,6 +24,7 @@ class Pool {
   using Kind = std::pair<Timeline, size_t>;
   std::map<Kind, std::map<uint64_t, c10::Storage>> freed_;  // by slot, as by address on a GPU
   uint64_t slots_ = 0;
+  size_t dropped_bytes_ = 0;
 };
 
 struct Pooled {

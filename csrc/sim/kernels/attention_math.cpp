@@ -117,6 +117,9 @@ std::array<at::Tensor, 2> Attention::forward() const {
   }
   const at::Tensor scores = scores_of(*this), weights = weights_of(*this, scores);
   const at::Tensor out = dropped(*this, weights).matmul(spread(*this, value));
+  if (scores.size(-1) == 0) {
+    return {out.to(query.scalar_type()), scores.sum(-1)};
+  }
   // The largest score has the largest weight, which spares a second pass of exponentials.
   const at::Tensor log_sumexp = (scores.amax(-1) - weights.amax(-1).log()).nan_to_num(0);
   return {out.to(query.scalar_type()), log_sumexp};

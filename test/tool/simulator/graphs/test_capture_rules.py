@@ -36,6 +36,7 @@ SPOILING = {
         lambda x: torch.cuda.synchronize(),
         lambda x: current().synchronize(),
         lambda x: current().query(),
+        lambda x: EARLIER[0].replay(),
     ],
     "uncaptured work in another stream": [lambda x: current().wait_stream(torch.cuda.Stream())],
     "event last recorded in a capturing stream": [
@@ -59,7 +60,7 @@ OTHERS = {
         lambda x: torch.cuda.default_generators[0].get_offset()
     ],
 }
-PINNED = []
+PINNED, EARLIER = [], []
 
 
 @pytest.mark.parametrize(
@@ -68,6 +69,9 @@ PINNED = []
 )
 def test_a_forbidden_call_is_one_finding_on_its_line(finding_of, words, action):
     x, PINNED[:] = torch.ones(2, device="cuda"), [torch.ones(2).pin_memory()]
+    EARLIER[:] = [torch.cuda.CUDAGraph()]
+    with torch.cuda.graph(EARLIER[0]):
+        x.zero_()
 
     def capture():
         with torch.cuda.graph(torch.cuda.CUDAGraph()):

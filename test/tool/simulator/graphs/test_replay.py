@@ -1,6 +1,8 @@
 """A capture changes nothing, and a replay does what the captured calls would have done."""
 
 import copy
+import mmap
+from pathlib import Path
 
 import pytest
 import torch
@@ -158,6 +160,46 @@ def test_a_pool_also_reuses_memory_that_began_empty(make):
     assert shared.tolist() == [10, 10]
     first.replay()
     assert shared.tolist() == [1, 1]
+
+
+def test_a_long_capture_holds_only_what_its_pool_does():
+    def resident_gib():
+        return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE / 2**30
+
+    x, before = ones(2**22), resident_gib()
+    _kept = capture(lambda: [(x + 1).clone().sum() for _ in range(100)])
+    assert resident_gib() - before < 1  # of 3 GiB of results
+
+
+def test_a_replay_keeps_the_settings_of_its_capture():
+    x, at = torch.tensor([1000, 1001], device="cuda"), torch.tensor([0], device="cuda")
+    graph, thirds = capture(lambda: (x / 3).put_(at, ones(1)))
+    torch.set_default_dtype(torch.bfloat16)
+    torch.use_deterministic_algorithms(True)
+    try:
+        graph.replay()
+        assert torch.get_default_dtype() == torch.bfloat16
+        assert torch.are_deterministic_algorithms_enabled()
+    finally:
+        torch.set_default_dtype(torch.float32)
+        torch.use_deterministic_algorithms(False)
+    assert thirds.tolist() == pytest.approx([1, 1001 / 3])
+
+
+def test_counts_and_offsets_need_not_be_filled_in_before_the_capture():
+    x, counts = torch.arange(2.0, device="cuda"), torch.zeros(2, dtype=torch.int32, device="cuda")
+    graph, repeated = capture(lambda: x.repeat_interleave(counts, 0, output_size=5))
+    counts.copy_(torch.tensor([2, 3]))
+    graph.replay()
+    assert repeated.tolist() == [0, 0, 1, 1, 1]
+
+    q = torch.randn(3, 2, 8, device="cuda").half()
+    edges = torch.zeros(3, dtype=torch.int32, device="cuda")
+    flash = torch.ops.aten._flash_attention_forward
+    graph, results = capture(attend := lambda: flash(q, q, q, edges, edges, 3, 3, 0, True, False))
+    edges.copy_(torch.tensor([0, 1, 3]))
+    graph.replay()
+    torch.testing.assert_close(results[:2], attend()[:2])
 
 
 def test_a_generator_of_its_own_gives_new_numbers_at_each_replay():

@@ -267,3 +267,22 @@ def test_an_event_is_timed_only_after_something_has_waited_for_it(finding_of, ma
         end.record()
         wait()
         assert start.elapsed_time(end) >= 0
+
+
+def test_dlpack_orders_every_stream_of_the_pool(survived):
+    """CUDA, and so DLPack, reads the handles 1 and 2 as default streams."""
+    for _ in range(32):
+        x, side = torch.ones(2, device="cuda"), torch.cuda.Stream()
+        capsule = x.__dlpack__(stream=side.cuda_stream)
+        with torch.cuda.stream(side):
+            assert torch.from_dlpack(torch.from_dlpack(capsule)).tolist() == [1, 1]
+
+
+@pytest.mark.parametrize("beta", [0, 1])
+def test_a_product_does_not_read_what_it_scales_by_zero(survived, beta):
+    x = torch.ones(2, 2, device="cuda")
+    with torch.cuda.stream(torch.cuda.Stream()):
+        busy = torch.ones(2, 2, device="cuda")
+    torch.addmm(busy, x, x, beta=beta)
+    torch.cuda.synchronize()
+    assert [each.kind for each in survived()] == ["stream-race"] * beta
