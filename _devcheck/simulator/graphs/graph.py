@@ -30,13 +30,13 @@ class GraphBase:
     _keeps_graph: bool
     _pools: dict[Handle, native.Pool]
 
-    def __new__(cls, keep_graph: bool = False) -> Self:
+    def __new__(cls, keep_graph: bool = False, num_rng_states: int = 0) -> Self:
         torch.cuda._lazy_init()
         graph = super().__new__(cls)
         graph._keeps_graph = keep_graph
         return graph
 
-    def __init__(self, keep_graph: bool = False) -> None:
+    def __init__(self, keep_graph: bool = False, num_rng_states: int = 0) -> None:
         pass
 
     def capture_begin(self, pool: Handle | None = None, capture_error_mode: str = "global") -> None:
@@ -123,6 +123,9 @@ class GraphBase:
     def _retain_pool(self, handle: Handle) -> None:
         self._pools[handle] = pool_of(handle)
 
+    def _get_rng_state_buffers(self) -> list[torch.Tensor]:
+        return []
+
     @staticmethod
     def get_currently_capturing_graph() -> "GraphBase":
         if not is_capturing():
@@ -132,6 +135,7 @@ class GraphBase:
     # A capture follows each generator that it draws from.
     register_generator_state = capture_end_post = enable_debug_mode = nothing
     debug_dump = raw_cuda_graph = raw_cuda_graph_exec = unavailable("looking into a CUDA graph")
+    set_raw_cuda_graph_exec = unavailable("a CUDA graph that was instantiated elsewhere")
     begin_capture_to_if_node = begin_capture_to_while_node = unavailable(
         "a conditional node of a CUDA graph"
     )

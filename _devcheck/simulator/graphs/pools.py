@@ -29,7 +29,7 @@ def pool_of(handle: Handle) -> native.Pool:
 class MemPoolBase:
     """``torch._C._MemPool``."""
 
-    allocator = None
+    allocator = allocator_device = None
 
     def __init__(self, allocator: Any = None, *options: bool) -> None:
         if allocator is not None:
