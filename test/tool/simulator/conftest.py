@@ -40,3 +40,9 @@ def survived(monkeypatch):
         torch.cuda.set_stream(torch.cuda.default_stream(device))
         torch.cuda.synchronize(device)
     assert take() == []
+
+
+@pytest.fixture(autouse=True)
+def fresh_capture_stream(monkeypatch):
+    """Streams come round after 32, so an old one may be the test's own side stream."""
+    monkeypatch.setattr("torch.cuda.graph.default_capture_stream", None)

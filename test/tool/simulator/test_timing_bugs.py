@@ -17,11 +17,6 @@ def execute(monkeypatch, program, *arguments):
     runpy.run_path(str(program), run_name="__main__")
 
 
-@pytest.fixture(autouse=True)
-def fresh_capture_stream(monkeypatch):
-    monkeypatch.setattr("torch.cuda.graph.default_capture_stream", None)
-
-
 @pytest.mark.parametrize("program", ALL, ids=lambda path: path.stem)
 def test_the_correct_program_is_silent(program, monkeypatch, capsys, survived):
     execute(monkeypatch, program, "fixed")
