@@ -42,7 +42,7 @@ def sizes(rank):
     dist.all_reduce(ones(2 + rank // 2))  # NAMED
 
 
-@job("collective-mismatch", "but rank 1 calls broadcast of 2 int32")
+@job("collective-mismatch", "of 2 float32 from root 0, but rank 1 calls broadcast of 2 int32")
 def dtypes(rank):
     dist.broadcast(ones(dtype=[torch.float32, torch.int32][rank]), 0)  # NAMED
 
