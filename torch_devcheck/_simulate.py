@@ -46,7 +46,7 @@ def simulate(
     chosen = settings.load(given, prefix="")
     if not is_simulating():
         # Without a report at the end, carrying on would hide errors.
-        chosen = dataclasses.replace(chosen, keep_going=False, syncs=False)
+        chosen = dataclasses.replace(chosen.for_tests(), keep_going=False, syncs=False)
         start.start(Session(chosen, os.getcwd()))
         start.announce()
         return

@@ -34,11 +34,12 @@ class Origin(NamedTuple):
 class _File:
     statements: dict[int, ast.stmt]  # the innermost that covers each line
     imports: list[ast.Import | ast.ImportFrom]
+    loops: list[range]
 
 
 @functools.lru_cache(maxsize=256)
 def _parse(file: str) -> _File:
-    parsed = _File({}, [])
+    parsed = _File({}, [], [])
     try:
         with warnings.catch_warnings(action="ignore"):  # the program has heard them once
             tree = ast.parse("".join(linecache.getlines(file)))
@@ -51,11 +52,26 @@ def _parse(file: str) -> _File:
             parsed.statements.update(dict.fromkeys(lines, node))
         if isinstance(node, ast.Import | ast.ImportFrom):
             parsed.imports.append(node)
+        if isinstance(node, ast.For | ast.While | ast.ListComp):
+            parsed.loops.append(range(node.lineno, (node.end_lineno or node.lineno) + 1))
     return parsed
 
 
 def statement_at(site: Site | None) -> ast.stmt | None:
     return _parse(site[0]).statements.get(site[1]) if site else None
+
+
+def is_in_running_loop(site: Site | None, frame: FrameType) -> bool:
+    """Whether the line is in a loop of that frame's own code, and the frame is still in it."""
+    code = frame.f_code
+    if (
+        site is None
+        or site[0] != code.co_filename
+        or all(site[1] != it[2] for it in code.co_lines())
+    ):
+        return False
+    loops = _parse(site[0]).loops
+    return any(site[1] in lines and frame.f_lineno in lines for lines in loops)
 
 
 def expressions_at(site: Site | None) -> Iterator[ast.AST]:

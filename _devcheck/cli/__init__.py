@@ -99,7 +99,7 @@ def _parser() -> argparse.ArgumentParser:
     run.set_defaults(command=_run)
 
     report = commands.add_parser("report", help="merge and show JSON reports")
-    for name in ("json", "sarif", "baseline", "exit-zero"):
+    for name in ("json", "sarif", "memory-html", "baseline", "exit-zero"):
         report.add_argument(f"--{name}", **settings.options("run")[name])
     report.add_argument("files", nargs="+", type=Path, metavar="FILE")
     report.set_defaults(command=_report)

@@ -37,7 +37,7 @@ def _supervise(owner: Owner, command: Command) -> tuple[int, Report]:
 def run(settings: Settings, typed: Sequence[str]) -> int:
     """Run the program under the simulator, and return the exit status."""
     command = resolve(typed)
-    for path in filter(None, (settings.json, settings.sarif)):
+    for path in settings.report_files:
         # It may be empty, which any other file is overwritten for.
         if command.main_file and os.path.realpath(path) == os.path.realpath(command.main_file):
             raise SettingError(f"the report would overwrite {command.main_file}")
@@ -49,7 +49,10 @@ def run(settings: Settings, typed: Sequence[str]) -> int:
     finally:
         owner.spool.remove()
     report = owner.publish(report)
-    say("\n" * bool(report.new) + text.render_report(report, text.wants_colour(sys.stderr)))
+    say(
+        "\n" * bool(report.new or report.memory)
+        + text.render_report(report, text.wants_colour(sys.stderr))
+    )
     if status < 0:
         supervisor.die_of(-status)
     return verdict.exit_status(report, settings, status)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from _devcheck.support.console import write_all
 
-from . import json_format, sarif
+from . import json_format, memory_html, sarif
 from .record import Report
 
 
@@ -35,6 +35,8 @@ def _beside(path: Path) -> Path:
 def _is_empty_or_a_report(path: Path) -> bool:
     with path.open("rb") as file:
         start = file.read(4096)
+        if start.startswith(memory_html.START.encode()):
+            return True
         if b"{" not in start:  # so that a checkpoint is not read whole
             return not (start.strip() or file.read(1))
         try:
@@ -86,10 +88,16 @@ def write(path: Path, text: str) -> None:
             temporary.unlink(missing_ok=True)
 
 
-def write_reports(report: Report, json_path: str | None, sarif_path: str | None) -> list[str]:
+def write_reports(
+    report: Report, json_path: str | None, sarif_path: str | None, html_path: str | None
+) -> list[str]:
     """Write the requested files, and return a message for each that failed."""
     failures = []
-    for path, dumps in [(json_path, json_format.dumps), (sarif_path, sarif.dumps)]:
+    for path, dumps in [
+        (json_path, json_format.dumps),
+        (sarif_path, sarif.dumps),
+        (html_path, memory_html.dumps),
+    ]:
         try:
             if path:
                 write(Path(path), dumps(report))

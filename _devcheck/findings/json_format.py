@@ -1,10 +1,13 @@
 """Reports as JSON, schema 1."""
 
+import functools
 import json
+import re
 from pathlib import Path
 from typing import Any
 
 from .kinds import SEVERITIES
+from .memory import CATEGORIES, Peak, Sample, Share
 from .record import Culprit, Finding, Place, Related, Report, Usage
 
 SCHEMA = 1
@@ -34,6 +37,35 @@ def finding_to_json(finding: Finding) -> dict[str, Any]:
     return data
 
 
+def peak_to_json(peak: Peak) -> dict[str, Any]:
+    places = filter(None, [peak.location, *(share.place for share in peak.shares)])
+    return {
+        "device": peak.device,
+        "rank": peak.rank,
+        "gpu": peak.gpu,
+        "allocated": peak.allocated,
+        "reserved": peak.reserved,
+        "ran_out": peak.ran_out,
+        "location": _place_to_json(peak.location),
+        "categories": dict(zip(CATEGORIES, peak.by_category, strict=True)),
+        "lines": [
+            {
+                "location": _place_to_json(place),
+                "category": category,
+                "bytes": size,
+                "blocks": count,
+            }
+            for place, category, size, count in peak.shares
+        ],
+        "gpus": dict(peak.verdicts),
+        # Text, which stays on one line where the report is indented.
+        "timeline": [
+            " ".join(map(str, [time, held, *sizes])) for time, held, sizes in peak.timeline
+        ],
+        "sources": {str(place): place.source for place in places if place.source},
+    }
+
+
 def report_to_json(report: Report) -> dict[str, Any]:
     optional = {
         "stopped_early": report.stopped_early,
@@ -42,6 +74,7 @@ def report_to_json(report: Report) -> dict[str, Any]:
         "notices": report.notices,
         "gone": list(map(finding_to_json, report.gone)),
         "program": report.program,
+        "memory": list(map(peak_to_json, report.memory)),
     }
     return {
         "schema": SCHEMA,
@@ -69,17 +102,51 @@ def _list_field(data: Any, name: str, kind: type) -> tuple[Any, ...]:
     return tuple(_field({name: member}, name, kind) for member in _field(data, name, list, []))
 
 
+def _as_place(sources: Any, found: Any) -> Place:
+    file, line = _field(found, "file", str), _field(found, "line", int)
+    return Place(file, line, _field(sources, f"{file}:{line}", str, ""))
+
+
+def _place_field(sources: Any, holder: Any, name: str) -> Place | None:
+    found = _field(holder, name, dict, None)
+    return None if found is None else _as_place(sources, found)
+
+
+def _sample_from_json(text: str) -> Sample:
+    if not re.fullmatch(rf"[0-9]{{1,20}}( [0-9]{{1,20}}){{{len(CATEGORIES) + 1}}}", text):
+        raise UnreadableReport(f"a `timeline` entry should be {len(CATEGORIES) + 2} whole numbers")
+    time, reserved, *sizes = map(int, text.split())
+    return Sample(time, reserved, tuple(sizes))
+
+
+def peak_from_json(data: Any) -> Peak:
+    place = functools.partial(_place_field, _field(data, "sources", dict, {}))
+    categories, verdicts = _field(data, "categories", dict), _field(data, "gpus", dict)
+    return Peak(
+        device=_field(data, "device", str),
+        rank=_field(data, "rank", int, None),
+        gpu=_field(data, "gpu", str),
+        reserved=_field(data, "reserved", int),
+        by_category=tuple(_field(categories, name, int) for name in CATEGORIES),
+        location=place(data, "location"),
+        shares=tuple(
+            Share(
+                place(each, "location"),
+                _field(each, "category", str),
+                _field(each, "bytes", int),
+                _field(each, "blocks", int),
+            )
+            for each in _list_field(data, "lines", dict)
+        ),
+        verdicts=tuple((name, _field(verdicts, name, str)) for name in verdicts),
+        timeline=tuple(map(_sample_from_json, _list_field(data, "timeline", str))),
+        ran_out=_field(data, "ran_out", bool, False),
+    )
+
+
 def finding_from_json(data: Any) -> Finding:
     sources = _field(data, "sources", dict, {})
-
-    def as_place(found: Any) -> Place:
-        file, line = _field(found, "file", str), _field(found, "line", int)
-        return Place(file, line, _field(sources, f"{file}:{line}", str, ""))
-
-    def place(holder: Any, name: str) -> Place | None:
-        found = _field(holder, name, dict, None)
-        return None if found is None else as_place(found)
-
+    place = functools.partial(_place_field, sources)
     if _field(data, "severity", str) not in SEVERITIES:
         raise UnreadableReport(f"`severity` should be one of {', '.join(SEVERITIES)}")
     culprit = _field(data, "culprit", dict, None)
@@ -104,7 +171,7 @@ def finding_from_json(data: Any) -> Finding:
         ranks=_list_field(data, "ranks", int),
         tests=_list_field(data, "tests", str),
         related=tuple(
-            Related(_field(each, "role", str), as_place(each))
+            Related(_field(each, "role", str), _as_place(sources, each))
             for each in _list_field(data, "related", dict)
         ),
         **{flag: _field(data, flag, bool, False) for flag in _FLAGS},
@@ -127,6 +194,7 @@ def report_from_json(data: Any) -> Report:
         _list_field(data, "notices", str),
         tuple(map(finding_from_json, _list_field(data, "gone", dict))),
         _field(data, "program", str, None),
+        tuple(map(peak_from_json, _list_field(data, "memory", dict))),
     )
 
 

@@ -70,6 +70,7 @@ KINDS = {
     "freed-graph-input": Kind(
         "error", "A graph was replayed after a tensor of it was freed.", is_one_per_line=True
     ),
+    "out-of-memory": Kind("error", "The GPU has no room for an allocation.", is_one_per_line=True),
     "not-simulated": Kind("error", "The program needs something that the simulator lacks."),
     "unchecked": Kind("warning", "The run, or a part of it, was not checked."),
     "stray-device": Kind("warning", "A rank put data on another rank's GPU.", is_one_per_line=True),
@@ -78,5 +79,7 @@ KINDS = {
         "warning", "A test left the current device or stream, default device or sync mode changed."
     ),
     "host-sync": Kind("note", "The host waits for the GPU."),
+    "made-up-value": Kind("note", "The program read a value that --shapes-only never computed."),
+    "not-saved": Kind("note", "A checkpoint was not written, or an older one was kept."),
     "unverified": Kind("note", "A custom op ran, but whether it would on CUDA is unknown."),
 }

@@ -5,18 +5,10 @@ from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
 from .kinds import KINDS, SEVERITIES
+from .memory import Peak
+from .place import Place as Place
 
 T = TypeVar("T")
-
-
-@dataclasses.dataclass(frozen=True)
-class Place:
-    file: str
-    line: int
-    source: str = dataclasses.field(default="", compare=False)
-
-    def __str__(self) -> str:
-        return f"{self.file}:{self.line}"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -103,6 +95,7 @@ class Report:
     notices: tuple[str, ...] = ()  # about the user's input, such as a mistyped comment
     gone: tuple[Finding, ...] = ()  # the baseline's entries that did not occur
     program: str | None = None  # its main file
+    memory: tuple[Peak, ...] = ()  # for --memory-report
 
     @property
     def new(self) -> list[Finding]:
@@ -152,4 +145,5 @@ def merge(reports: Sequence[Report]) -> Report:
         _joined(report.notices for report in reports),
         tuple(f for f in reports[0].gone if all(f.identity in each for each in gone)),
         next(filter(None, (report.program for report in reports)), None),
+        _joined(report.memory for report in reports),
     )

@@ -6,10 +6,13 @@ import unicodedata
 from typing import TextIO
 
 from .kinds import SEVERITIES
+from .memory import CATEGORIES, FITS, TIGHT, TOO_SMALL, Peak, format_size
 from .record import Culprit, Finding, Place, Report, Usage
 
 _COLOURS = {"error": "1;31", "warning": "1;33", "note": "1;36", "hint": "1;32", "source": "2"}
 _MAX_SOURCE = 160
+_LINES_OF_A_PEAK = 6
+RAN_OUT = "it then ran out, so the job needs more; to see how much, add a size, as in --gpu A100:1T"
 _BIDI_CONTROLS = frozenset("\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
 
 
@@ -83,6 +86,35 @@ def render_finding(finding: Finding, colour: bool = False) -> str:
     return "\n".join(lines)
 
 
+def describe_fit(peak: Peak) -> list[str]:
+    if peak.ran_out:
+        return []
+    headings = {
+        FITS: "fits",
+        TIGHT: "may fit, if the cache is not fragmented",
+        TOO_SMALL: "does not fit",
+    }
+    return [
+        f"{words}: {', '.join(peak.gpus(key))}" for key, words in headings.items() if peak.gpus(key)
+    ]
+
+
+def render_peak(peak: Peak, colour: bool = False) -> str:
+    sizes = f"{format_size(peak.allocated)} allocated, {format_size(peak.reserved)} reserved"
+    place = f", at {peak.location}" if peak.location else ""
+    lines = [_paint("memory", "note", colour) + printable(f" {peak.title}: peak {sizes}{place}")]
+    lines += _quote(peak.location, colour)
+    for name, size in zip(CATEGORIES, peak.by_category, strict=True):
+        lines.append(f"  {name:<16}{format_size(size):>11}{size / max(1, peak.allocated):>6.0%}")
+    lines.append("  the largest, by the line that made them:")
+    for made, category, size, _ in peak.shares[:_LINES_OF_A_PEAK]:
+        source = f"  {made.source[: _MAX_SOURCE // 2]}".rstrip() if made else ""
+        row = printable(f"  {format_size(size):>12}  {category:<16} {made or 'outside your code'}")
+        lines.append(row + _paint(printable(source), "source", colour))
+    lines += [printable(f"  {line}") for line in [RAN_OUT] * peak.ran_out + describe_fit(peak)]
+    return "\n".join(lines)
+
+
 def _counted(count: int, noun: str, plural: str = "s") -> str:
     return f"{count:,} {noun}{plural * (count != 1)}"
 
@@ -122,4 +154,5 @@ def render_remarks(report: Report) -> list[str]:
 
 def render_report(report: Report, colour: bool = False) -> str:
     blocks = [render_finding(finding, colour) for finding in report.new]
+    blocks += [render_peak(peak, colour) for peak in report.memory]
     return "\n\n".join([*blocks, "\n".join([*render_remarks(report), summarize(report)])])

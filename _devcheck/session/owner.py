@@ -1,6 +1,7 @@
 """The side of a session that starts it, and at the end turns its events into the report."""
 
 import dataclasses
+import itertools
 import os
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from .values import SettingError
 
 
 def check_report_paths(settings: Settings) -> None:
-    paths = [Path(path) for path in (settings.json, settings.sarif) if path]
+    paths = list(map(Path, settings.report_files))
     for path in paths:
         try:
             files.check_writable(path)
@@ -26,13 +27,14 @@ def check_report_paths(settings: Settings) -> None:
         # Or the same command would pass the second time.
         if settings.baseline and path.resolve() == Path(settings.baseline).resolve():
             raise SettingError(f"the report would replace the baseline {path}; write it elsewhere")
-    if len({path.resolve() for path in paths}) < len(paths):
-        raise SettingError(f"the JSON and SARIF reports cannot both be {settings.json}")
+    for first, second in itertools.combinations(paths, 2):
+        if first.resolve() == second.resolve():
+            raise SettingError(f"two reports cannot both be {first}")
 
 
 def write_reports(report: Report, settings: Settings) -> Report:
     """Returns the report, with each file that could not be written as a loss."""
-    failures = files.write_reports(report, settings.json, settings.sarif)
+    failures = files.write_reports(report, settings.json, settings.sarif, settings.memory_html)
     return dataclasses.replace(report, lost=(*report.lost, *failures))
 
 

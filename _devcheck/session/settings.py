@@ -28,9 +28,27 @@ def _setting(
 class Settings:
     devices: int = _setting(2, values.devices, "simulated devices, from 1 to 64 (default: 2)", "N")
     gpu: str = _setting(
-        gpus.DEFAULT, values.gpu, f"{', '.join(gpus.GPUS)} (default: {gpus.DEFAULT})", "NAME"
+        gpus.DEFAULT,
+        values.gpu,
+        f"{', '.join(gpus.GPUS)}; A100:40G picks another size (default: {gpus.DEFAULT})",
+        "NAME",
     )
-    memory: int | None = _setting(None, values.memory, "memory of each device, such as 8G", "SIZE")
+    memory: int | None = _setting(
+        None, values.memory, "limit each device's live tensors alone, as in 8G", "SIZE"
+    )
+    memory_report: bool = _setting(
+        False, values.flag, "report each device's peak, and what it holds"
+    )
+    memory_html: str | None = _setting(
+        None, values.path, "write that report as a web page too", "FILE"
+    )
+    shapes_only: bool = _setting(
+        False,
+        values.flag,
+        "compute nothing for large tensors, so that a full-size job runs",
+        only="run",
+    )
+    steps: int | None = _setting(None, values.steps, "end after N optimizer steps", "N", only="run")
     keep_going: bool = _setting(
         False, values.flag, "carry on after placement errors, and list them all"
     )
@@ -70,8 +88,20 @@ class Settings:
     @property
     def profile(self) -> gpus.Gpu:
         """The chosen GPU, with the chosen memory."""
-        chosen = gpus.GPUS[self.gpu]
+        chosen = gpus.find(self.gpu)
         return dataclasses.replace(chosen, memory=self.memory) if self.memory else chosen
+
+    @property
+    def reports_memory(self) -> bool:
+        return self.memory_report or self.memory_html is not None
+
+    @property
+    def report_files(self) -> list[str]:
+        return [path for path in (self.json, self.sarif, self.memory_html) if path]
+
+    def for_tests(self) -> "Settings":
+        """Without what pyproject.toml may hold for `devcheck run` alone."""
+        return dataclasses.replace(self, shapes_only=False, steps=None)
 
 
 _TABLE = {field.name.replace("_", "-"): field.metadata for field in dataclasses.fields(Settings)}

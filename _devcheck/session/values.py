@@ -29,17 +29,22 @@ def devices(value: Any, base: Path) -> int:
     return value
 
 
+def steps(value: Any, base: Path) -> int:
+    if isinstance(value, bool) or not re.fullmatch(r"0*[1-9][0-9]{0,17}", str(value)):
+        raise SettingError(f"expected a whole number from 1 up, but got {value!r}")
+    return int(value)
+
+
 def memory(value: Any, base: Path) -> int:
-    size = re.fullmatch(r"([0-9]{1,18}(?:\.[0-9]+)?) ?(?:([KMGT])i?)?B?", str(value), re.IGNORECASE)
-    count = size and int(float(size[1]) * 1024 ** " KMGT".index((size[2] or " ").upper()))
-    if not count or count >= 2**63:
-        raise SettingError(f"expected a size such as 8G or 512M, but got {value!r}")
-    return count
+    try:
+        return gpus.parse_size(value)
+    except ValueError as error:
+        raise SettingError(str(error)) from None
 
 
 def gpu(value: Any, base: Path) -> str:
     try:
-        return gpus.find(str(value)).name
+        return gpus.find(str(value)).label
     except ValueError as error:
         raise SettingError(str(error)) from None
 

@@ -1,5 +1,6 @@
 """Backward passes: run on the calling thread, with their gradients noted."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -8,6 +9,8 @@ from _devcheck.support import torch_releases
 
 from .errors.gradients import remember
 from .patching import wrap
+
+after_backward: list[Callable[[], None]] = []
 
 
 class _SingleThreadedEngine:
@@ -20,8 +23,13 @@ class _SingleThreadedEngine:
         __tracebackhide__ = True
         remember("seeds", args[1] if len(args) > 1 else ())
         # Thread-local, so it is set for every call.
-        with torch.autograd.set_multithreading_enabled(False):
-            return self._engine.run_backward(*args, **kwargs)
+        is_nested = torch._C._current_graph_task_id() != -1
+        try:
+            with torch.autograd.set_multithreading_enabled(False):
+                return self._engine.run_backward(*args, **kwargs)
+        finally:
+            for action in () if is_nested else after_backward:
+                action()
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._engine, name)

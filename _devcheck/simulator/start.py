@@ -14,9 +14,21 @@ from _devcheck.support import cuda_abi, torch_releases
 from _devcheck.support.console import say
 from _devcheck.support.simulation_state import state
 
-from . import autograd, compilers, cuda, dispatch, distributed, libraries, native, origins
+from . import (
+    autograd,
+    checkpoints,
+    compilers,
+    cuda,
+    dispatch,
+    distributed,
+    libraries,
+    native,
+    origins,
+    shapes,
+)
 from .errors import expected, native_reports, process_exit, reporter, unhandled
 from .graphs import graph
+from .memory import census, steps
 
 _failure: RuntimeError | None = None
 
@@ -58,10 +70,8 @@ def start(session: Session) -> None:
             f"Use torch {tested}, and restart Python."
         )
         raise _failure from error
-    for device in range(len(native.visible_devices())):
-        torch._C._accelerator_resetPeakStats(device)
-        torch._C._accelerator_resetAccumulatedStats(device)
-    native.take_passage_counts()  # the self-test's
+    native.forget_memory()  # the self-test's, as are these counts
+    native.take_passage_counts()
     reporter.current().ledger.record("start", pid=os.getpid())
     native.set_counting_waits(session.settings.syncs)
     os.environ.update(session.environment())
@@ -73,7 +83,15 @@ def _install(session: Session) -> None:
     reporter.begin(session)
     reports = native_reports.NativeReports()
     gpu = settings.profile
-    native.set_gpu(gpu.name, gpu.memory, cuda_abi.device_attributes(gpu))
+    native.set_gpu(
+        gpu.name,
+        gpu.memory,
+        gpu.allowance,
+        settings.memory is not None,
+        cuda_abi.device_attributes(gpu),
+    )
+    if settings.shapes_only:
+        native.set_shapes_only()
     is_protected = native.install(reports)
     if not is_protected:
         say(
@@ -92,6 +110,13 @@ def _install(session: Session) -> None:
     process_exit.install()
     unhandled.install()
     expected.install()
+    if settings.shapes_only:
+        shapes.install()
+    if settings.shapes_only or settings.steps:
+        checkpoints.install()
+    if settings.reports_memory:
+        census.install()
+    steps.install(settings)
     state.unlisted_waits = _not_counting_waits
 
 

@@ -17,6 +17,14 @@ _BY_CAPABILITY = {
     (10, 0): (2048, 32, 228 * KIB, 227 * KIB),
 }
 
+CONTEXT = 512 * MIB  # CUDA's own, with the kernels that a training job loads
+# The share that ECC and the driver keep, from the total capacities in public out-of-memory reports.
+_KEPT_BY_THE_BOARD = {
+    **{"T4": 0.08, "A10": 0.08, "L4": 0.08, "L40S": 0.075},
+    **{"RTX 3090": 0.015, "RTX 4090": 0.015, "A100": 0.01, "H100": 0.01, "B200": 0.01},
+}
+_LARGEST = 2**41  # so that a few devices fit the simulator's address space
+
 
 @dataclasses.dataclass(frozen=True)
 class Gpu:
@@ -30,6 +38,20 @@ class Gpu:
     memory_clock_mhz: int
     memory_bus_bits: int
     source: str
+    other_size: str = ""  # as typed after the colon
+
+    @property
+    def label(self) -> str:
+        return f"{self.name}:{self.other_size}" if self.other_size else self.name
+
+    @property
+    def allowance(self) -> int:
+        """What PyTorch's allocator cannot have."""
+        return CONTEXT + int(self.memory * _KEPT_BY_THE_BOARD[self.name]) // MIB * MIB
+
+    @property
+    def capacity(self) -> int:
+        return self.memory - self.allowance
 
     @property
     def threads_per_multiprocessor(self) -> int:
@@ -77,9 +99,32 @@ def _letters(name: str) -> str:
     return re.sub(r"[\W_]", "", name.casefold())
 
 
-def find(name: str) -> Gpu:
-    """By its name or its product's, whatever the case and the separators."""
+def parse_size(value: object) -> int:
+    size = re.fullmatch(r"([0-9]{1,18}(?:\.[0-9]+)?) ?(?:([KMGT])i?)?B?", str(value), re.IGNORECASE)
+    count = size and int(float(size[1]) * 1024 ** " KMGT".index((size[2] or " ").upper()))
+    if not count or count >= 2**63:
+        raise ValueError(f"expected a size such as 8G or 512M, but got {value!r}")
+    return count
+
+
+def _resized(gpu: Gpu, size: str) -> Gpu:
+    memory = parse_size(size)
+    product = re.sub(r"[0-9]+GB", f"{memory / GIB:g}GB", gpu.product)
+    resized = dataclasses.replace(gpu, memory=memory, product=product, other_size=size)
+    if resized.capacity <= 0:
+        raise ValueError(
+            f"{size} leaves nothing beside the context's {CONTEXT // MIB}M; give a unit, as in "
+            f"{gpu.name}:40G, or use `memory` to limit tensors alone"
+        )
+    if memory > _LARGEST:
+        raise ValueError(f"the largest size is {_LARGEST >> 40}T, but got {size}")
+    return gpu if memory == gpu.memory else resized
+
+
+def find(label: str) -> Gpu:
+    """By its name or its product's, whatever the case and the separators; then perhaps :SIZE."""
+    name, colon, size = label.partition(":")
     for gpu in GPUS.values():
         if _letters(name) in (_letters(gpu.name), _letters(gpu.product)):
-            return gpu
+            return _resized(gpu, size.strip()) if colon else gpu
     raise ValueError(f"unknown GPU {name!r}; the GPUs are {', '.join(GPUS)}")

@@ -1,5 +1,11 @@
-// One translation unit for the folder: parsing PyTorch's headers is most of the build time.
+// One translation unit for these folders: parsing PyTorch's headers is most of the build time.
 #include "sim/kernels/attention.cpp"
 #include "sim/kernels/attention_choice.cpp"
 #include "sim/kernels/attention_math.cpp"
 #include "sim/kernels/dropout.cpp"
+#include "sim/memory/reduction.cpp"
+#include "sim/memory/temporaries.cpp"
+#include "sim/shapes/made_up.cpp"
+#include "sim/shapes/outline.cpp"
+#include "sim/shapes/skipping.cpp"
+#include "sim/shapes/stand_ins.cpp"

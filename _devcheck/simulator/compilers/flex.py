@@ -10,12 +10,37 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .. import native
+from ..errors import reporter
+from ..memory.counting import counting_results_only
+
 MOST_SCORES = 2**22
+# How many float32 score matrices the reference holds at once, under the referee.
+_FORWARD_COPIES, _BACKWARD_COPIES = 3, 6
 _REFERENCE = torch._C.DispatchKey.CompositeExplicitAutograd
 
 
+def _is_on_device(query: Tensor) -> bool:
+    return type(query) is Tensor and query.is_cuda
+
+
+def _counted(kernel: Callable[..., Any], copies: int) -> Callable[..., Any]:
+    """Outside torch.compile, a GPU too runs the reference."""
+
+    def run(query: Tensor, key: Tensor, *rest: Any) -> Any:
+        __tracebackhide__ = True
+        if not _is_on_device(query):
+            return kernel(query, key, *rest)
+        if not (native.uploads_are_constants() or reporter.current().settings.compile_eagerly):
+            scores = query.shape[:3].numel() * key.size(2)
+            native.count_briefly(query.device.index, copies * 4 * scores)
+        return counting_results_only(lambda: kernel(query, key, *rest))
+
+    return run
+
+
 def _slices(query: Tensor, key: Tensor) -> list[slice]:
-    if type(query) is not Tensor or not query.is_cuda:
+    if not _is_on_device(query) or reporter.current().settings.shapes_only:
         return []
     rows = max(1, MOST_SCORES // max(1, query.size(0) * query.size(1) * key.size(2)))
     return [slice(first, first + rows) for first in range(0, query.size(2), rows)]
@@ -84,8 +109,8 @@ def install(module: Any) -> None:
         return join(of_queries, query), sums[0], sums[1], tuple(sums[2:])
 
     for op, kernel in (
-        (module.flex_attention, forward),
-        (module.flex_attention_backward, backward),
+        (module.flex_attention, _counted(forward, _FORWARD_COPIES)),
+        (module.flex_attention_backward, _counted(backward, _BACKWARD_COPIES)),
     ):
         op.py_kernels[_REFERENCE] = kernel
         op._dispatch_cache.clear()

@@ -18,8 +18,9 @@ import torch
 from _devcheck.support import cuda_abi
 
 from .. import native
-from ..errors import native_reports, refusals, reporter
+from ..errors import reporter
 from ..errors.stand_ins import nothing, unavailable
+from ..memory import allocator, shortage, snapshots
 from ..patching import assign
 
 CUDA_VERSION = "13.0"  # what a CPU wheel claims
@@ -45,6 +46,7 @@ def _device_count() -> int:
 def _init() -> None:
     if _device_count() == 0:
         raise RuntimeError("No CUDA GPUs are available")
+    allocator.start()
     native.mark_initialised()
     reporter.current().note_cuda_started()
     generators = tuple(map(native.default_generator, range(_device_count())))
@@ -98,25 +100,6 @@ def _properties(index: int) -> _CudaDeviceProperties:
     )
 
 
-def _memory_stats(device: int) -> dict[str, Any]:
-    unused = {"num_sync_all_streams": 0, "num_device_alloc": 0, "num_device_free": 0}
-    return {**unused, **_C._accelerator_getDeviceStats(device)}
-
-
-def _after_init(reset: Callable[[int], None]) -> Callable[[int], None]:
-    """These do not initialise CUDA, so given an index they may find no allocator."""
-
-    def checked(device: int) -> None:
-        __tracebackhide__ = True
-        if not torch.cuda.is_initialized():
-            words = f"Invalid device argument {device}: did you call init?"
-            problem = "CUDA is not initialised yet"
-            refusals.refuse("reset_memory_stats", words, "call torch.cuda.init() first", problem)
-        reset(device)
-
-    return checked
-
-
 def _setting(getter: str, setter: str, initial: object) -> dict[str, Callable[..., Any]]:
     """A getter and a setter of a value that changes nothing here."""
     held = [initial]
@@ -128,21 +111,6 @@ def _stream_fields(stream: torch.Stream) -> tuple[int, int, int]:
 
 
 def _functions() -> dict[str, Callable[..., Any]]:
-    fractions: dict[int, float] = {}
-
-    def set_fraction(fraction: float, device: int) -> None:
-        native.set_memory_fraction(fraction, device)
-        fractions[device] = fraction
-
-    raw_blocks: dict[int, torch.UntypedStorage] = {}
-
-    def raw_alloc(size: int, stream: int) -> int:
-        if size < 0:
-            raise ValueError(f"Invalid memory size: {size}, which is negative")
-        block = torch.UntypedStorage(size, device="cuda")
-        raw_blocks[block.data_ptr()] = block
-        return block.data_ptr()
-
     def current_stream(device: int) -> tuple[int, int, int]:
         return _stream_fields(_C._accelerator_getStream(device))
 
@@ -168,37 +136,16 @@ def _functions() -> dict[str, Callable[..., Any]]:
         "_cuda_getDefaultStream": lambda device: (0, *current_stream(device)[1:]),
         "_cuda_getStreamFromExternal": lambda handle, device: (handle, *current_stream(device)[1:]),
         "_cuda_setStream": lambda **fields: _C._accelerator_setStream(torch.Stream(**fields)),
-        "_cuda_emptyCache": native.assume_all_is_over,  # cudaFree may wait
-        "_cuda_memoryStats": _memory_stats,
-        "_cuda_hostMemoryStats": dict,
-        "_cuda_resetPeakMemoryStats": _after_init(_C._accelerator_resetPeakStats),
-        "_cuda_resetAccumulatedMemoryStats": _after_init(_C._accelerator_resetAccumulatedStats),
-        "_cuda_attach_out_of_memory_observer": native_reports.out_of_memory_observers.append,
-        "_cuda_setMemoryFraction": set_fraction,
-        "_cuda_getMemoryFraction": lambda device: fractions.get(device, 1.0),
-        "_cuda_cudaCachingAllocator_raw_alloc": raw_alloc,
-        "_cuda_cudaCachingAllocator_raw_delete": lambda address: nothing(raw_blocks.pop(address)),
-        "_cuda_getAllocatorBackend": lambda: "native",
-        "_cuda_cudaCachingAllocator_is_enabled": lambda: True,
-        "_cuda_isHistoryEnabled": lambda: False,
+        **allocator.FUNCTIONS,
+        **snapshots.FUNCTIONS,
+        "_cuda_attach_out_of_memory_observer": shortage.observers.append,
         "_cuda_tunableop_is_enabled": lambda: False,
         **_setting("_cuda_get_cudnn_benchmark_limit", "_cuda_set_cudnn_benchmark_limit", 10),
         **_setting(
             "_cuda_get_conv_benchmark_empty_cache", "_cudnn_set_conv_benchmark_empty_cache", True
         ),
-        **dict.fromkeys(
-            [
-                "_cuda_sleep",
-                "_cuda_ipc_collect",
-                "_cuda_clearCublasWorkspaces",
-                "_cuda_resetPeakHostMemoryStats",
-                "_cuda_resetAccumulatedHostMemoryStats",
-                "_cuda_cudaCachingAllocator_enable",
-                "_cuda_cudaCachingAllocator_set_allocator_settings",
-                "_host_emptyCache",
-            ],
-            nothing,
-        ),
+        "_cuda_sleep": nothing,
+        "_cuda_ipc_collect": nothing,
     }
 
 

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from .. import native
+from ..errors import reporter
 from . import background
 
 Finish = Callable[[], object]  # waits for the bytes, and writes them
@@ -25,13 +26,42 @@ def in_memory_order(tensor: Tensor) -> Tensor:
     return tensor.as_strided((tensor.numel(),), (1,)) if is_dense(tensor) else tensor
 
 
-def _as_bytes(tensor: Tensor) -> Tensor:
+def _own_bytes(tensor: Tensor) -> Tensor:
     plain = tensor.resolve_conj().resolve_neg().contiguous()
     return plain.as_strided((plain.numel(),), (1,)).view(torch.uint8)
 
 
+def _is_shapes_only() -> bool:
+    """A first byte then says whether the values are made up, and large ones do not travel."""
+    return reporter.current().settings.shapes_only
+
+
+def _travels(tensor: Tensor) -> bool:
+    return tensor.nbytes <= native.largest_real(tensor.dtype)
+
+
+def _size_in_transit(model: Tensor) -> int:
+    return 1 + model.nbytes * _travels(model) if _is_shapes_only() else model.nbytes
+
+
+def _as_bytes(tensor: Tensor) -> Tensor:
+    if not _is_shapes_only():
+        return _own_bytes(tensor)
+    flag = _from_text(bytes([native.is_made_up(tensor)]), 1)
+    if not _travels(tensor):
+        return flag
+    native.set_made_up(values := _own_bytes(tensor.clone()), False)
+    return torch.cat([flag, values])
+
+
 def _from_bytes(data: Tensor, model: Tensor) -> Tensor:
-    return data.clone().view(model.dtype).view(model.shape)  # the clone is aligned
+    is_flagged = _is_shapes_only()
+    if is_flagged and not _travels(model):
+        return native.make_up(model)
+    values = data[is_flagged:].clone().view(model.dtype).view(model.shape)  # the clone is aligned
+    if is_flagged and data[0]:
+        native.set_made_up(values, True)
+    return values
 
 
 def _new_bytes(count: int) -> Tensor:
@@ -69,7 +99,7 @@ def exchange(
     What arrives goes to `use`, by default into the models.
     """
     parts = [_new_bytes(0) if tensor is None else _as_bytes(tensor) for tensor in sends]
-    sizes = [0 if model is None else model.nbytes for model in models]
+    sizes = [0 if model is None else _size_in_transit(model) for model in models]
     arrived = _new_bytes(sum(sizes))
     work = native.exchange_bytes(backend, arrived, torch.cat(parts), sizes, list(map(len, parts)))
 
@@ -99,7 +129,7 @@ def send(backend: Any, tensor: Tensor, peer: int, tag: int) -> Finish:
 
 
 def receive(backend: Any, tensor: Tensor, peer: int, tag: int) -> Finish:
-    data = _new_bytes(tensor.nbytes)
+    data = _new_bytes(_size_in_transit(tensor))
     work = backend.recv([data], peer, tag)
     return lambda: (work.wait(), tensor.copy_(_from_bytes(data, tensor)))
 

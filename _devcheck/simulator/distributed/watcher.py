@@ -35,6 +35,7 @@ class Watcher:
 
     def reset(self) -> None:
         self.rank = 0
+        self.is_cut_short = False
         self._own: Board | None = None
         self._peers: dict[str, Board] = {}
         self._lock, self._looking = threading.RLock(), threading.RLock()
@@ -131,6 +132,7 @@ class Watcher:
                 "issued": dict(self._issued),
                 "closed": list(self._closed),
                 "ending": self._ending,
+                "is_cut_short": self.is_cut_short,
             }
             if self._own is not None:
                 self._own.write(state)
@@ -151,6 +153,8 @@ class Watcher:
             for ending in filter(None, (state.get("ending") for state in states.values())):
                 self.end_job(finding_from_json(ending["finding"]))
             if own["calls"] and (deadlock := deadlocks.find(states, self.board.name)):
+                if any(state.get("is_cut_short") for state in states.values()):
+                    process_exit.die(0)  # --steps has ended the rank that it waits for
                 self.end_job(_explain(deadlock))
 
     def end_job(self, finding: Finding) -> NoReturn:

@@ -3,7 +3,7 @@
 import dataclasses
 import sys
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from types import FrameType
 from typing import Any, NoReturn
 
@@ -16,6 +16,7 @@ from _devcheck.support import cuda_abi
 
 from .. import native, origins
 from ..graphs import refusals as graph_refusals
+from ..memory import shortage
 from ..races import findings as races
 from ..rules.table import Rule
 from . import cuda_messages, process_exit, refusals, reporter
@@ -25,7 +26,6 @@ _BAKED = (
     "tracing made its device a constant of the graph; export on the device, or use "
     "torch.export.passes.move_to_device_pass"
 )
-out_of_memory_observers: list[Callable[[int, int, int, int], object]] = []
 
 
 def live_frames() -> list[FrameType]:
@@ -172,9 +172,9 @@ class NativeReports:
     def freed_graph_input(self, *facts: Any) -> None:
         graph_refusals.freed_input(*facts)
 
-    def out_of_memory(self, device: int, size: int, allowed: int, free: int) -> None:
-        for observer in out_of_memory_observers:
-            observer(device, size, allowed, free)
+    def out_of_memory(self, *figures: int) -> NoReturn:
+        __tracebackhide__ = True
+        raise shortage.error(shortage.Shortage(*figures), live_frames())
 
     def device_properties(self) -> bytes:
         try:

@@ -29,14 +29,14 @@ def record_fatal(finding: Finding) -> None:
         say(render_finding(finding))
 
 
-def die() -> NoReturn:
+def die(status: int = 1) -> NoReturn:
     active = reporter.current()
     active.flush()
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(OSError, ValueError, RuntimeError, AttributeError):
             stream.flush()
     active.last_words()
-    os._exit(1)
+    os._exit(status)
 
 
 def _arrange_to_log_failure() -> None:
@@ -50,6 +50,7 @@ def _arrange_to_log_failure() -> None:
 def _after_fork() -> None:
     native.take_wait_counts()
     native.take_passage_counts()
+    native.take_read_counts()
     reporter.current().ledger.reset()
     reporter.current().has_started_cuda = False
     _arrange_to_log_failure()

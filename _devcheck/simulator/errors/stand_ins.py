@@ -15,4 +15,4 @@ def unavailable(feature: str) -> Callable[..., NoReturn]:
 
 
 def nothing(*args: Any, **kwargs: Any) -> None:
-    """For calls that have no effect where work is done at once and nothing is cached."""
+    """For calls that have no effect where work is done at once."""

@@ -23,7 +23,7 @@ def own_handle() -> Handle:
 
 
 def pool_of(handle: Handle) -> native.Pool:
-    return _pools.setdefault(handle, native.Pool())
+    return _pools.get(handle) or _pools.setdefault(handle, native.Pool(handle))
 
 
 class MemPoolBase:

@@ -13,7 +13,7 @@ from torch.autograd.graph import get_gradient_edge
 from _devcheck.blame.explainer import Operand
 
 from .. import native
-from ..errors import native_reports
+from ..errors import native_reports, reporter
 from . import cudnn_rnn
 from .cudnn_rnn import Gradients
 
@@ -222,7 +222,7 @@ def _layer(op: torch._ops.OpOverload, has_autograd: bool, x: Tensor, *args: Any)
     )
     if _is_observed(tensors) or is_odd or (torch.is_autocast_enabled("cuda") and not call.on_cudnn):
         return call.by_cells(tensors)
-    if draws or is_projected:
+    if draws or is_projected or reporter.current().settings.shapes_only:
         if call.on_cudnn and records:
             tensors = cudnn_rnn.Inputs.apply(op.name(), training, *tensors)
         with torch.autocast("cuda", enabled=False) if call.on_cudnn else contextlib.nullcontext():

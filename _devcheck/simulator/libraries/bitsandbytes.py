@@ -11,6 +11,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from _devcheck.support.import_hook import when_imported
 from _devcheck.support.simulation_state import state
 
+from .. import native
 from ..errors import reporter
 from ..errors.stand_ins import nothing
 from ..patching import assign, wrap
@@ -65,7 +66,9 @@ def _standing_in(name: str, cuda_kernel: Kernel) -> Kernel:
         if launches:  # otherwise it has computed them with other ops
             outputs, operands = (args[-1], args[:-1]) if name.endswith(".out") else (results, args)
             with torch.no_grad(), torch.autocast("cuda", enabled=False), state.unlisted_waits():
-                values = _compute(name.removesuffix(".out"), operands, kwargs)
+                values = native.run_uncounted(
+                    lambda: _compute(name.removesuffix(".out"), operands, kwargs)
+                )
                 for output, value in zip(tree_leaves(outputs), tree_leaves(values), strict=True):
                     if output is not None:
                         output.data.copy_(value.reshape(output.shape))

@@ -4,7 +4,10 @@
 #include "sim/device/generator.h"
 #include "sim/device/runtime.h"
 #include "sim/device/syncs.h"
+#include "sim/memory/accounts.h"
 #include "sim/origins/origins.h"
+#include "sim/shapes/made_up.h"
+#include "sim/shapes/skipping.h"
 
 namespace devcheck::sim {
 namespace {
@@ -131,14 +134,20 @@ void run_on_host(
     if (rule.layout != Layout::kAsOnCpu) {
       format = format_on_cuda(rule, torch::jit::last(*stack, rule.parameters.size()));
     }
+    const uint64_t shortages_before = shortages;
     try {
       if (wide) {
         call_widened(op, rule, c10::DispatchKeySet(cpu_key), *wide, stack);
+      } else if (is_shapes_only && !rule.name.starts_with("aten::")) {
+        run_or_skip(
+            op, rule, stack, [&] { op.redispatchBoxed(c10::DispatchKeySet(cpu_key), stack); });
       } else {
         op.redispatchBoxed(c10::DispatchKeySet(cpu_key), stack);
       }
-    } catch (const c10::OutOfMemoryError&) {
-      views.write_back_sizes();
+    } catch (const std::exception&) {
+      if (shortages != shortages_before) {
+        views.write_back_sizes();
+      }
       throw;
     }
     for (size_t i = base; format && i < stack->size(); ++i) {

@@ -9,8 +9,13 @@
 #include "sim/bridge/bridge.h"
 #include "sim/bridge/plain.h"
 #include "sim/bridge/verdicts.h"
+#include "sim/bridge/views.h"
 #include "sim/device/memory.h"
+#include "sim/memory/accounts.h"
+#include "sim/memory/temporaries.h"
 #include "sim/origins/origins.h"
+#include "sim/shapes/made_up.h"
+#include "sim/shapes/skipping.h"
 #include "sim/support/registration.h"
 
 namespace devcheck::sim {
@@ -96,12 +101,8 @@ class Kernel final : public c10::OperatorKernel {
       hold_to(verdict, op, device, torch::jit::last(*stack, rule_.parameters.size()));
     }
     if (action_ == Action::kEmulate && emulating != this) {
-      return run_through_door(op, rule_, device, operands, stack, [&](const Door&) {
-        const NoTorchFunction no_modes;
-        const auto restore =
-            c10::make_scope_exit([outer = std::exchange(emulating, this)] { emulating = outer; });
-        charge_results_only(
-            device.is_cuda() ? device.index() : 0, [&] { emulation_->callBoxed(op, keys, stack); });
+      return run_through_door(op, rule_, device, operands, stack, [&](const Door& door) {
+        with_temporaries(op, door.device(), stack, [&] { emulate(op, keys, stack); });
       });
     }
     // Outside inference mode, the lineage kernel has done this already.
@@ -118,11 +119,54 @@ class Kernel final : public c10::OperatorKernel {
       if (verdict.is(Verdict::Kind::kAccept)) {
         wide = {verdict.varied, verdict.result_dtypes()};
       }
-      run_on_host(door, op, rule_, cpu_key_, device, stack, wide);
+      with_temporaries(op, door.device(), stack, [&] {
+        run_on_host(door, op, rule_, cpu_key_, device, stack, wide);
+      });
     });
   }
 
  private:
+  // Its own temporaries are not CUDA's, so only what it leaves behind counts.
+  void emulate(const c10::OperatorHandle& op, c10::DispatchKeySet keys, c10::Stack* stack) const {
+    {
+      const NoTorchFunction no_modes;
+      const Uncounted uncounted;
+      const auto restore =
+          c10::make_scope_exit([outer = std::exchange(emulating, this)] { emulating = outer; });
+      emulation_->callBoxed(op, keys, stack);
+    }
+    const auto results = torch::jit::last(*stack, op.schema().returns().size());
+    for (const Operand& result : find_operands(results)) {
+      for (const at::Tensor& part : dense_parts(*result.tensor)) {
+        count_result(part.storage());
+      }
+    }
+  }
+
+  template <typename Work>
+  void with_temporaries(
+      const c10::OperatorHandle& op, c10::DeviceIndex device, c10::Stack* stack,
+      const Work& work) const {
+    if (temporaries_of_ == nullptr || Uncounted::is_on()) {
+      return work();
+    }
+    const auto arguments = torch::jit::last(*stack, rule_.parameters.size());
+    Temporaries needed;
+    if (std::ranges::none_of(
+            find_operands(arguments), [](const Operand& it) { return has_parts(*it.tensor); })) {
+      temporaries_of_(arguments, needed);
+    }
+    // An argument must not change in a call that then runs out of memory.
+    const bool comes_first = op.schema().is_mutable();
+    if (comes_first) {
+      needed.count(device);
+    }
+    work();
+    if (!comes_first) {
+      needed.count(device);
+    }
+  }
+
   // So does CUDA, unless its own foreach kernel takes the call or refuses it.
   bool goes_one_by_one(const Match& verdict, const Operands& operands) const {
     return !rule_.accepts(operands, rule_.target(operands)) || has_mixed_list(operands) ||
@@ -153,6 +197,7 @@ class Kernel final : public c10::OperatorKernel {
 
   const Rule rule_;
   const Verdicts verdicts_;
+  const TemporariesOf temporaries_of_ = find_temporaries(rule_.name);
   const Action action_;
   const DispatchKey key_;
   const DispatchKey cpu_key_;
@@ -198,6 +243,11 @@ void take_over(
   }
   auto owned = std::make_unique<Kernel>(*op, key, action, spec);
   const Kernel& kernel = *owned;
+  // A foreach op's CPU kernel is a loop, in which each tensor is judged by itself.
+  if (is_shapes_only && is_dense && action != Action::kForeach && action != Action::kDirect &&
+      action != Action::kDecompose) {
+    skip_when_large(*op, kernel.rule());
+  }
   const auto boxed = c10::KernelFunction::makeFromBoxedFunctor(std::move(owned));
   if (!(action == Action::kBridge && is_dense &&
         register_plain(*op, kernel.rule(), kernel.verdicts(), spec.promotes, boxed))) {

@@ -7,6 +7,8 @@
 #include "sim/bridge/views.h"
 #include "sim/device/memory.h"
 #include "sim/device/runtime.h"
+#include "sim/memory/temporaries.h"
+#include "sim/memory/workspaces.h"
 #include "sim/origins/origins.h"
 #include "sim/support/registration.h"
 
@@ -48,7 +50,8 @@ class Plain final : public PlainKernel {
   Result operator()(c10::DispatchKeySet keys, Self self, Rest... rest) {
     size_t position = 0;
     if (!(is_plain_cuda(self) && takes(self.scalar_type()) &&
-          (goes_with(self, rest, ++position) && ...))) {
+          (goes_with(self, rest, ++position) && ...) &&
+          (!is_product_ || (needs_no_copy(self) && (needs_no_copy(rest) && ...))))) {
       return boxed.call<Result, Self, Rest...>(op, keys, self, rest...);
     }
     intercept_new_ops();
@@ -72,6 +75,9 @@ class Plain final : public PlainKernel {
         return boxed.call<Result, Self, Rest...>(op, keys, self, rest...);
       }
       move_to_device(result, adopt(result.storage(), device.index()));
+      if (is_product_ && result.numel() > 0) {
+        use_blas(device.index());
+      }
       if (door.is_outermost()) {
         door.declare_result(result);
       }
@@ -95,6 +101,9 @@ class Plain final : public PlainKernel {
   }
   bool goes_with(const at::Tensor&, const auto&, size_t) const { return true; }
 
+  static bool needs_no_copy(const at::Tensor& tensor) { return suits_blas(tensor); }
+  static bool needs_no_copy(const auto&) { return true; }
+
   static void declare_read(Door& door, const at::Tensor& tensor) {
     if (tensor.is_cuda()) {
       door.declare(tensor, Use::kRead);
@@ -116,6 +125,7 @@ class Plain final : public PlainKernel {
     return typed_.redispatch(c10::DispatchKeySet(c10::DispatchKey::CPU), view, rest...);
   }
 
+  const bool is_product_ = rule.name.ends_with("mm");
   const c10::TypedOperatorHandle<Result(Self, Rest...)> typed_ = op.typed<Result(Self, Rest...)>();
 };
 

@@ -7,6 +7,7 @@
 #include <c10/core/InferenceMode.h>
 
 #include "sim/device/memory.h"
+#include "sim/shapes/made_up.h"
 #include "sim/support/reports.h"
 
 namespace devcheck::sim {
@@ -134,7 +135,9 @@ at::Tensor host_view(const Door& door, const at::Tensor& tensor, bool touches_da
       !touches_data || tensor.numel() == 0 || fits_its_storage(tensor) || tensor._is_zerotensor(),
       "CUDA error: an illegal memory access was encountered\nThe tensor's storage ",
       tensor.storage().nbytes() == 0 ? "was freed." : "is too small for its sizes.");
-  return dense_like(tensor, backing_of(door, tensor.storage()));
+  c10::Storage backing = backing_of(door, tensor.storage());
+  hollow_if_large(backing, tensor.scalar_type());
+  return dense_like(tensor, std::move(backing));
 }
 
 void move_to_device(const at::Tensor& tensor, c10::Storage storage) {

@@ -2,42 +2,29 @@
 // code that dereferences one faults as it would on a GPU. Not thread-safe.
 #pragma once
 
-#include <array>
 #include <cstddef>
 #include <cstdint>
-#include <vector>
+#include <map>
 
 namespace devcheck::sim {
 
 class AddressSpace {
  public:
-  // False if the system refuses, as under `ulimit -v`.
+  // False if the system refuses, as under `ulimit -v`. The addresses are then mere numbers.
   bool reserve();
+  bool is_reserved() const { return base_ != 0; }
   bool contains(const void* address) const;
 
-  // Null if nothing is reserved or no slot of that size is left.
-  void* acquire(size_t bytes, void* owner);
-  void release(void* address);
-  void* owner_of(const void* address) const;
+  // 0 if no range of that size is left.
+  uintptr_t acquire(size_t bytes);
+  void release(uintptr_t address, size_t bytes);
 
  private:
-  // Each power-of-two size has a region of equal slots, which makes every operation O(1).
-  static constexpr int kSmallestBits = 9;
-  static constexpr int kRegionBits = 37;
-  static constexpr size_t kRegions = kRegionBits - kSmallestBits + 1;
-
-  struct Region {
-    std::vector<void*> owners;
-    std::vector<size_t> free_slots;
-  };
-  struct Place {
-    size_t region;
-    size_t slot;
-  };
-  Place locate(const void* address) const;
+  static constexpr size_t kBytes = size_t{1} << 44;
+  static constexpr size_t kAlignment = size_t{2} << 20;  // as of cudaMalloc's large results
 
   uintptr_t base_ = 0;
-  std::array<Region, kRegions> regions_;
+  std::map<uintptr_t, size_t> gaps_{{kAlignment, kBytes}};
 };
 
 }  // namespace devcheck::sim

@@ -12,6 +12,7 @@
 #include "sim/device/runtime.h"
 #include "sim/graphs/capture.h"
 #include "sim/races/device_checks.h"
+#include "sim/shapes/made_up.h"
 #include "sim/support/fork_safe.h"
 #include "sim/support/reports.h"
 
@@ -180,7 +181,8 @@ void Door::wait_for(const Span& span) const {
 }
 
 void Door::save(const c10::Storage& storage, int64_t first, int64_t end) {
-  if (end <= static_cast<int64_t>(storage.nbytes())) {
+  const bool is_large = is_shapes_only && storage.nbytes() > largest_real(at::kByte);
+  if (end <= static_cast<int64_t>(storage.nbytes()) && !is_large && !is_hollow(storage)) {
     const char* data = static_cast<const char*>(storage.data());
     rare_->saved.push_back({storage, first, std::string(data + first, data + end)});
   }

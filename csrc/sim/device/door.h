@@ -58,6 +58,7 @@ class Door {
   // The declarations of an inner door do nothing, so hot paths skip them.
   bool is_outermost() const { return outermost_ != nullptr; }
   bool wants_rerun() const { return passage_ != nullptr; }
+  const char* op() const { return op_; }
   c10::DeviceIndex device() const { return device_; }
   const std::shared_ptr<Capture>& capture() const;
 

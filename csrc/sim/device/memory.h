@@ -3,7 +3,6 @@
 #pragma once
 
 #include <c10/core/Storage.h>
-#include <c10/util/FunctionRef.h>
 
 #include <map>
 #include <optional>
@@ -17,14 +16,8 @@ namespace devcheck::sim {
 bool install_memory();
 c10::Allocator* device_allocator();
 
-size_t total_memory();
-void set_memory_fraction(c10::DeviceIndex device, double fraction);
-// Raises at once for a size that no device could hold, before the host tries to supply it.
-void check_could_fit(size_t bytes, c10::DeviceIndex device);
-
-// Runs an emulation. Its temporaries are not CUDA's, so only what it leaves behind counts towards
-// the device's limit and peak.
-void charge_results_only(c10::DeviceIndex device, c10::function_ref<void()> emulation);
+// For what an emulation has made while nothing was counted. The storage gets another address.
+void count_result(const c10::Storage& storage);
 
 // Makes a CPU storage the backing of a new storage on `device`.
 c10::Storage adopt(c10::Storage backing, c10::DeviceIndex device);

@@ -3,7 +3,9 @@
 #include <ATen/core/CachingHostAllocator.h>
 #include <sys/mman.h>
 
+#include <bit>
 #include <map>
+#include <set>
 
 #include "sim/races/host_guard.h"
 #include "sim/support/fork_safe.h"
@@ -13,16 +15,39 @@ namespace {
 
 struct Pinned {
   std::map<const void*, PinnedBlock> blocks;
+  // PyTorch rounds pinned memory up to a power of two and caches it. We only count as it would.
   at::HostStats stats;
+  std::multiset<size_t> cached;
 };
 
 bool add_block(const PinnedBlock& block) {
+  return Locked<Pinned>()->blocks.emplace(block.start, block).second;
+}
+
+void count_request(size_t bytes) {
   const Locked<Pinned> pinned;
-  const bool is_new = pinned->blocks.emplace(block.start, block).second;
-  if (is_new) {
-    pinned->stats.allocated_bytes.increase(block.bytes);
+  if (!pinned->cached.extract(bytes = std::bit_ceil(bytes))) {
+    pinned->stats.allocations.increase(1);
+    pinned->stats.allocated_bytes.increase(bytes);
   }
-  return is_new;
+  pinned->stats.active_requests.increase(1);
+  pinned->stats.active_bytes.increase(bytes);
+}
+
+void count_release(size_t bytes) {
+  const Locked<Pinned> pinned;
+  pinned->cached.insert(bytes = std::bit_ceil(bytes));
+  pinned->stats.active_requests.decrease(1);
+  pinned->stats.active_bytes.decrease(bytes);
+}
+
+void reset_stats(void (c10::CachingAllocator::Stat::*reset)()) {
+  const Locked<Pinned> pinned;
+  at::HostStats& all = pinned->stats;
+  for (auto* stat :
+       {&all.allocations, &all.allocated_bytes, &all.active_requests, &all.active_bytes}) {
+    (stat->*reset)();
+  }
 }
 
 struct Mapping {
@@ -33,6 +58,7 @@ struct Mapping {
 void free_pinned(void* context) {
   const std::unique_ptr<Mapping> mapping(static_cast<Mapping*>(context));
   unpin(mapping->start);
+  count_release(mapping->bytes);
   munmap(mapping->start, mapping->bytes);
 }
 
@@ -44,6 +70,7 @@ struct PinnedAllocator final : at::HostAllocator {
     void* start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     TORCH_CHECK(start != MAP_FAILED, "cannot allocate ", bytes, " bytes of pinned memory");
     add_block({start, bytes, new_origin(), /*has_own_pages=*/true});
+    count_request(bytes);
     return {start, new Mapping{start, bytes}, free_pinned, c10::kCPU};
   }
 
@@ -52,12 +79,18 @@ struct PinnedAllocator final : at::HostAllocator {
   }
 
   bool record_event(void* address, void*, c10::Stream) override { return is_pinned(address); }
-  void empty_cache() override {}
+  void empty_cache() override {
+    const Locked<Pinned> pinned;
+    for (const size_t bytes : std::exchange(pinned->cached, {})) {
+      pinned->stats.allocations.decrease(1);
+      pinned->stats.allocated_bytes.decrease(bytes);
+    }
+  }
   at::HostStats get_stats() override { return Locked<Pinned>()->stats; }
   void reset_accumulated_stats() override {
-    Locked<Pinned>()->stats.allocated_bytes.reset_accumulated();
+    reset_stats(&c10::CachingAllocator::Stat::reset_accumulated);
   }
-  void reset_peak_stats() override { Locked<Pinned>()->stats.allocated_bytes.reset_peak(); }
+  void reset_peak_stats() override { reset_stats(&c10::CachingAllocator::Stat::reset_peak); }
 };
 
 }  // namespace
@@ -91,12 +124,7 @@ bool pin(const void* address, size_t bytes) {
 
 bool unpin(const void* address) {
   forget_pinned(address);
-  const Locked<Pinned> pinned;
-  const auto entry = pinned->blocks.extract(address);
-  if (entry) {
-    pinned->stats.allocated_bytes.decrease(entry.mapped().bytes);
-  }
-  return !entry.empty();
+  return Locked<Pinned>()->blocks.erase(address) > 0;
 }
 
 }  // namespace devcheck::sim

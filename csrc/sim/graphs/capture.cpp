@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "sim/device/memory.h"
+#include "sim/shapes/made_up.h"
 #include "sim/support/fork_safe.h"
 #include "sim/support/reports.h"
 
@@ -112,7 +113,8 @@ void Capture::clear_results() const {
   for (const Step& step : recording_.steps) {
     if (const auto* work = std::get_if<Step::Work>(&step.action)) {
       for (const auto& block : work->blocks) {
-        if (block->pooled && block->pooled->capture == number && !block->is_freed) {
+        if (block->pooled && block->pooled->capture == number && !block->is_freed &&
+            !is_hollow(block->backing)) {
           std::memset(block->backing.mutable_data(), 0, block->backing.nbytes());
         }
       }

@@ -4,12 +4,12 @@
 #include <ATen/record_function.h>
 #include <c10/core/GradMode.h>
 #include <c10/core/StreamGuard.h>
-#include <c10/util/ScopeExit.h>
 
 #include <set>
 
 #include "sim/device/memory.h"
 #include "sim/device/runtime.h"
+#include "sim/memory/accounts.h"
 #include "sim/support/fork_safe.h"
 
 namespace devcheck::sim {
@@ -17,6 +17,22 @@ namespace {
 
 struct BranchStreams {
   std::map<std::pair<c10::DeviceIndex, size_t>, std::optional<c10::Stream>> streams;
+};
+
+class Replaying {
+ public:
+  explicit Replaying(const Step::Work& work) : outer_(std::exchange(replayed, &work.passage)) {
+    work.settings.apply();
+  }
+  Replaying(const Replaying&) = delete;
+  ~Replaying() {
+    replayed = outer_;
+    settings_.apply();
+  }
+
+ private:
+  const KernelSettings settings_ = KernelSettings::current();
+  const Passage* const outer_;
 };
 
 // All graphs share these, so that their number stays small.
@@ -39,6 +55,9 @@ KernelSettings KernelSettings::current() {
 }
 
 void KernelSettings::apply() const {
+  if (*this == current()) {
+    return;
+  }
   c10::set_default_dtype(default_dtype);
   at::globalContext().setDeterministicAlgorithms(is_deterministic, only_warns);
 }
@@ -97,17 +116,7 @@ void Graph::run_steps(const std::vector<c10::Stream>& streams) const {
       if (draw.state != nullptr) {
         draw.state->offset = bases[draw.state.get()] + draw.offset;
       }
-      const KernelSettings settings = KernelSettings::current();
-      const auto restore =
-          c10::make_scope_exit([&, outer = std::exchange(replayed, &work->passage)] {
-            replayed = outer;
-            if (work->settings != settings) {
-              settings.apply();
-            }
-          });
-      if (work->settings != settings) {
-        work->settings.apply();
-      }
+      const Replaying replaying(*work);
       work->passage.rerun();
     } else if (const auto* wait = std::get_if<Step::Wait>(&step.action)) {
       stream_waits(stream, *marks[wait->record], "replay");
@@ -139,7 +148,8 @@ void Graph::replay() {
   const c10::AutoGradMode no_grad(false);
   const at::DisableRecordFunctionGuard no_profiler;
   const NoTorchFunction no_modes;
-  charge_results_only(device, [&] { run_steps(streams); });
+  const Uncounted uncounted;
+  run_steps(streams);
   last_replay_ = mark(streams[0]);
 }
 

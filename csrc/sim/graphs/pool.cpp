@@ -7,6 +7,8 @@
 #include "sim/device/block.h"
 #include "sim/device/runtime.h"
 #include "sim/graphs/capture.h"
+#include "sim/memory/accounts.h"
+#include "sim/shapes/made_up.h"
 #include "sim/support/fork_safe.h"
 
 namespace devcheck::sim {
@@ -19,25 +21,35 @@ thread_local std::vector<std::pair<c10::DeviceIndex, std::shared_ptr<Pool>>> ent
 
 }  // namespace
 
+Pool::~Pool() {
+  retire_pool(id);
+}
+
 void Pool::place(Block& block) {
-  if (block.pooled->slot != 0 || block.backing.use_count() > 1 || block.bytes == 0) {
+  if (block.pooled->slot != 0 || block.backing.use_count() > 1 || block.bytes == 0 ||
+      (is_shapes_only && block.bytes > kLargestComputed)) {
     return;
   }
-  const std::lock_guard lock(fork_safe_mutex<Pool>());
-  auto& candidates = freed_[{block.owner, block.bytes}];
-  if (candidates.empty()) {
-    block.pooled->slot = ++slots_;
-    return;
+  const c10::Storage earlier = block.backing;
+  {
+    const std::lock_guard lock(fork_safe_mutex<Pool>());
+    auto& candidates = freed_[{block.owner, block.bytes}];
+    if (candidates.empty()) {
+      block.pooled->slot = ++slots_;
+      return;
+    }
+    const auto first = candidates.extract(candidates.begin());
+    block.backing = first.mapped();
+    block.pooled->slot = first.key();
+    // A capture's small records land between the results that it drops, so malloc cannot reuse
+    // those.
+    if ((dropped_bytes_ += block.bytes) > kBytesBetweenTrims) {
+      dropped_bytes_ = 0;
+      malloc_trim(0);
+    }
   }
-  const auto first = candidates.extract(candidates.begin());
-  std::memcpy(first.mapped().mutable_data(), block.backing.data(), block.bytes);
-  block.backing = first.mapped();
-  block.pooled->slot = first.key();
-  // A capture's small records land between the results that it drops, so malloc cannot reuse those.
-  if ((dropped_bytes_ += block.bytes) > kBytesBetweenTrims) {
-    dropped_bytes_ = 0;
-    malloc_trim(0);
-  }
+  std::memcpy(block.backing.mutable_data(), earlier.data(), block.bytes);
+  set_made_up(block.backing, find_made_up(earlier));
 }
 
 void Pool::take_back(const Block& block) {
@@ -68,8 +80,8 @@ std::unique_ptr<Pooled> pool_in_use(c10::DeviceIndex device) {
   if (!capture && !is_entered) {
     return nullptr;
   }
-  return std::make_unique<Pooled>(
-      Pooled{is_entered ? entered.back().second : capture->pool, capture ? capture->number : 0});
+  const std::shared_ptr<Pool>& pool = is_entered ? entered.back().second : capture->pool;
+  return std::make_unique<Pooled>(Pooled{pool, pool->id, capture ? capture->number : 0});
 }
 
 }  // namespace devcheck::sim

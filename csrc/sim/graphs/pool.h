@@ -7,6 +7,7 @@
 #include <map>
 #include <memory>
 
+#include "sim/memory/cache.h"
 #include "sim/races/clock.h"
 
 namespace devcheck::sim {
@@ -15,10 +16,15 @@ struct Block;
 
 class Pool {
  public:
+  explicit Pool(PoolId id) : id(id) {}
+  ~Pool();
+
   // Gives a block that a capture has just made the bytes of a freed one, if one of the same size
   // and stream is there. Graphs that share the pool then overwrite each other as on a GPU.
   void place(Block& block);
   void take_back(const Block& block);
+
+  const PoolId id;
 
  private:
   using Kind = std::pair<Timeline, size_t>;
@@ -29,6 +35,7 @@ class Pool {
 
 struct Pooled {
   std::weak_ptr<Pool> pool;
+  PoolId id;
   uint64_t capture = 0;  // the number of the one that allocated it, if any did
   uint64_t slot = 0;     // 0 until it is placed
 };

@@ -10,8 +10,15 @@
 
 #include <cmath>
 
+#include "sim/shapes/stand_ins.h"
+
 namespace devcheck::sim {
 namespace {
+
+bool is_any_made_up(std::initializer_list<std::reference_wrapper<const at::Tensor>> tensors) {
+  return is_shapes_only &&
+         std::ranges::any_of(tensors, [](const at::Tensor& it) { return !!find_made_up(it); });
+}
 
 bool cpu_can_fuse(const Attention& call) {
   const bool is_square = call.query.size(2) == call.key.size(2);
@@ -110,6 +117,12 @@ void fill_with_draws(const at::Tensor& draws, RandomState random) {
 }
 
 std::array<at::Tensor, 2> Attention::forward() const {
+  if (is_any_made_up({query, key, value, bias})) {
+    const c10::IntArrayRef rows = query.sizes().slice(0, 3);
+    return {
+        make_up(query.scalar_type(), {rows[0], rows[1], rows[2], value.size(3)}),
+        make_up(at::kFloat, rows)};
+  }
   if (cpu_can_fuse(*this)) {
     auto [out, log_sumexp] = at::_scaled_dot_product_flash_attention_for_cpu(
         wide(query), wide(key), wide(value), 0, is_causal, mask_of(*this), scale);
@@ -128,6 +141,10 @@ std::array<at::Tensor, 2> Attention::forward() const {
 std::array<at::Tensor, 4> Attention::backward(
     const at::Tensor& grad, const at::Tensor& out, const at::Tensor& log_sumexp,
     bool wants_bias) const {
+  if (is_any_made_up({query, key, value, bias, grad})) {
+    const auto like = [](const at::Tensor& it) { return make_up(it.scalar_type(), it.sizes()); };
+    return {like(query), like(key), like(value), wants_bias ? like(bias) : at::Tensor()};
+  }
   if (cpu_can_fuse(*this) && !wants_bias) {
     auto [for_query, for_key, for_value] = at::_scaled_dot_product_flash_attention_for_cpu_backward(
         wide(grad), wide(query), wide(key), wide(value), wide(out), log_sumexp, 0, is_causal,

@@ -4,14 +4,16 @@
 
 #include "sim/device/memory.h"
 #include "sim/kernels/emulations.h"
+#include "sim/shapes/made_up.h"
 
 namespace devcheck::sim {
 namespace {
 
 // Whether a loop over its memory may replace ATen's ops, whose casts of the mask are slow.
 bool is_flat_float(const at::Tensor& tensor) {
-  return tensor.scalar_type() == at::kFloat && tensor.is_non_overlapping_and_dense() &&
-         tensor.numel() > 0 && tensor.storage().nbytes() > 0 && !tensor.is_neg();
+  return !is_shapes_only && tensor.scalar_type() == at::kFloat &&
+         tensor.is_non_overlapping_and_dense() && tensor.numel() > 0 &&
+         tensor.storage().nbytes() > 0 && !tensor.is_neg();
 }
 
 // Stays valid as long as the tensor keeps its storage. The op's own door has declared it.

@@ -64,14 +64,36 @@ struct Answer {
 };
 thread_local std::array<Answer, 1021> answers;
 
-Site look_up(PyCodeObject* code, const char* instruction) {
-  PyObject* name = code->co_filename;
-  std::u32string path(PyUnicode_GET_LENGTH(name), U'\0');
-  for (size_t i = 0; i < path.size(); ++i) {
-    path[i] = PyUnicode_READ_CHAR(name, i);
+std::u32string text_of(PyObject* string) {
+  std::u32string text(PyUnicode_GET_LENGTH(string), U'\0');
+  for (size_t i = 0; i < text.size(); ++i) {
+    text[i] = PyUnicode_READ_CHAR(string, i);
   }
+  return text;
+}
+
+int line_of(PyCodeObject* code, const char* instruction) {
   const int line = PyCode_Addr2Line(code, static_cast<int>(instruction - code->co_code_adaptive));
-  return user_site(path, line > 0 ? line : code->co_firstlineno);
+  return line > 0 ? line : code->co_firstlineno;
+}
+
+Site look_up(PyCodeObject* code, const char* instruction) {
+  return user_site(text_of(code->co_filename), line_of(code, instruction));
+}
+
+// Innermost first, until `visit` returns true.
+template <typename Visit>
+void walk_frames(const Visit& visit) {
+  ++readers;
+  const auto leave = c10::make_scope_exit([] { --readers; });
+  const PyThreadState* thread = tracking ? PyGILState_GetThisThreadState() : nullptr;
+  const Frame* frame = thread != nullptr ? innermost_frame(thread) : nullptr;
+  for (; frame != nullptr; frame = frame->previous) {
+    auto* code = reinterpret_cast<PyCodeObject*>(frame->code & ~uintptr_t{3});
+    if (code != nullptr && PyCode_Check(code) && visit(code, frame->instruction)) {
+      return;
+    }
+  }
 }
 
 }  // namespace
@@ -100,29 +122,30 @@ bool is_python_thread() {
 }
 
 Site current_site() {
-  ++readers;
-  const auto leave = c10::make_scope_exit([] { --readers; });
-  const PyThreadState* thread = tracking ? PyGILState_GetThisThreadState() : nullptr;
-  if (thread == nullptr) {
-    return 0;
-  }
+  Site site = 0;
   auto& cache = answers;
-  for (const Frame* frame = innermost_frame(thread); frame != nullptr; frame = frame->previous) {
-    auto* code = reinterpret_cast<PyCodeObject*>(frame->code & ~uintptr_t{3});
-    if (code == nullptr || !PyCode_Check(code)) {
-      continue;
-    }
-    Answer& answer = cache[reinterpret_cast<uintptr_t>(frame->instruction) % cache.size()];
+  walk_frames([&](PyCodeObject* code, const char* instruction) {
+    Answer& answer = cache[reinterpret_cast<uintptr_t>(instruction) % cache.size()];
     const uint32_t generation = generation_of(code).load(std::memory_order_relaxed);
-    if (answer.instruction != frame->instruction || answer.code != code ||
+    if (answer.instruction != instruction || answer.code != code ||
         answer.generation != generation) {
-      answer = {frame->instruction, code, generation, look_up(code, frame->instruction)};
+      answer = {instruction, code, generation, look_up(code, instruction)};
     }
-    if (answer.site != 0) {
-      return answer.site;
-    }
-  }
-  return 0;
+    site = answer.site;
+    return site != 0;
+  });
+  return site;
+}
+
+Calls current_calls() {
+  Calls calls;
+  walk_frames([&](PyCodeObject* code, const char* instruction) {
+    calls.push_back(
+        {intern_site(text_of(code->co_filename), line_of(code, instruction)),
+         intern_site(text_of(code->co_name), 0)});
+    return false;
+  });
+  return calls;
 }
 
 }  // namespace devcheck::sim

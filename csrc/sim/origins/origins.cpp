@@ -8,6 +8,7 @@
 #include <unordered_map>
 
 #include "sim/device/memory.h"
+#include "sim/memory/accounts.h"
 #include "sim/support/fork_safe.h"
 
 namespace devcheck::sim {

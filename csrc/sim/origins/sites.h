@@ -49,6 +49,13 @@ bool is_python_thread();
 // The innermost line of user code on this thread's stack.
 Site current_site();
 
+// A stack, innermost first, with libraries' frames too. A function's name is kept as a site's path.
+struct Call {
+  Site place, function;
+};
+using Calls = std::vector<Call>;
+Calls current_calls();
+
 // What the op now running on this thread passes on to the memory that it allocates.
 struct Lineage {
   std::optional<c10::Device> device;

@@ -23,7 +23,9 @@ void bind_door(py::module_& m);
 void bind_error_watch(py::module_& m);
 void bind_exit_hooks(py::module_& m);
 void bind_graphs(py::module_& m);
+void bind_memory(py::module_& m);
 void bind_races(py::module_& m);
+void bind_shapes(py::module_& m);
 void bind_work(py::module_& m);
 
 }  // namespace devcheck::sim

@@ -19,13 +19,14 @@ void report_freed_input(const FreedInput& input) {
 }
 
 void bind_graphs(py::module_& m) {
-  py::class_<Pool, std::shared_ptr<Pool>>(m, "Pool").def(py::init());
+  py::class_<Pool, std::shared_ptr<Pool>>(m, "Pool").def(py::init<PoolId>());
   m.def("enter_pool", [](int device, std::shared_ptr<Pool> pool) {
     enter_pool(static_cast<c10::DeviceIndex>(device), std::move(pool));
   });
   m.def("set_uploads_are_constants", [](bool on) {
     return std::exchange(uploads_are_constants, on);
   });
+  m.def("uploads_are_constants", [] { return uploads_are_constants; });
   m.def("leave_pool", leave_pool);
   m.def("capture_number", [](c10::Stream stream) {
     const auto capture = capture_of(stream);

@@ -44,9 +44,11 @@ c10::DeviceIndex to_index(int device) {
 }
 
 void bind_start_up(py::module_& m) {
-  m.def("set_gpu", [](std::string name, size_t memory, std::map<int, int> attributes) {
-    gpu() = {std::move(name), memory, std::move(attributes)};
-  });
+  m.def(
+      "set_gpu", [](std::string name, size_t memory, size_t allowance, bool limits_tensors_only,
+                    std::map<int, int> attributes) {
+        gpu() = {std::move(name), memory, allowance, limits_tensors_only, std::move(attributes)};
+      });
   m.def("install", [](py::object reports) {
     set_report_handler(std::move(reports));
     install_runtime();
@@ -105,11 +107,6 @@ void bind_device(py::module_& m) {
   });
   m.def("default_generator", [](int device) { return default_generator(to_index(device)); });
 
-  m.def("allocator_address", [] { return reinterpret_cast<uintptr_t>(device_allocator()); });
-  m.def("total_memory", total_memory);
-  m.def("set_memory_fraction", [](double fraction, int device) {
-    set_memory_fraction(to_index(device), fraction);
-  });
   m.def("revoke", [](const c10::Storage& storage, std::string reason) {
     storage.unsafeGetStorageImpl()->release_data_and_set_meta_custom_data_ptr_error_msg_(
         std::move(reason));
@@ -193,6 +190,8 @@ PYBIND11_MODULE(devcheck_sim, m) {
   devcheck::sim::bind_door(m);
   devcheck::sim::bind_races(m);
   devcheck::sim::bind_graphs(m);
+  devcheck::sim::bind_memory(m);
+  devcheck::sim::bind_shapes(m);
   devcheck::sim::bind_work(m);
   devcheck::sim::bind_error_watch(m);
   devcheck::sim::bind_exit_hooks(m);

@@ -66,10 +66,6 @@ void report_nondeterministic(const std::string& op, const std::string& kernel) {
   tell("nondeterministic", op, kernel);
 }
 
-void report_out_of_memory(int device, size_t bytes, size_t allowed, size_t free) {
-  tell("out_of_memory", device, bytes, allowed, free);
-}
-
 void report_refused_dtypes(
     const std::string& op, const std::string& exception, const std::string& words,
     const std::vector<ReportedOperand>& operands) {
@@ -128,6 +124,22 @@ void block_until(c10::function_ref<bool(std::chrono::milliseconds)> wait_up_to) 
 
 void discard_python_error() {
   const py::gil_scoped_acquire gil;
+  PyErr_Clear();
+}
+
+void rethrow_if_interrupted() {
+  const py::gil_scoped_acquire gil;
+  try {
+    throw;
+  } catch (const py::error_already_set& error) {
+    if (!error.matches(PyExc_Exception)) {
+      throw;
+    }
+  } catch (const std::exception&) {
+    if (PyErr_Occurred() != nullptr && PyErr_ExceptionMatches(PyExc_Exception) == 0) {
+      throw;
+    }
+  }
   PyErr_Clear();
 }
 

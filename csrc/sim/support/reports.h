@@ -27,9 +27,14 @@ void report_unverified_kernel(const std::string& op);
 void report_unverified_placement(const std::string& op);
 // Raises, or with warn_only warns. `kernel` is CUDA's name for it.
 void report_nondeterministic(const std::string& op, const std::string& kernel);
-// For the program's observers, just before the error.
-void report_out_of_memory(int device, size_t bytes, size_t allowed, size_t free);
 
+struct Shortage {
+  c10::DeviceIndex device;
+  size_t wanted;
+  size_t tried = 0;  // what the allocator asked the device for
+  size_t free = 0, allowed = 0, allocated = 0, reserved = 0, in_tensors = 0;
+};
+[[noreturn]] void report_out_of_memory(const Shortage& shortage);
 [[noreturn]] void report_missing_kernel(const std::string& op, c10::DispatchKey key);
 // `words` are CUDA's, and `exception` names its class.
 [[noreturn]] void report_refused_dtypes(
@@ -50,5 +55,7 @@ std::string ask_device_properties();
 void block_until(c10::function_ref<bool(std::chrono::milliseconds)> wait_up_to);
 // For C++ that catches an exception which has passed through Python.
 void discard_python_error();
+// The same within a handler, except that Ctrl-C and its like go on their way.
+void rethrow_if_interrupted();
 
 }  // namespace devcheck::sim

@@ -144,9 +144,19 @@ class Launcher:
             interpreter = Interpreter(builder, self._sources)
             try:
                 scope = self._bind(interpreter, arguments)
-                for z, y, x in itertools.product(*map(range, reversed(grid))):
+                tensors = [tensor for _, tensor in self._tensors(arguments)]
+                is_made_up = any(map(native.is_made_up, tensors))
+                # One program is enough to show which tensors the kernel writes.
+                is_skipped = is_made_up and any(map(native.is_hollow, tensors))
+                for z, y, x in itertools.product(
+                    *map(range, (1, 1, 1) if is_skipped else reversed(grid))
+                ):
                     builder.begin_program((x, y, z))
                     interpreter.call(kernel, scope)
+                for tensor in builder.memory.written() if is_made_up else ():
+                    if is_skipped:
+                        tensor.data.copy_(native.make_up(tensor))
+                    native.set_made_up(tensor, True)
                 return
             except Faulted as stop:
                 error, cause = stop.args[0], None

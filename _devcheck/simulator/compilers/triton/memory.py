@@ -184,6 +184,14 @@ class Memory:
             if verb != "reads"
         ]
 
+    def written(self) -> list[torch.Tensor]:
+        return [
+            region.tensor
+            for region in self._regions
+            if region.tensor is not None
+            and any(_USES[verb] != native.Use.READ for verb, _ in region.touched)
+        ]
+
     def declare(self) -> None:
         for region in self._regions:
             for (verb, _), touched in region.touched.items():

@@ -1,10 +1,12 @@
 """The attention behind the public functions."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+from _devcheck.simulator.memory.counting import counting_results_only
 
 
 class Options(NamedTuple):
@@ -40,7 +42,12 @@ def fused(
     return out[..., :size], log_sumexp
 
 
-def scored(
+def scored(*arguments: Any, **options: Any) -> tuple[Tensor, Tensor]:
+    """As _scored; the real kernel keeps no scores."""
+    return counting_results_only(lambda: _scored(*arguments, **options))
+
+
+def _scored(
     q: Tensor,
     k: Tensor,
     v: Tensor,

@@ -1,0 +1,58 @@
+"""What a device held at its peak, and over time."""
+
+import dataclasses
+from typing import NamedTuple
+
+from .place import Place
+
+# In the order of csrc/sim/memory/census.h.
+CATEGORIES = ("parameters", "gradients", "optimizer state", "activations", "other")
+FITS, TIGHT, TOO_SMALL = "fits", "tight", "too small"
+
+
+class Share(NamedTuple):
+    """What one line had made of the peak."""
+
+    place: Place | None
+    category: str
+    size: int
+    blocks: int
+
+
+class Sample(NamedTuple):
+    allocations: int  # so far, which is the only clock that means anything here
+    reserved: int
+    by_category: tuple[int, ...]
+
+
+@dataclasses.dataclass(frozen=True)
+class Peak:
+    device: str
+    rank: int | None
+    gpu: str
+    reserved: int  # its own peak, which may come at another time
+    by_category: tuple[int, ...]
+    location: Place | None
+    shares: tuple[Share, ...]  # the largest
+    verdicts: tuple[tuple[str, str], ...]  # for each known GPU
+    timeline: tuple[Sample, ...]
+    ran_out: bool = False  # so the job needs more than this
+
+    @property
+    def allocated(self) -> int:
+        return sum(self.by_category)
+
+    @property
+    def title(self) -> str:
+        return self.device + ("" if self.rank is None else f" of rank {self.rank}")
+
+    def gpus(self, verdict: str) -> list[str]:
+        return [name for name, own in self.verdicts if own == verdict]
+
+
+def format_size(size: int) -> str:
+    """As PyTorch writes it."""
+    if size <= 1024:
+        return f"{size} bytes"
+    power = min((size - 1).bit_length() - 1, 30) // 10
+    return f"{size / 1024**power:.2f} {' KMG'[power]}iB"

@@ -1,0 +1,119 @@
+"""Following a program's steps: to tell what grows with them, and for --steps."""
+
+import functools
+import os
+import threading
+import weakref
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import torch
+from torch.multiprocessing.spawn import ProcessContext
+from torch.utils.data.dataloader import _BaseDataLoaderIter
+
+from _devcheck.session import spool
+from _devcheck.session.settings import Settings
+
+from .. import autograd, checkpoints, native
+from ..distributed.watcher import watcher
+from ..errors import process_exit, reporter
+from ..patching import assign, wrap
+from . import census
+
+Optimizer = torch.optim.Optimizer
+
+
+class _Limit:
+    """Each optimizer gets its steps, so that both halves of a GAN are seen."""
+
+    def __init__(self, steps: int) -> None:
+        self._steps = steps
+        self._taken: weakref.WeakKeyDictionary[Optimizer, int] = weakref.WeakKeyDictionary()
+        self._has_stopped = False
+
+    def watch(self, optimizer: Optimizer) -> None:
+        self._taken.setdefault(optimizer, 0)
+
+    def before_step(self, optimizer: Optimizer) -> None:
+        if self._taken.get(optimizer, 0) >= self._steps:  # another one is idle, or slower
+            self.stop()
+
+    def after_step(self, optimizer: Optimizer, is_outermost: bool) -> None:
+        self._taken[optimizer] = self._taken.get(optimizer, 0) + 1
+        if is_outermost and min(self._taken.values()) >= self._steps:
+            self.stop()
+
+    def stop(self) -> NoReturn:
+        ledger, count = reporter.current().ledger, self._steps
+        ledger.notify(f"--steps ended the run after {count:,} optimizer step{'s' * (count > 1)}")
+        ledger.record("stopped")
+        watcher.is_cut_short = True
+        checkpoints.refuse_all()  # an exit handler would save a model that is hardly trained
+        # SystemExit lets the program close its files, but may be swallowed or end a mere thread.
+        if self._has_stopped or threading.current_thread() is not threading.main_thread():
+            process_exit.die(0)
+        self._has_stopped = True
+        raise SystemExit(0)
+
+
+def _watched(step: Callable[..., Any], limit: _Limit | None, takes_census: bool) -> Any:
+    @functools.wraps(step)
+    def watched(optimizer: Optimizer, *args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        is_nested = native.set_in_optimizer(True)
+        try:
+            if limit and not is_nested:
+                limit.before_step(optimizer)
+            result = step(optimizer, *args, **kwargs)
+        finally:
+            native.set_in_optimizer(is_nested)
+            if takes_census:
+                census.after_step(optimizer)
+        if limit and (not is_nested or type(optimizer).step is watched):
+            limit.after_step(optimizer, not is_nested)
+        return result
+
+    return watched
+
+
+def _watch_limit(limit: _Limit) -> None:
+    @wrap(Optimizer, "__init__")
+    def initialise(original: Any, optimizer: Optimizer, *args: Any, **kwargs: Any) -> None:
+        __tracebackhide__ = True
+        original(optimizer, *args, **kwargs)
+        limit.watch(optimizer)
+
+    # What follows the ranks' work would look for its results.
+    @wrap(ProcessContext, "join")
+    def join(original: Any, context: ProcessContext, *args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        if are_done := original(context, *args, **kwargs):
+            events = spool.peek(reporter.current().ledger.session.spool or os.devnull)
+            stopped = {
+                each["process"].partition("-")[0] for each in events if each["event"] == "stopped"
+            }
+            if stopped & set(map(str, context.pids())):
+                limit.stop()
+        return are_done
+
+
+def install(settings: Settings) -> None:
+    autograd.after_backward.append(native.next_step)
+
+    @wrap(_BaseDataLoaderIter, "__next__")
+    def next_batch(original: Any, batches: Any) -> Any:
+        __tracebackhide__ = True
+        native.next_step()
+        return original(batches)
+
+    limit = _Limit(settings.steps) if settings.steps else None
+    if limit:
+        _watch_limit(limit)
+    if limit or settings.reports_memory:
+        hook = Optimizer.profile_hook_step
+        assign(
+            Optimizer,
+            profile_hook_step=staticmethod(
+                lambda step: _watched(hook(step), limit, settings.reports_memory)
+            ),
+        )

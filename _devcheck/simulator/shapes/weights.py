@@ -1,0 +1,85 @@
+"""Keeping a model that is built or loaded on the CPU out of the host's memory."""
+
+import contextvars
+from typing import Any
+
+import torch
+
+from _devcheck.support.import_hook import when_imported
+
+from .. import native
+from ..patching import assign, wrap
+
+_is_loading = contextvars.ContextVar("is_loading", default=False)
+# A file may hold data and not weights, so the first that are loaded stay real.
+_allowance = [256 * 2**20]
+
+
+def _is_large_on_host(tensor: Any) -> bool:
+    return (
+        type(tensor) in (torch.Tensor, torch.nn.Parameter)
+        and tensor.is_cpu
+        and tensor.layout == torch.strided
+        and not (tensor.is_nested or tensor.is_quantized)
+        and tensor.nbytes > native.largest_real(tensor.dtype)
+        and not native.is_hollow(tensor)
+    )
+
+
+def _is_too_much_to_load(tensor: Any) -> bool:
+    if not _is_large_on_host(tensor):
+        return False
+    _allowance[0] -= tensor.nbytes
+    return _allowance[0] < 0
+
+
+def _watch_safetensors(safetensors: Any) -> None:
+    watched_slices: set[type] = set()
+
+    def read(original: Any, *args: Any, **kwargs: Any) -> Any:
+        tensor = original(*args, **kwargs)  # a view of the mapped file, as yet unread
+        return native.make_up(tensor) if _is_too_much_to_load(tensor) else tensor
+
+    wrap(safetensors.safe_open, "get_tensor")(read)
+
+    @wrap(safetensors.safe_open, "get_slice")
+    def get_slice(original: Any, *args: Any, **kwargs: Any) -> Any:
+        part = original(*args, **kwargs)
+        if type(part) not in watched_slices:  # the class has no public name
+            watched_slices.add(type(part))
+            wrap(type(part), "__getitem__")(read)
+        return part
+
+
+def _watch_torch_load() -> None:
+    @wrap(torch.serialization, "load")
+    def load(original: Any, *args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        token = _is_loading.set(True)
+        try:
+            return original(*args, **kwargs)
+        finally:
+            _is_loading.reset(token)
+
+    assign(torch, load=torch.serialization.load)
+
+    # In place, because the loader holds every storage until it is done.
+    @wrap(torch._utils, "_rebuild_tensor")
+    def rebuild(original: Any, *args: Any) -> Any:
+        tensor = original(*args)
+        if _is_loading.get() and _is_too_much_to_load(tensor):
+            native.hollow_out(tensor.untyped_storage())
+        return tensor
+
+
+def install() -> None:
+    # Before it is initialised, which then costs nothing. Whoever else holds the data keeps it.
+    @wrap(torch.nn.Parameter, "__new__")
+    def new_parameter(original: Any, cls: type, data: Any = None, *args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        with torch._C.DisableTorchFunction():
+            data = native.make_up(data) if _is_large_on_host(data) else data
+        return original(cls, data, *args, **kwargs)
+
+    _watch_torch_load()
+    when_imported("safetensors", _watch_safetensors)

@@ -1,0 +1,18 @@
+// Device memory that CUDA's kernels and libraries take for themselves, and that holds no tensor.
+#pragma once
+
+#include <c10/core/Device.h>
+
+#include <memory>
+
+namespace devcheck::sim {
+
+// Counts for as long as the result is held. Null for no bytes, and within an emulation.
+[[nodiscard]] std::shared_ptr<void> take_workspace(c10::DeviceIndex device, size_t bytes);
+
+// cuBLAS gets one for each thread and stream, and keeps it.
+void use_blas(c10::DeviceIndex device);
+void set_blas_workspace(size_t bytes);
+void clear_blas_workspaces();
+
+}  // namespace devcheck::sim

@@ -1,0 +1,67 @@
+#include "sim/bridge/views.h"
+#include "sim/device/memory.h"
+#include "sim/python/bindings.h"
+#include "sim/shapes/stand_ins.h"
+
+namespace devcheck::sim {
+namespace {
+
+// Null for memory that is neither a device's nor the host's.
+c10::Storage on_host(const c10::Storage& storage) {
+  const Block* block = storage ? block_of(storage) : nullptr;
+  return block != nullptr ? block->backing : storage;
+}
+
+// Its size alone may say so, before any op has met it.
+std::vector<c10::Storage> host_storages(const at::Tensor& tensor) {
+  std::vector<c10::Storage> storages;
+  for (const at::Tensor& part : dense_parts(tensor)) {
+    storages.push_back(on_host(part.unsafeGetTensorImpl()->unsafe_storage()));
+    if (part.is_cuda()) {
+      hollow_if_large(storages.back(), part.scalar_type());
+    }
+  }
+  return storages;
+}
+
+}  // namespace
+
+void bind_shapes(py::module_& m) {
+  m.def("set_shapes_only", [] { is_shapes_only = true; });
+  m.def("has_made_up", [] { return has_made_up.load(); });
+  m.def("largest_real", [](c10::ScalarType dtype) { return largest_real(dtype); });
+  m.def("is_made_up", [](const at::Tensor& tensor) {
+    return std::ranges::any_of(
+        host_storages(tensor), [](const auto& it) { return find_made_up(it).has_value(); });
+  });
+  m.def("is_hollow", [](const at::Tensor& tensor) {
+    return std::ranges::any_of(host_storages(tensor), [](const auto& it) { return is_hollow(it); });
+  });
+  m.def("is_made_up_storage", [](const c10::Storage& storage) {
+    return find_made_up(on_host(storage)).has_value();
+  });
+  m.def("set_made_up", [](const at::Tensor& tensor, bool is_so) {
+    for (const c10::Storage& storage : host_storages(tensor)) {
+      set_made_up(storage, is_so ? std::optional(MadeUp{}) : std::nullopt);
+    }
+  });
+  m.def("make_up", torch::wrap_pybind_function([](const at::Tensor& like) {
+          const bool is_dense = like.is_non_overlapping_and_dense();
+          return make_up(
+              like.scalar_type(), like.sizes(),
+              is_dense ? c10::OptionalIntArrayRef(like.strides()) : std::nullopt);
+        }));
+  m.def("hollow_out", [](const c10::Storage& host) {
+    host.set_data_ptr_noswap(lazy_allocator()->allocate(host.nbytes()));
+    set_made_up(host);
+  });
+  m.def("take_read_counts", [] {
+    py::list rows;
+    for (const auto& [key, count] : take_read_counts()) {
+      rows.append(py::make_tuple(site_to_python(key.first), key.second, count));
+    }
+    return rows;
+  });
+}
+
+}  // namespace devcheck::sim

@@ -1,0 +1,93 @@
+#include "sim/shapes/made_up.h"
+
+#include <sys/mman.h>
+
+#include <unordered_map>
+
+#include "sim/support/fork_safe.h"
+
+namespace devcheck::sim {
+namespace {
+
+struct Marks {
+  struct Entry {
+    c10::weak_intrusive_ptr<c10::StorageImpl> storage;  // keeps the key from being reused
+    MadeUp mark;
+  };
+  std::unordered_map<const c10::StorageImpl*, Entry> entries;
+  size_t sweep_at = 64;
+  ReadCounts reads;
+};
+
+struct LazyAllocator final : c10::Allocator {
+  struct Pages {
+    void* start;
+    size_t bytes;
+  };
+
+  static void unmap(void* context) {
+    const std::unique_ptr<Pages> pages(static_cast<Pages*>(context));
+    munmap(pages->start, pages->bytes);
+  }
+
+  c10::DataPtr allocate(size_t bytes) override {
+    bytes = std::max<size_t>(bytes, 1);
+    constexpr int kFlags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+    void* start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, kFlags, -1, 0);
+    TORCH_CHECK(start != MAP_FAILED, "the system refused ", bytes, " bytes of address space");
+    madvise(start, bytes, MADV_NOHUGEPAGE);  // or one stray write would cost 2 MiB
+    return {start, new Pages{start, bytes}, unmap, c10::kCPU};
+  }
+
+  void copy_data(void* to, const void* from, size_t bytes) const override {
+    default_copy_data(to, from, bytes);
+  }
+};
+
+}  // namespace
+
+std::optional<MadeUp> find_made_up(const c10::Storage& host) {
+  if (!has_made_up.load(std::memory_order_relaxed)) {
+    return std::nullopt;
+  }
+  const Locked<Marks> marks;
+  const auto found = marks->entries.find(host.unsafeGetStorageImpl());
+  return found != marks->entries.end() ? std::optional(found->second.mark) : std::nullopt;
+}
+
+void set_made_up(const c10::Storage& host, std::optional<MadeUp> mark) {
+  if (!host || !is_shapes_only) {
+    return;
+  }
+  const Locked<Marks> marks;
+  if (!mark || host.nbytes() == 0) {
+    marks->entries.erase(host.unsafeGetStorageImpl());
+    return;
+  }
+  has_made_up = true;
+  if (marks->entries.size() >= marks->sweep_at) {
+    std::erase_if(marks->entries, [](const auto& item) { return item.second.storage.expired(); });
+    marks->sweep_at = 2 * marks->entries.size() + 64;
+  }
+  marks->entries.insert_or_assign(
+      host.unsafeGetStorageImpl(), Marks::Entry{host.getWeakStorageImpl(), *mark});
+}
+
+bool is_hollow(const c10::Storage& host) {
+  return find_made_up(host) && host.nbytes() > kLargestComputed;
+}
+
+c10::Allocator* lazy_allocator() {
+  return &immortal<LazyAllocator>();
+}
+
+void count_read(const std::string& op) {
+  const Site site = current_site();
+  ++Locked<Marks>()->reads[{site, op}];
+}
+
+ReadCounts take_read_counts() {
+  return std::exchange(Locked<Marks>()->reads, {});
+}
+
+}  // namespace devcheck::sim

@@ -1,0 +1,45 @@
+// --shapes-only: which host storages, backings among them, hold values that were never computed.
+// Such a storage is "made up". A large one is also "hollow": its pages are never touched.
+#pragma once
+
+#include <ATen/core/TensorBase.h>
+
+#include <atomic>
+#include <optional>
+
+#include "sim/origins/sites.h"
+
+namespace devcheck::sim {
+
+inline bool is_shapes_only = false;
+inline std::atomic<bool> has_made_up{false};
+
+inline constexpr size_t kLargestComputed = 1 << 20;
+
+// Masks, positions and token ids steer a program, so they stay real for longer.
+inline size_t largest_real(c10::ScalarType dtype) {
+  return c10::isIntegralType(dtype, /*includeBool=*/true) ? 64 << 20 : kLargestComputed;
+}
+
+struct MadeUp {
+  bool truth = false;  // what a hollow mask stands for
+};
+std::optional<MadeUp> find_made_up(const c10::Storage& host);
+void set_made_up(const c10::Storage& host, std::optional<MadeUp> mark = MadeUp{});
+bool is_hollow(const c10::Storage& host);
+
+inline void hollow_if_large(const c10::Storage& backing, c10::ScalarType dtype) {
+  if (is_shapes_only && backing.nbytes() > largest_real(dtype) && !find_made_up(backing)) {
+    set_made_up(backing);
+  }
+}
+
+// Memory that reads as zeros, and costs nothing until it is written.
+c10::Allocator* lazy_allocator();
+
+// Lines that read a made-up value, with their ops.
+using ReadCounts = std::map<std::pair<Site, std::string>, int64_t>;
+void count_read(const std::string& op);
+ReadCounts take_read_counts();
+
+}  // namespace devcheck::sim

@@ -1,0 +1,152 @@
+#include "sim/shapes/outline.h"
+
+#include <ATen/EmptyTensor.h>
+#include <ATen/ops/zeros.h>
+#include <c10/core/InferenceMode.h>
+
+#include "sim/bridge/rules.h"
+#include "sim/bridge/views.h"
+#include "sim/shapes/stand_ins.h"
+#include "sim/support/fork_safe.h"
+
+namespace devcheck::sim {
+namespace {
+
+constexpr size_t kMostOutlines = 20'000;
+
+using Outlines = std::unordered_map<std::string, std::shared_ptr<const Outline>>;
+
+bool is_number(const at::Tensor& tensor) {
+  return tensor.unsafeGetTensorImpl()->is_wrapped_number();
+}
+
+void append_numbers(std::string& key, c10::IntArrayRef numbers) {
+  key.append(reinterpret_cast<const char*>(numbers.data()), numbers.size() * sizeof(int64_t));
+}
+
+void append(std::string& key, const c10::IValue& argument) {
+  key += argument.tagKind();
+  if (argument.isTensor() && argument.toTensor().defined()) {
+    const at::Tensor& tensor = argument.toTensor();
+    append_numbers(
+        key, {static_cast<int64_t>(tensor.scalar_type()), is_number(tensor), tensor.dim()});
+    append_numbers(key, tensor.sizes());
+    append_numbers(key, tensor.strides());
+  } else if (argument.isList()) {
+    append_numbers(key, {static_cast<int64_t>(argument.toListRef().size())});
+    for (const c10::IValue& member : argument.toListRef()) {
+      append(key, member);
+    }
+  } else if (argument.isInt() || argument.isDouble()) {
+    append_numbers(
+        key, {argument.isInt() ? argument.toInt() : std::bit_cast<int64_t>(argument.toDouble())});
+  } else if (!argument.isGenerator() && !argument.isTensor()) {
+    key += c10::str(argument, '\0');
+  }
+}
+
+// A new tensor each time, so that nothing which is kept has a Python object.
+at::Tensor on_meta(const at::Tensor& tensor) {
+  return at::detail::empty_strided_meta(tensor.sizes(), tensor.strides(), tensor.scalar_type());
+}
+
+// False where the result's size depends on values that the Meta kernel lacks.
+bool run_on_meta(const c10::OperatorHandle& op, c10::Stack& call) {
+  const c10::InferenceMode normal_mode(false);
+  const c10::impl::ForceDispatchKeyGuard plain(
+      c10::default_included_set, c10::default_excluded_set);
+  const NoTorchFunction no_modes;
+  const Computing computing;
+  try {
+    op.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::Meta), &call);
+    return true;
+  } catch (const std::exception&) {
+    rethrow_if_interrupted();
+    return false;
+  }
+}
+
+std::shared_ptr<const Outline> make_outline(
+    const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments) {
+  auto outline = std::make_shared<Outline>();
+  if (op.schema().returns().empty()) {
+    return outline;
+  }
+  outline->arguments = arguments.vec();
+  for (c10::IValue& argument : outline->arguments) {
+    map_tensors(argument, [](const at::Tensor& it) { return is_number(it) ? it : on_meta(it); });
+    if (argument.isDevice()) {
+      argument = c10::Device(c10::kMeta);
+    } else if (argument.isGenerator()) {
+      argument = c10::IValue();
+    }
+  }
+  outline->results = outline->arguments;
+  if (!run_on_meta(op, outline->results)) {
+    return nullptr;
+  }
+  for (c10::Stack* values : {&outline->arguments, &outline->results}) {
+    for (c10::IValue& value : *values) {
+      map_tensors(value, on_meta);
+    }
+  }
+  return outline;
+}
+
+}  // namespace
+
+std::shared_ptr<const Outline> outline_of(
+    const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments) {
+  std::string key = c10::toString(op.operator_name());
+  append_numbers(key, {static_cast<int64_t>(c10::get_default_dtype_as_scalartype())});
+  for (const c10::IValue& argument : arguments) {
+    append(key, argument);
+  }
+  {
+    const Locked<Outlines> known;
+    if (const auto found = known->find(key); found != known->end()) {
+      return found->second;
+    }
+  }
+  const auto outline = make_outline(op, arguments);
+  Outlines forgotten;
+  const Locked<Outlines> known;
+  if (known->size() >= kMostOutlines) {
+    known->swap(forgotten);
+  }
+  return known->try_emplace(std::move(key), outline).first->second;
+}
+
+void check_dtypes(
+    const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments, const Outline& outline) {
+  const Operands operands = find_operands(arguments);
+  const auto differs = [&](const Operand& it) {
+    return it.tensor->dtype() != operands[0].tensor->dtype() && !is_number(*it.tensor);
+  };
+  // Backward kernels and other libraries' may trust their sizes.
+  const std::string& name = op.operator_name().name;
+  if (outline.has_valid_dtypes || std::ranges::none_of(operands, differs) ||
+      !name.starts_with("aten::") || name.find("backward") != std::string::npos) {
+    return;
+  }
+  const Computing computing;
+  c10::Stack call = arguments.vec();
+  for (c10::IValue& argument : call) {
+    map_tensors(argument, [](const at::Tensor& tensor) {
+      c10::DimVector sizes(tensor.sizes());
+      std::ranges::transform(sizes, sizes.begin(), [](int64_t it) { return int64_t{it > 0}; });
+      return is_number(tensor) ? tensor : at::zeros(sizes, tensor.options());
+    });
+  }
+  try {
+    op.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), &call);
+  } catch (const c10::Error& error) {
+    if (error.msg().find("ype") != std::string::npos ||
+        error.msg().find("not implemented for") != std::string::npos) {
+      throw;
+    }
+  }
+  outline.has_valid_dtypes = true;
+}
+
+}  // namespace devcheck::sim

@@ -1,0 +1,57 @@
+#include "sim/shapes/stand_ins.h"
+
+#include <ATen/EmptyTensor.h>
+#include <c10/core/CPUAllocator.h>
+#include <c10/util/strides.h>
+
+#include <cstring>
+
+#include "sim/memory/accounts.h"
+#include "sim/origins/origins.h"
+
+namespace devcheck::sim {
+
+std::optional<MadeUp> find_made_up(const at::Tensor& host) {
+  return host.defined() ? find_made_up(host.unsafeGetTensorImpl()->unsafe_storage()) : std::nullopt;
+}
+
+bool is_hollow(const at::Tensor& host) {
+  return host.defined() && is_hollow(host.unsafeGetTensorImpl()->unsafe_storage());
+}
+
+int64_t stand_in_value(c10::ScalarType dtype, MadeUp mark) {
+  return dtype == at::kBool ? mark.truth : !c10::isIntegralType(dtype, false);
+}
+
+at::Tensor make_up(
+    c10::ScalarType dtype, c10::IntArrayRef sizes, c10::OptionalIntArrayRef strides,
+    std::optional<int64_t> value) {
+  const c10::DimVector steps = strides ? c10::DimVector(*strides) : c10::contiguous_strides(sizes);
+  const size_t bytes = at::detail::computeStorageNbytes(sizes, steps, c10::elementSize(dtype));
+  if (lineage.bridging >= 0) {
+    check_could_fit(bytes, lineage.bridging);
+  }
+  at::Tensor tensor = at::detail::empty_strided_generic(
+      sizes, steps, bytes > kLargestComputed ? lazy_allocator() : c10::GetCPUAllocator(),
+      c10::DispatchKeySet(c10::DispatchKey::CPU), dtype);
+  if (lineage.bridging < 0) {
+    record_foreign(tensor.storage(), new_origin(c10::Device(c10::kCPU)));
+  }
+  overwrite_with_stand_in(tensor, value);
+  return tensor;
+}
+
+void overwrite_with_stand_in(const at::Tensor& host, std::optional<int64_t> value) {
+  const c10::ScalarType dtype = host.scalar_type();
+  const int64_t number = value.value_or(stand_in_value(dtype, {}));
+  set_made_up(host.storage(), MadeUp{number != 0});
+  if (host.storage().nbytes() > kLargestComputed || host.numel() == 0) {
+    return;
+  }
+  const Computing computing;
+  if (!c10::isBitsType(dtype) && dtype != at::kFloat4_e2m1fn_x2) {  // which hold no one number
+    host.fill_(number);
+  }
+}
+
+}  // namespace devcheck::sim
