@@ -2,6 +2,7 @@
 
     devcheck run tools/sweep_opinfo.py values     # simulated against the CPU
     devcheck run tools/sweep_opinfo.py devices    # each tensor on the wrong device in turn
+    devcheck run --shapes-only tools/sweep_opinfo.py shapes    # skipped against computed
     python tools/sweep_opinfo.py devices --record verdicts.json    # on a real GPU
 
 Exits 1 for a result that is not listed, and for a listed one that no longer occurs.
@@ -14,14 +15,16 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "test"))
 
-from tool.simulator import opinfo
+from tool.simulator import opinfo, opinfo_shapes
+
+LISTS = {"values": "disagreements.tsv", "devices": "legal_mixes.tsv", "shapes": "shape_disagreements.tsv"}
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("sweep", choices=["values", "devices"])
+    parser.add_argument("sweep", choices=list(LISTS))
     parser.add_argument("names", nargs="*", help="OpInfo entries (default: all)")
     parser.add_argument(
         "--samples", type=int, help="about this many samples an entry (default: all)"
@@ -30,14 +33,13 @@ def main() -> int:
     options = parser.parse_args()
     names = options.names or list(opinfo.ENTRIES)
 
-    listed = opinfo.read_list(
-        "disagreements.tsv" if options.sweep == "values" else "legal_mixes.tsv"
-    )
+    listed = opinfo.read_list(LISTS[options.sweep])
     found: dict[str, str] = {}
     verdicts: dict[str, bool] = {}
     for name in names:
-        if options.sweep == "values":
-            new = {name: problem} if (problem := opinfo.disagreement(name, options.samples)) else {}
+        if options.sweep != "devices":
+            compare = opinfo if options.sweep == "values" else opinfo_shapes
+            new = {name: problem} if (problem := compare.disagreement(name, options.samples)) else {}
             verdicts[name] = not new
         else:
             tried = opinfo.wrong_device_verdicts(name, options.samples)
@@ -51,7 +53,7 @@ def main() -> int:
         print(f"stale: {key}")
     if options.record:
         options.record.write_text(json.dumps(verdicts, indent=0, sort_keys=True))
-    outcome = "entries agree" if options.sweep == "values" else "misplacements are refused"
+    outcome = "entries agree" if options.sweep != "devices" else "misplacements are refused"
     print(f"{len(verdicts) - len(found)} of {len(verdicts)} {outcome}")
     return int(bool(stale or found.keys() - listed.keys()))
 

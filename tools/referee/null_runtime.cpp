@@ -128,8 +128,18 @@ CudaError get_properties(void* to) {
   return kSuccess;
 }
 
-CudaError find_driver_function(const char*, void** function, int, uint64_t, int* status) {
-  *function = address_of(succeed);
+// For expandable segments, whose pages are then there already.
+CudaError reserve_addresses(void** start, size_t bytes) {
+  constexpr size_t kAlignment = 2 << 20;
+  constexpr int kFlags = MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE;  // shared, to escape the cap
+  void* mapped = mmap(nullptr, bytes + kAlignment, PROT_READ | PROT_WRITE, kFlags, -1, 0);
+  *start = static_cast<char*>(mapped) + -reinterpret_cast<uintptr_t>(mapped) % kAlignment;
+  return mapped == MAP_FAILED ? kOutOfMemory : register_memory(*start, bytes, current_device);
+}
+
+CudaError find_driver_function(const char* name, void** function, int, uint64_t, int* status) {
+  const bool reserves = std::string_view(name) == "cuMemAddressReserve";
+  *function = reserves ? address_of(reserve_addresses) : address_of(succeed);
   return status != nullptr ? give(status, 0) : kSuccess;
 }
 
@@ -187,6 +197,9 @@ void* find_torch_function(std::string_view symbol) {
     return address_of(
         +[](int, int* flags, int* active) { return give(flags, 0), give(active, 1); });
   }
+  if (symbol.starts_with("_ZN3c104cuda17get_fabric_access")) {  // it would ask NVML
+    return address_of(+[] { return false; });
+  }
   constexpr std::string_view kStubs = "_ZN2at4cuda6detail6_stubs";
   const bool is_driver = symbol.starts_with(kStubs) && symbol.substr(kStubs.size() + 2, 2) == "cu";
   return is_driver || symbol.starts_with("_ZN2at4cuda3jit28launch_jitted_pwise_function")
@@ -212,7 +225,7 @@ void referee_start(int devices, size_t memory, const char* properties, size_t by
     } else if (library.path().find("-packages/nvidia/") == std::string::npos) {
       library.redirect_imports(find_runtime_function);
     }
-    if (library.name() == "libtorch_cuda.so") {
+    if (library.name() == "libtorch_cuda.so" || library.name() == "libc10_cuda.so") {
       library.redirect_definitions(find_torch_function);
     }
   }

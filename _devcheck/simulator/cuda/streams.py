@@ -1,5 +1,6 @@
 """``torch.cuda.Stream`` and ``Event``, on the device-generic classes that the simulator serves."""
 
+import ctypes
 import sys
 from collections.abc import Callable
 from typing import Any, Self
@@ -42,6 +43,10 @@ class Stream(torch.Stream):
     @property
     def cuda_stream(self) -> int:
         return self.stream_id
+
+    @property
+    def _as_parameter_(self) -> ctypes.c_void_p:
+        return ctypes.c_void_p(self.cuda_stream)
 
     def wait_event(self, event: torch.Event) -> None:
         event.wait(self)
@@ -129,6 +134,10 @@ class Event(torch.Event):
     @property
     def cuda_event(self) -> int:
         return self.event_id
+
+    @property
+    def _as_parameter_(self) -> ctypes.c_void_p:
+        return ctypes.c_void_p(self.cuda_event)
 
     ipc_handle = from_ipc_handle = unavailable("sharing an Event between processes")  # type: ignore[assignment]
 

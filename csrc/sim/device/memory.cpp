@@ -103,7 +103,7 @@ void* host_address(const Door& /*door*/, const void* address) {
 
 c10::Storage new_backing(size_t bytes, c10::DeviceIndex device) {
   check_could_fit(bytes, device);
-  const bool is_lazy = is_shapes_only && bytes > kLargestComputed;
+  const bool is_lazy = is_shapes_only && bytes > largest_computed;
   return c10::Storage(
       c10::Storage::use_byte_size_t(), static_cast<int64_t>(bytes),
       is_lazy ? lazy_allocator() : c10::GetCPUAllocator(),

@@ -27,7 +27,7 @@ Pool::~Pool() {
 
 void Pool::place(Block& block) {
   if (block.pooled->slot != 0 || block.backing.use_count() > 1 || block.bytes == 0 ||
-      (is_shapes_only && block.bytes > kLargestComputed)) {
+      (is_shapes_only && block.bytes > largest_computed)) {
     return;
   }
   const c10::Storage earlier = block.backing;

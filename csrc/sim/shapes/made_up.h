@@ -14,11 +14,12 @@ namespace devcheck::sim {
 inline bool is_shapes_only = false;
 inline std::atomic<bool> has_made_up{false};
 
-inline constexpr size_t kLargestComputed = 1 << 20;
+inline size_t largest_computed = 1 << 20;  // tests change it
 
 // Masks, positions and token ids steer a program, so they stay real for longer.
 inline size_t largest_real(c10::ScalarType dtype) {
-  return c10::isIntegralType(dtype, /*includeBool=*/true) ? 64 << 20 : kLargestComputed;
+  constexpr size_t kLargestIntegers = 64 << 20;
+  return c10::isIntegralType(dtype, /*includeBool=*/true) ? kLargestIntegers : largest_computed;
 }
 
 struct MadeUp {

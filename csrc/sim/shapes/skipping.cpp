@@ -19,7 +19,7 @@ namespace {
 using at::Tensor;
 
 bool is_large(const Tensor& tensor) {
-  return is_hollow(tensor) && tensor.nbytes() > kLargestComputed;
+  return is_hollow(tensor) && tensor.nbytes() > largest_computed;
 }
 
 bool fills_its_storage(const Tensor& tensor) {
@@ -51,7 +51,7 @@ void resize_like(const Tensor& tensor, const Tensor& model) {
 void wipe(const Tensor& tensor) {
   const c10::Storage& storage = tensor.storage();
   if (storage.allocator() == lazy_allocator() || !storage.resizable() || is_hollow(storage) ||
-      storage.nbytes() <= kLargestComputed || !fills_its_storage(tensor)) {
+      storage.nbytes() <= largest_computed || !fills_its_storage(tensor)) {
     return;
   }
   const auto page = static_cast<size_t>(getpagesize());
@@ -133,7 +133,7 @@ class HostCall {
     return std::ranges::any_of(find_operands(outline.results), [&](const Operand& result) {
       const Tensor& tensor = *result.tensor;
       const bool is_argument = op_.schema().returns()[result.argument].alias_info() != nullptr;
-      const size_t most = reads_made_up_ ? kLargestComputed : largest_real(tensor.scalar_type());
+      const size_t most = reads_made_up_ ? largest_computed : largest_real(tensor.scalar_type());
       return (is_argument ? tensor.nbytes() : tensor.storage().nbytes()) > most;
     });
   }

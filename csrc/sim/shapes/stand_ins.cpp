@@ -32,7 +32,7 @@ at::Tensor make_up(
     check_could_fit(bytes, lineage.bridging);
   }
   at::Tensor tensor = at::detail::empty_strided_generic(
-      sizes, steps, bytes > kLargestComputed ? lazy_allocator() : c10::GetCPUAllocator(),
+      sizes, steps, bytes > largest_computed ? lazy_allocator() : c10::GetCPUAllocator(),
       c10::DispatchKeySet(c10::DispatchKey::CPU), dtype);
   if (lineage.bridging < 0) {
     record_foreign(tensor.storage(), new_origin(c10::Device(c10::kCPU)));
@@ -45,7 +45,7 @@ void overwrite_with_stand_in(const at::Tensor& host, std::optional<int64_t> valu
   const c10::ScalarType dtype = host.scalar_type();
   const int64_t number = value.value_or(stand_in_value(dtype, {}));
   set_made_up(host.storage(), MadeUp{number != 0});
-  if (host.storage().nbytes() > kLargestComputed || host.numel() == 0) {
+  if (host.storage().nbytes() > largest_computed || host.numel() == 0) {
     return;
   }
   const Computing computing;

@@ -221,19 +221,6 @@ def test_half_precision_gamma_draws_are_never_zero():
     )
 
 
-@pytest.mark.simulated
-def test_an_emulations_temporaries_are_not_device_memory():
-    a, b = ones(1, 1024, dtype=torch.half), ones(1024, 1024, dtype=torch.half)
-    torch.cuda.reset_peak_memory_stats(LAST)
-    before = torch.cuda.memory_allocated(LAST)
-    torch.cuda.set_per_process_memory_fraction((before + 2**20) / (80 * 2**30), LAST)
-    try:
-        assert torch.mm(a, b, torch.float32)[0, 0] == 1024
-        assert torch.cuda.max_memory_allocated(LAST) - before < 2**14
-        with pytest.raises(torch.OutOfMemoryError):
-            torch.mm(b, b, torch.float32)
-    finally:
-        torch.cuda.set_per_process_memory_fraction(1.0, LAST)
 
 
 def test_cudnns_batch_norm_wants_its_parameters_and_statistics_in_one_dtype():

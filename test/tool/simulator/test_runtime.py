@@ -158,7 +158,7 @@ def test_what_libraries_ask():
             lambda: torch.cudnn_grid_sampler(*[torch.ones(1, 1, 2, 2, device="cuda")] * 2),
             "cudnn_grid",
         ),
-        (lambda: torch.cuda.memory_snapshot(), "memorySnapshot"),
+        (lambda: torch.cuda.memory._get_current_allocator(), "getAllocator"),
         (lambda: torch.cuda.temperature(), "sensor"),
     ],
 )

@@ -92,7 +92,7 @@ def test_flex_attention():
     assert_close(*results, atol=1e-4, rtol=1e-4)
 
 
-def test_flex_attention_by_parts_is_the_whole_in_less_memory(monkeypatch):
+def test_flex_attention_by_parts_is_the_whole_and_its_scores_are_not_counted(monkeypatch):
     q = torch.randn(2, 200, 4, 16, device="cuda").transpose(1, 2).requires_grad_()
     kv = torch.randn(1, 2, 256, 16, device="cuda", requires_grad=True)
     gains = torch.rand(200, device="cuda", requires_grad=True)
@@ -112,7 +112,7 @@ def test_flex_attention_by_parts_is_the_whole_in_less_memory(monkeypatch):
 
     (whole, high), (parts, low) = map(results_and_peak, (2**30, 8 * 256 * 30))
     assert_close(parts, whole, atol=1e-4, rtol=1e-4, check_stride=True)
-    assert low < high / 3
+    assert low == high < 2 * 4 * 200 * 256 * 4 / 3
 
 
 @pytest.mark.parametrize(

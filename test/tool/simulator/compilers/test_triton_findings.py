@@ -85,7 +85,7 @@ def test_a_loaded_pointer_is_held_to_its_live_allocation(finding_of):
     indirect[(1,)](table, 3)
     assert target.tolist() == [0, 0, 0, 1]
     assert "element 4 of the alloc" in finding_of(RuntimeError, indirect[(1,)], table, 4).message
-    gone = torch.tensor([zeros(4096).data_ptr()]).cuda()
+    gone = torch.empty_like(table).fill_(zeros(4096).data_ptr())
     assert "no live allocation" in finding_of(RuntimeError, indirect[(1,)], gone, 0).message
     assert "null pointer" in finding_of(RuntimeError, indirect[(1,)], table * 0, 0).message
 
