@@ -17,7 +17,11 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "test"))
 
 from tool.simulator import opinfo, opinfo_shapes
 
-LISTS = {"values": "disagreements.tsv", "devices": "legal_mixes.tsv", "shapes": "shape_disagreements.tsv"}
+LISTS = {
+    "values": "disagreements.tsv",
+    "devices": "legal_mixes.tsv",
+    "shapes": "shape_disagreements.tsv",
+}
 
 
 def main() -> int:
@@ -39,7 +43,9 @@ def main() -> int:
     for name in names:
         if options.sweep != "devices":
             compare = opinfo if options.sweep == "values" else opinfo_shapes
-            new = {name: problem} if (problem := compare.disagreement(name, options.samples)) else {}
+            new = (
+                {name: problem} if (problem := compare.disagreement(name, options.samples)) else {}
+            )
             verdicts[name] = not new
         else:
             tried = opinfo.wrong_device_verdicts(name, options.samples)

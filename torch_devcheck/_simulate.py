@@ -45,8 +45,10 @@ def simulate(
     }
     chosen = settings.load(given, prefix="")
     if not is_simulating():
-        # Without a report at the end, carrying on would hide errors.
-        chosen = dataclasses.replace(chosen.for_tests(), keep_going=False, syncs=False)
+        # Without a report at the end, these would hide errors, or what went unchecked.
+        chosen = dataclasses.replace(
+            chosen, keep_going=False, syncs=False, shapes_only=False, steps=None
+        )
         start.start(Session(chosen, os.getcwd()))
         start.announce()
         return

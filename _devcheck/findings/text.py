@@ -99,10 +99,12 @@ def describe_fit(peak: Peak) -> list[str]:
     ]
 
 
-def render_peak(peak: Peak, colour: bool = False) -> str:
+def _render_peak(peak: Peak, same: Peak, colour: bool) -> str:
     sizes = f"{format_size(peak.allocated)} allocated, {format_size(peak.reserved)} reserved"
     place = f", at {peak.location}" if peak.location else ""
     lines = [_paint("memory", "note", colour) + printable(f" {peak.title}: peak {sizes}{place}")]
+    if same is not peak:
+        return lines[0] + printable(f", as on {same.title}")
     lines += _quote(peak.location, colour)
     for name, size in zip(CATEGORIES, peak.by_category, strict=True):
         lines.append(f"  {name:<16}{format_size(size):>11}{size / max(1, peak.allocated):>6.0%}")
@@ -113,6 +115,17 @@ def render_peak(peak: Peak, colour: bool = False) -> str:
         lines.append(row + _paint(printable(source), "source", colour))
     lines += [printable(f"  {line}") for line in [RAN_OUT] * peak.ran_out + describe_fit(peak)]
     return "\n".join(lines)
+
+
+def render_memory(report: Report, colour: bool = False) -> list[str]:
+    """Ranks often hold the same, which is then spelt out once."""
+    firsts: dict[object, Peak] = {}
+    return [
+        _render_peak(
+            peak, firsts.setdefault((peak.shares, peak.verdicts, peak.ran_out), peak), colour
+        )
+        for peak in report.memory
+    ]
 
 
 def _counted(count: int, noun: str, plural: str = "s") -> str:
@@ -154,5 +167,5 @@ def render_remarks(report: Report) -> list[str]:
 
 def render_report(report: Report, colour: bool = False) -> str:
     blocks = [render_finding(finding, colour) for finding in report.new]
-    blocks += [render_peak(peak, colour) for peak in report.memory]
+    blocks += render_memory(report, colour)
     return "\n\n".join([*blocks, "\n".join([*render_remarks(report), summarize(report)])])

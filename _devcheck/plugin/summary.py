@@ -23,7 +23,8 @@ class Summary:
     def __init__(self, config: pytest.Config, given: dict[str, Any]) -> None:
         """Opens the session and starts the simulator."""
         self._config = config
-        self._settings = settings.load(given, "--devcheck-", config.rootpath).for_tests()
+        chosen = settings.load(given, "--devcheck-", config.rootpath)
+        self._settings = dataclasses.replace(chosen, steps=None)  # it would end a test
         program = config.inipath.name if config.inipath else None
         self._owner = Owner.open(self._settings, str(config.rootpath), program)
         self._deputy = Deputy(self._owner.session)
@@ -95,8 +96,8 @@ class Summary:
             write(text.printable(", ".join(tests[:3]) + more) or "outside any test", bold=True)
             for finding in findings:
                 write(text.render_finding(finding, terminalreporter.hasmarkup) + "\n")
-        for peak in self._report.memory:
-            write(text.render_peak(peak, terminalreporter.hasmarkup) + "\n")
+        for block in text.render_memory(self._report, terminalreporter.hasmarkup):
+            write(block + "\n")
         for remark in text.render_remarks(self._report):
             write(remark)
         write(

@@ -46,7 +46,6 @@ class Settings:
         False,
         values.flag,
         "compute nothing for large tensors, so that a full-size job runs",
-        only="run",
     )
     steps: int | None = _setting(None, values.steps, "end after N optimizer steps", "N", only="run")
     keep_going: bool = _setting(
@@ -98,10 +97,6 @@ class Settings:
     @property
     def report_files(self) -> list[str]:
         return [path for path in (self.json, self.sarif, self.memory_html) if path]
-
-    def for_tests(self) -> "Settings":
-        """Without what pyproject.toml may hold for `devcheck run` alone."""
-        return dataclasses.replace(self, shapes_only=False, steps=None)
 
 
 _TABLE = {field.name.replace("_", "-"): field.metadata for field in dataclasses.fields(Settings)}

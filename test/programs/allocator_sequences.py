@@ -1,6 +1,6 @@
 """Seeded sequences of allocator calls, whose every statistic and address the referee has recorded.
 
-    PYTHONPATH=tools python -m referee python test/programs/allocator_sequences.py [SEEDS] > FILE
+PYTHONPATH=tools python -m referee python test/programs/allocator_sequences.py [SEEDS] > FILE
 """
 
 import ctypes
@@ -45,7 +45,9 @@ def state():
 def states(setting, seed, length=300):
     """After each call."""
     draw, streams = random.Random(seed), [torch.cuda.default_stream(), torch.cuda.Stream()]
-    torch._C._accelerator_setAllocatorSettings(",".join(filter(None, [DEFAULTS, SETTINGS[setting]])))
+    torch._C._accelerator_setAllocatorSettings(
+        ",".join(filter(None, [DEFAULTS, SETTINGS[setting]]))
+    )
     torch.cuda.set_per_process_memory_fraction(draw.choice([1.0, 0.004, 0.002]))
     torch.cuda.empty_cache()
     torch.cuda.reset_peak_memory_stats()

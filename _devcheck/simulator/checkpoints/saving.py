@@ -15,7 +15,7 @@ from _devcheck.support.import_hook import when_imported
 from .. import native
 from ..errors import reporter
 from ..patching import assign, wrap
-from . import files
+from .record import note, note_kept, real_path, record
 
 
 class _Found(Exception):
@@ -48,25 +48,25 @@ def _holds_made_up(value: Any, pickle_module: Any = pickle) -> bool:
 
 
 def _skips(saver: str, file: Any, is_made_up: Callable[[], bool]) -> bool:
-    name: Any = file if files.real_path(file) else getattr(file, "name", None)
-    target = f" to {os.fsdecode(name)}" if files.real_path(name) else ""
+    name: Any = file if real_path(file) else getattr(file, "name", None)
+    target = f" to {os.fsdecode(name)}" if real_path(name) else ""
     is_in_memory = file is None or isinstance(file, io.BytesIO)
     if reporter.current().settings.shapes_only and is_made_up():
-        files.note(f"{saver} wrote nothing{target}, because the values were never computed")
-    elif files.is_refusing_all() and not is_in_memory:
-        files.note(f"{saver} wrote nothing{target}, because --steps had ended the run")
-    elif files.is_protected(file):
-        files.note_kept(file)
+        note(f"{saver} wrote nothing{target}, because the values were never computed")
+    elif record.is_cut_short and not is_in_memory:
+        note(f"{saver} wrote nothing{target}, because --steps had ended the run")
+    elif record.is_protected(file):
+        note_kept(file)
     else:
-        files.will_write(file)
+        record.will_write(file)
         return False
-    files.skip(file)
+    record.skip(file)
     return True
 
 
 def _check_was_saved(file: Any) -> None:
     __tracebackhide__ = True
-    if files.was_skipped(file):
+    if record.was_skipped(file):
         raise reporter.current().not_simulated("reading a checkpoint that this run did not write")
 
 
@@ -143,7 +143,7 @@ def _guard_distributed(saver: Any) -> None:
         folder = getattr(storage_writer, "checkpoint_id", None)
         index = folder and os.path.join(folder, ".metadata")
         is_made_up = reporter.current().settings.shapes_only and _holds_made_up(state_dict)
-        votes = [is_made_up or files.is_refusing_all() or files.is_protected(index)]
+        votes = [is_made_up or record.is_cut_short or record.is_protected(index)]
         if kwargs.get("use_collectives", True):  # a rank that saved alone would hang
             ranks = saver._DistWrapper(process_group, not no_dist, coordinator_rank)
             votes = ranks.all_gather_object(votes[0])
@@ -157,8 +157,8 @@ def _guard_distributed(saver: Any) -> None:
                 *args,
                 **kwargs,
             )
-        files.note(f"the distributed checkpoint {folder} was not written")
-        files.skip(index)
+        note(f"the distributed checkpoint {folder} was not written")
+        record.skip(index)
         return saver.Metadata(state_dict_metadata={})
 
 

@@ -14,7 +14,8 @@ from torch.utils.data.dataloader import _BaseDataLoaderIter
 from _devcheck.session import spool
 from _devcheck.session.settings import Settings
 
-from .. import autograd, checkpoints, native
+from .. import autograd, native
+from ..checkpoints.record import record
 from ..distributed.watcher import watcher
 from ..errors import process_exit, reporter
 from ..patching import assign, wrap
@@ -48,7 +49,7 @@ class _Limit:
         ledger.notify(f"--steps ended the run after {count:,} optimizer step{'s' * (count > 1)}")
         ledger.record("stopped")
         watcher.is_cut_short = True
-        checkpoints.refuse_all()  # an exit handler would save a model that is hardly trained
+        record.is_cut_short = True  # an exit handler would save a model that is hardly trained
         # SystemExit lets the program close its files, but may be swallowed or end a mere thread.
         if self._has_stopped or threading.current_thread() is not threading.main_thread():
             process_exit.die(0)

@@ -28,7 +28,8 @@ std::vector<c10::Storage> host_storages(const at::Tensor& tensor) {
 
 void bind_shapes(py::module_& m) {
   m.def("set_shapes_only", [] { is_shapes_only = true; });
-  m.def("set_largest_computed", [](size_t bytes) { return std::exchange(largest_computed, bytes); });
+  m.def(
+      "set_largest_computed", [](size_t bytes) { return std::exchange(largest_computed, bytes); });
   m.def("has_made_up", [] { return has_made_up.load(); });
   m.def("largest_real", [](c10::ScalarType dtype) { return largest_real(dtype); });
   m.def("is_made_up", [](const at::Tensor& tensor) {

@@ -8,11 +8,13 @@
 #include "sim/bridge/views.h"
 #include "sim/shapes/stand_ins.h"
 #include "sim/support/fork_safe.h"
+#include "sim/support/registration.h"
 
 namespace devcheck::sim {
 namespace {
 
 constexpr size_t kMostOutlines = 20'000;
+constexpr int64_t kProbeSize = 3;  // which leaves coordinates and most convolutions' kernels whole
 
 using Outlines = std::unordered_map<std::string, std::shared_ptr<const Outline>>;
 
@@ -69,7 +71,8 @@ bool run_on_meta(const c10::OperatorHandle& op, c10::Stack& call) {
 std::shared_ptr<const Outline> make_outline(
     const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments) {
   auto outline = std::make_shared<Outline>();
-  if (op.schema().returns().empty()) {
+  if (op.schema().returns().empty() &&
+      std::ranges::none_of(op.schema().arguments(), &c10::Argument::is_out)) {
     return outline;
   }
   outline->arguments = arguments.vec();
@@ -130,11 +133,13 @@ void check_dtypes(
     return;
   }
   const Computing computing;
+  const NoWarnings quiet;
   c10::Stack call = arguments.vec();
   for (c10::IValue& argument : call) {
     map_tensors(argument, [](const at::Tensor& tensor) {
       c10::DimVector sizes(tensor.sizes());
-      std::ranges::transform(sizes, sizes.begin(), [](int64_t it) { return int64_t{it > 0}; });
+      std::ranges::transform(
+          sizes, sizes.begin(), [](int64_t it) { return std::min(it, kProbeSize); });
       return is_number(tensor) ? tensor : at::zeros(sizes, tensor.options());
     });
   }

@@ -2,6 +2,7 @@
 
 #include <ATen/EmptyTensor.h>
 #include <ATen/ExpandUtils.h>
+#include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/full.h>
 #include <sys/mman.h>
@@ -56,7 +57,7 @@ void wipe(const Tensor& tensor) {
   }
   const auto page = static_cast<size_t>(getpagesize());
   auto* const data = static_cast<char*>(storage.mutable_data());
-  const size_t head = -reinterpret_cast<uintptr_t>(data) % page;
+  const size_t head = std::min(-reinterpret_cast<uintptr_t>(data) % page, storage.nbytes());
   const size_t pages = (storage.nbytes() - head) / page * page;
   std::memset(data, 0, head);
   madvise(data + head, pages, MADV_DONTNEED);
@@ -92,14 +93,14 @@ class HostCall {
     }
     const bool may_skip = has_large_ || reads_made_up_ || lineage.bridging >= 0;
     const auto outline = may_skip ? outline_of(op_, with_masks_as_indices()) : nullptr;
-    if (outline != nullptr && (has_large_ || makes_large(*outline))) {
+    if (outline != nullptr && !grows_in_place(*outline) && (has_large_ || makes_large(*outline))) {
       check_dtypes(op_, arguments_, *outline);
       return skip(*outline);
     }
     try {
       compute(kernel);
     } catch (const c10::Error&) {  // as when a stand-in is not positive definite
-      if (!reads_made_up_ || outline == nullptr) {
+      if (!reads_made_up_ || outline == nullptr || grows_in_place(*outline)) {
         throw;
       }
       check_dtypes(op_, arguments_, *outline);
@@ -136,6 +137,13 @@ class HostCall {
       const size_t most = reads_made_up_ ? largest_computed : largest_real(tensor.scalar_type());
       return (is_argument ? tensor.nbytes() : tensor.storage().nbytes()) > most;
     });
+  }
+
+  // Some Meta kernels broadcast `self`, which the real ones refuse to.
+  bool grows_in_place(const Outline& outline) const {
+    return name_.ends_with("_") && !name_.starts_with("resize") && !outline.arguments.empty() &&
+           arguments_[0].isTensor() &&
+           outline.arguments[0].toTensor().sizes() != arguments_[0].toTensor().sizes();
   }
 
   // The Meta kernel cannot count a mask.
@@ -211,6 +219,7 @@ class HostCall {
     // Equal stand-ins give 0/0, and a program may stop at a NaN.
     if (reads_made_up_ && !is_hollow(tensor) && tensor.is_floating_point() &&
         tensor.itemsize() > 1 && tensor.is_non_overlapping_and_dense()) {
+      const at::AutoDispatchBelowADInplaceOrView keeps_its_version;
       tensor.nan_to_num_(1, INFINITY, -INFINITY);
     }
   }

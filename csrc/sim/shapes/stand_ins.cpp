@@ -1,10 +1,9 @@
 #include "sim/shapes/stand_ins.h"
 
 #include <ATen/EmptyTensor.h>
+#include <ATen/core/LegacyTypeDispatch.h>
 #include <c10/core/CPUAllocator.h>
 #include <c10/util/strides.h>
-
-#include <cstring>
 
 #include "sim/memory/accounts.h"
 #include "sim/origins/origins.h"
@@ -49,6 +48,7 @@ void overwrite_with_stand_in(const at::Tensor& host, std::optional<int64_t> valu
     return;
   }
   const Computing computing;
+  const at::AutoDispatchBelowADInplaceOrView keeps_its_version;
   if (!c10::isBitsType(dtype) && dtype != at::kFloat4_e2m1fn_x2) {  // which hold no one number
     host.fill_(number);
   }

@@ -18,12 +18,14 @@ inline std::optional<c10::OperatorHandle> find_op(const std::string& name) {
       {name.substr(0, dot), dot == std::string::npos ? "" : name.substr(dot + 1)});
 }
 
+class NoWarnings final : c10::WarningHandler {
+  void process(const c10::Warning&) override {}
+  const c10::WarningUtils::WarningHandlerGuard guard_{this};
+};
+
 inline void register_kernel(
     const c10::OperatorHandle& op, c10::DispatchKey key, c10::KernelFunction kernel) {
-  struct Silence final : c10::WarningHandler {
-    void process(const c10::Warning&) override {}
-  } silence;  // overriding a CUDA wheel's kernels is the point, not something to warn of
-  const c10::WarningUtils::WarningHandlerGuard guard(&silence);
+  const NoWarnings quiet;  // overriding a CUDA wheel's kernels is the point
   new c10::RegistrationHandleRAII(
       c10::Dispatcher::singleton().registerImpl(
           op.operator_name(), key, std::move(kernel), std::nullopt, nullptr,

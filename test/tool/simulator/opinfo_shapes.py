@@ -33,7 +33,9 @@ def mixed(entry, args, kwargs):
     leaves, structure = tree_flatten((args, kwargs))
     places = [i for i, it in enumerate(leaves) if torch.is_tensor(it) and it.is_floating_point()]
     for place in places[1:2]:
-        leaves[place] = leaves[place].half() if leaves[place].dtype != torch.half else leaves[place].float()
+        leaves[place] = (
+            leaves[place].half() if leaves[place].dtype != torch.half else leaves[place].float()
+        )
     return opinfo.forward(entry, *tree_unflatten(leaves, structure)) if places[1:] else ()
 
 
@@ -49,6 +51,8 @@ def compare_sample(mode, entry, sample):
         return
     assert expected_error is None, f"misses {opinfo.first_line(expected_error)}"
     ours, theirs = (list(map(layout_of, opinfo.tensors_in(each))) for each in (actual, expected))
+    if mode is opinfo.with_out:  # an empty out= gets the strides that it would from resize_
+        ours, theirs = ([each[:3] for each in side] for side in (ours, theirs))
     assert ours == theirs, f"{ours} for {theirs}"
 
 
@@ -60,7 +64,9 @@ def disagreement(name, limit=None):
             for mode in [*opinfo.modes_of(entry, dtype), mixed]:
                 try:
                     with largest_computed(2**60):
-                        found = opinfo.samples(entry, dtype, limit, requires_grad=mode is opinfo.backward)
+                        found = opinfo.samples(
+                            entry, dtype, limit, requires_grad=mode is opinfo.backward
+                        )
                     for sample in found:
                         compare_sample(mode, entry, sample)
                 except Exception as error:

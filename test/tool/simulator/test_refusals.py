@@ -221,8 +221,6 @@ def test_half_precision_gamma_draws_are_never_zero():
     )
 
 
-
-
 def test_cudnns_batch_norm_wants_its_parameters_and_statistics_in_one_dtype():
     x, weight, statistic = ones(2, 3, 2), ones(3), ones(3, dtype=torch.half)
     with pytest.raises(RuntimeError, match="same type as tensor for argument #4 'running_mean'"):

@@ -1,0 +1,141 @@
+"""Which files are real checkpoints, and which are missing because nothing was saved."""
+
+import builtins
+import contextlib
+import io
+import os
+import re
+import shutil
+import stat
+import time
+from typing import Any
+
+from .. import native
+from ..errors import reporter
+
+_SUFFIXES: tuple[str, ...] = (
+    ".pt",
+    ".pth",
+    ".ckpt",
+    ".bin",
+    ".safetensors",
+    ".distcp",
+    ".metadata",
+)
+_SUFFIXES += (".tar", ".pkl", ".npy", ".npz")
+_NUMBERED_FOLDER = re.compile(r"(checkpoint|ckpt|step|epoch)[-_=]?[0-9]+")
+_open, _remove, _remove_tree = builtins.open, os.remove, shutil.rmtree  # before they are guarded
+
+
+def real_path(file: Any) -> str | None:
+    is_named = isinstance(file, str | bytes | os.PathLike)
+    return os.path.realpath(os.fsdecode(file)) if is_named else None
+
+
+def _path_of(file: Any) -> str | None:
+    """Of a name, or of an open file."""
+    return real_path(file) or real_path(getattr(file, "name", None))
+
+
+def _size(path: str) -> int | None:
+    """None unless it is a regular file."""
+    with contextlib.suppress(OSError, ValueError):
+        status = os.stat(path)
+        return status.st_size if stat.S_ISREG(status.st_mode) else None
+    return None
+
+
+def _is_from_torch_save(path: str) -> bool:
+    with contextlib.suppress(OSError), _open(path, "rb") as file:
+        start = file.read(512)
+        return start.startswith(b"PK") and b"data.pkl" in start
+    return False
+
+
+def _files_in(folder: Any) -> list[str]:
+    return [os.path.join(parent, name) for parent, _, names in os.walk(folder) for name in names]
+
+
+def note(message: str) -> None:
+    active = reporter.current()
+    active.ledger.add(active.here("not-saved", message))
+
+
+def note_kept(file: Any) -> None:
+    note(f"the checkpoint {os.fsdecode(file)} was left as it is")
+
+
+class Record:
+    def __init__(self) -> None:
+        self.is_cut_short = False
+        self._began = time.time()
+        self._has_skipped = False
+        self._ours: set[str] = set()  # which this process has created
+        self._unwritten: set[str] = set()
+
+    @property
+    def _is_on_guard(self) -> bool:
+        return self.is_cut_short or native.has_made_up()
+
+    def is_protected(self, file: Any) -> bool:
+        path = real_path(file) if self._is_on_guard else None
+        if path is None or path in self._ours or not _size(path):
+            return False
+        if path.endswith(".json"):  # a checkpoint's index, configuration or trainer's state
+            siblings = os.scandir(os.path.dirname(path))
+            return any(
+                self.is_protected(it) for it in list(siblings) if it.name.endswith(_SUFFIXES)
+            )
+        names = os.fsdecode(file), path
+        return any(name.endswith(_SUFFIXES) for name in names) or _is_from_torch_save(path)
+
+    def holds_protected(self, place: Any) -> bool:
+        """Whether it is such a file, or a folder with one."""
+        if not self._is_on_guard or real_path(place) is None or os.path.islink(place):
+            return False
+        return any(map(self.is_protected, [place, *_files_in(place)]))
+
+    def will_write(self, file: Any) -> None:
+        if (path := real_path(file)) and not _size(path):
+            self.has_written(path)
+
+    def has_written(self, file: Any) -> None:
+        if path := real_path(file):
+            self._ours.add(path)
+            self._unwritten.discard(path)
+
+    def skip(self, file: Any) -> None:
+        self._has_skipped = True
+        if path := _path_of(file):
+            self._unwritten.add(path)
+
+    def was_skipped(self, file: Any) -> bool:
+        """Whether it is missing or empty for that reason."""
+        if isinstance(file, io.BytesIO):
+            return self._has_skipped and not file.getvalue()
+        return (path := _path_of(file)) is not None and path in self._unwritten and not _size(path)
+
+    def is_empty_save(self, source: Any, target: Any) -> bool:
+        """As when a program saves into a buffer, and writes that to a file which it renames."""
+        is_checkpoint = os.fsdecode(target).endswith(_SUFFIXES)
+        return self._has_skipped and is_checkpoint and _size(source) == 0
+
+    def discard(self, file: Any) -> None:
+        if real_path(file) in self._ours or _size(file) == 0:
+            with contextlib.suppress(OSError):
+                _remove(file)
+
+    def remove_remains(self) -> None:
+        """A later run would try to resume from an empty file, or from a folder without weights."""
+        for path in list(self._ours):
+            if _size(path) == 0 and (path in self._unwritten or self.is_empty_save(path, path)):
+                self.discard(path)
+        for folder in set(map(os.path.dirname, self._unwritten)):
+            with contextlib.suppress(OSError):  # another rank may be at it too
+                if _NUMBERED_FOLDER.fullmatch(os.path.basename(folder)) and all(
+                    os.lstat(path).st_ctime > self._began for path in _files_in(folder)
+                ):
+                    _remove_tree(folder)
+
+
+record = Record()
