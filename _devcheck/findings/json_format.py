@@ -45,7 +45,7 @@ def peak_to_json(peak: Peak) -> dict[str, Any]:
         "gpu": peak.gpu,
         "allocated": peak.allocated,
         "reserved": peak.reserved,
-        "ran_out": peak.ran_out,
+        "partial": peak.is_partial,
         "location": _place_to_json(peak.location),
         "categories": dict(zip(CATEGORIES, peak.by_category, strict=True)),
         "lines": [
@@ -140,7 +140,7 @@ def peak_from_json(data: Any) -> Peak:
         ),
         verdicts=tuple((name, _field(verdicts, name, str)) for name in verdicts),
         timeline=tuple(map(_sample_from_json, _list_field(data, "timeline", str))),
-        ran_out=_field(data, "ran_out", bool, False),
+        is_partial=_field(data, "partial", bool, False),
     )
 
 

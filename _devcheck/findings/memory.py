@@ -36,7 +36,7 @@ class Peak:
     shares: tuple[Share, ...]  # the largest
     verdicts: tuple[tuple[str, str], ...]  # for each known GPU
     timeline: tuple[Sample, ...]
-    ran_out: bool = False  # so the job needs more than this
+    is_partial: bool = False  # the run failed, so the job may need more
 
     @property
     def allocated(self) -> int:

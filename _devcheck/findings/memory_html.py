@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from .memory import CATEGORIES, Peak, format_size
 from .place import Place
 from .record import Report
-from .text import RAN_OUT, describe_fit, printable, render_finding
+from .text import describe_fit, printable, render_finding
 
 # By this a later run knows the file for one that it may replace.
 START = '<!DOCTYPE html>\n<html lang="en">\n<head>\n<meta name="generator" content="devcheck">'
@@ -111,7 +111,7 @@ def _section(peak: Peak) -> Iterator[str]:
     yield f"<h2>{_escaped(peak.title)}: {format_size(peak.allocated)} allocated, "
     yield f"{format_size(peak.reserved)} reserved</h2>"
     yield f"<p>The peak came at {_line(peak.location)}</p>"
-    for sentence in [RAN_OUT] * peak.ran_out + describe_fit(peak):
+    for sentence in describe_fit(peak):
         yield f"<p>{_escaped(sentence[0].upper() + sentence[1:])}</p>"
     if peak.timeline:
         yield from _chart(peak)

@@ -12,7 +12,7 @@ from .record import Culprit, Finding, Place, Report, Usage
 _COLOURS = {"error": "1;31", "warning": "1;33", "note": "1;36", "hint": "1;32", "source": "2"}
 _MAX_SOURCE = 160
 _LINES_OF_A_PEAK = 6
-RAN_OUT = "it then ran out, so the job needs more; to see how much, add a size, as in --gpu A100:1T"
+_PARTIAL = "the run failed, so the job may need more; --gpu A100:1T gives it room to show how much"
 _BIDI_CONTROLS = frozenset("\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
 
 
@@ -87,14 +87,12 @@ def render_finding(finding: Finding, colour: bool = False) -> str:
 
 
 def describe_fit(peak: Peak) -> list[str]:
-    if peak.ran_out:
-        return []
     headings = {
         FITS: "fits",
         TIGHT: "may fit, if the cache is not fragmented",
         TOO_SMALL: "does not fit",
     }
-    return [
+    return [_PARTIAL] * peak.is_partial + [
         f"{words}: {', '.join(peak.gpus(key))}" for key, words in headings.items() if peak.gpus(key)
     ]
 
@@ -113,7 +111,7 @@ def _render_peak(peak: Peak, same: Peak, colour: bool) -> str:
         source = f"  {made.source[: _MAX_SOURCE // 2]}".rstrip() if made else ""
         row = printable(f"  {format_size(size):>12}  {category:<16} {made or 'outside your code'}")
         lines.append(row + _paint(printable(source), "source", colour))
-    lines += [printable(f"  {line}") for line in [RAN_OUT] * peak.ran_out + describe_fit(peak)]
+    lines += [printable(f"  {line}") for line in describe_fit(peak)]
     return "\n".join(lines)
 
 
@@ -122,7 +120,7 @@ def render_memory(report: Report, colour: bool = False) -> list[str]:
     firsts: dict[object, Peak] = {}
     return [
         _render_peak(
-            peak, firsts.setdefault((peak.shares, peak.verdicts, peak.ran_out), peak), colour
+            peak, firsts.setdefault((peak.shares, peak.verdicts, peak.is_partial), peak), colour
         )
         for peak in report.memory
     ]

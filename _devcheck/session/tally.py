@@ -5,7 +5,7 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 
 from _devcheck.findings.json_format import finding_from_json, peak_from_json, report_from_json
-from _devcheck.findings.memory import Peak
+from _devcheck.findings.memory import TOO_SMALL, Peak
 from _devcheck.findings.record import Finding, Report, fold, merge
 
 from . import coverage
@@ -70,15 +70,17 @@ def _judge(same: Sequence[_Entry], failed: Sequence[_Entry]) -> Iterator[Finding
                 yield dataclasses.replace(entry.finding, count=count, caught=True)
 
 
-def _peaks(events: Sequence[Event], starved: set[str]) -> tuple[Peak, ...]:
-    """The latest of each process and device. The `starved` processes ran out of memory."""
+def _as_partial(peak: Peak) -> Peak:
+    certain = tuple(each for each in peak.verdicts if each[1] == TOO_SMALL)
+    return dataclasses.replace(peak, verdicts=certain, is_partial=True)
+
+
+def _peaks(events: Sequence[Event], has_failed: bool) -> tuple[Peak, ...]:
+    """The latest of each process and device."""
     latest = {
         (e["process"], e["peak"]["device"]): e["peak"] for e in events if e["event"] == "memory"
     }
-    peaks = [
-        dataclasses.replace(peak_from_json(data), ran_out=process in starved)
-        for (process, _), data in latest.items()
-    ]
+    peaks = [_as_partial(it) if has_failed else it for it in map(peak_from_json, latest.values())]
     return tuple(sorted(peaks, key=lambda peak: (peak.rank or 0, len(peak.device), peak.device)))
 
 
@@ -100,13 +102,11 @@ def tally(events: Sequence[Event], has_failed: bool) -> Report:
         for same in groups.values()
         for finding in _judge(same, list(filter(failed_later, same)))
     ]
-    counted = {each.identity for each in findings if each.kind == "out-of-memory"}
-    starved = {e.process for same in groups.values() for e in same if e.finding.identity in counted}
     own = Report(
         fold(findings),
         checked=coverage.usage(events),
         notices=tuple(event["text"] for event in events if event["event"] == "notice"),
-        memory=_peaks(events, starved),
+        memory=_peaks(events, has_failed or any(each.kind == "out-of-memory" for each in findings)),
     )
     nested = [report_from_json(event["report"]) for event in events if event["event"] == "nested"]
     return merge([own, *nested])

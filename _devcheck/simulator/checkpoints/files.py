@@ -19,7 +19,10 @@ from .record import note_kept, real_path, record
 def _guard(module: Any, name: str, guard: Callable[..., Any]) -> None:
     """Like the built-in that it replaces, it must not become a method in a class."""
     original = getattr(module, name)
-    setattr(module, name, functools.update_wrapper(functools.partial(guard, original), original))
+    guarded = functools.update_wrapper(functools.partial(guard, original), original)
+    setattr(module, name, guarded)
+    for able in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
+        able.update([guarded] * (original in able))
 
 
 def _open(original: Any, file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
@@ -29,6 +32,8 @@ def _open(original: Any, file: Any, mode: str = "r", *args: Any, **kwargs: Any) 
         file = os.memfd_create("discarded")  # not /dev/null, which refuses fsync()
     elif "w" in mode or "x" in mode:
         record.will_write(file)
+    else:
+        record.pretend_saved(file)
     return original(file, mode, *args, **kwargs)
 
 
@@ -61,12 +66,38 @@ def _delete(original: Any, path: Any, *args: Any, **kwargs: Any) -> None:
         original(path, *args, **kwargs)
 
 
+def _look(original: Any, path: Any, *args: Any, **kwargs: Any) -> Any:
+    __tracebackhide__ = True
+    record.pretend_saved(path)
+    return original(path, *args, **kwargs)
+
+
+def _link(original: Any, src: Any, dst: Any, *args: Any, **kwargs: Any) -> None:
+    """Such as `last.ckpt`, which the program has just tried to remove."""
+    __tracebackhide__ = True
+    target = real_path(dst) and os.path.join(os.path.dirname(os.fsdecode(dst)), os.fsdecode(src))
+    if record.holds_protected(dst):
+        note_kept(dst)
+    elif record.was_skipped(src) or record.was_skipped(target):
+        record.skip(dst)
+    else:
+        original(src, dst, *args, **kwargs)
+
+
 def install() -> None:
     _guard(builtins, "open", _open)
     assign(io, open=builtins.open)
-    for name in ("rename", "replace"):
-        _guard(os, name, _move)
-    for name in ("remove", "unlink"):
-        _guard(os, name, _delete)
+    guards: dict[str, Callable[..., Any]] = {
+        "rename": _move,
+        "replace": _move,
+        "remove": _delete,
+        "unlink": _delete,
+        "symlink": _link,
+        "link": _link,
+        "chmod": _look,
+    }
+    for name, guard in guards.items():
+        _guard(os, name, guard)
+    _guard(os.path, "getsize", _look)
     wrap(shutil, "rmtree")(_delete)
     reporter.current().collectors.append(record.remove_remains)

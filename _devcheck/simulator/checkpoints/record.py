@@ -91,7 +91,7 @@ class Record:
 
     def holds_protected(self, place: Any) -> bool:
         """Whether it is such a file, or a folder with one."""
-        if not self._is_on_guard or real_path(place) is None or os.path.islink(place):
+        if not self._is_on_guard or real_path(place) is None:
             return False
         return any(map(self.is_protected, [place, *_files_in(place)]))
 
@@ -114,6 +114,12 @@ class Record:
         if isinstance(file, io.BytesIO):
             return self._has_skipped and not file.getvalue()
         return (path := _path_of(file)) is not None and path in self._unwritten and not _size(path)
+
+    def pretend_saved(self, file: Any) -> None:
+        """For a program that goes on to copy or measure it: an empty file, until the run ends."""
+        if real_path(file) and self.was_skipped(file) and not os.path.lexists(file):
+            with contextlib.suppress(OSError), _open(file, "xb"):
+                self._ours.add(os.path.realpath(os.fsdecode(file)))
 
     def is_empty_save(self, source: Any, target: Any) -> bool:
         """As when a program saves into a buffer, and writes that to a file which it renames."""

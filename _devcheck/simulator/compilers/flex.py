@@ -15,8 +15,8 @@ from ..errors import reporter
 from ..memory.counting import counting_results_only
 
 MOST_SCORES = 2**22
-# How many float32 score matrices the reference holds at once, under the referee.
-_FORWARD_COPIES, _BACKWARD_COPIES = 3, 6
+# What the reference holds at once for each score, under the referee.
+_FORWARD_BYTES, _BACKWARD_BYTES = 13, 27
 _REFERENCE = torch._C.DispatchKey.CompositeExplicitAutograd
 
 
@@ -24,7 +24,7 @@ def _is_on_device(query: Tensor) -> bool:
     return type(query) is Tensor and query.is_cuda
 
 
-def _counted(kernel: Callable[..., Any], copies: int) -> Callable[..., Any]:
+def _counted(kernel: Callable[..., Any], bytes_per_score: int) -> Callable[..., Any]:
     """Outside torch.compile, a GPU too runs the reference."""
 
     def run(query: Tensor, key: Tensor, *rest: Any) -> Any:
@@ -33,7 +33,7 @@ def _counted(kernel: Callable[..., Any], copies: int) -> Callable[..., Any]:
             return kernel(query, key, *rest)
         if not (native.uploads_are_constants() or reporter.current().settings.compile_eagerly):
             scores = query.shape[:3].numel() * key.size(2)
-            native.count_briefly(query.device.index, copies * 4 * scores)
+            native.count_briefly(query.device.index, bytes_per_score * scores)
         return counting_results_only(lambda: kernel(query, key, *rest))
 
     return run
@@ -109,8 +109,8 @@ def install(module: Any) -> None:
         return join(of_queries, query), sums[0], sums[1], tuple(sums[2:])
 
     for op, kernel in (
-        (module.flex_attention, _counted(forward, _FORWARD_COPIES)),
-        (module.flex_attention_backward, _counted(backward, _BACKWARD_COPIES)),
+        (module.flex_attention, _counted(forward, _FORWARD_BYTES)),
+        (module.flex_attention_backward, _counted(backward, _BACKWARD_BYTES)),
     ):
         op.py_kernels[_REFERENCE] = kernel
         op._dispatch_cache.clear()

@@ -100,6 +100,10 @@ class Call:
             )
         ]
 
+    def _count_flat_copy(self, tensors: Sequence[Tensor]) -> None:
+        if len({tensor.shape for tensor in tensors}) == 1:  # or else each travels by itself
+            native.count_briefly(tensors[0].device.index, tensors[0].nbytes * len(tensors))
+
     # PyTorch copies the members of this list and of allgather_'s, so they keep their own order.
     def reduce_scatter_(
         self,
@@ -108,6 +112,7 @@ class Call:
         reduce_op: Any,
         **_: Any,
     ) -> list[Step]:
+        self._count_flat_copy(input_tensors[0])
         sends = list(map(self._view, input_tensors[0]))
         return [
             self._reduce("reduce_scatter", sends, self._view(output_tensors[0], True), reduce_op)
@@ -143,6 +148,7 @@ class Call:
     def allgather_(
         self, output_tensors: list[list[Tensor]], input_tensors: list[Tensor], **_: Any
     ) -> list[Step]:
+        self._count_flat_copy(output_tensors[0])
         outs = [self._view(tensor, True) for tensor in output_tensors[0]]
         return [self._exchange("all_gather", [self._view(input_tensors[0])] * self.size, outs)]
 

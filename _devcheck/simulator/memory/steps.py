@@ -47,6 +47,8 @@ class _Limit:
     def stop(self) -> NoReturn:
         ledger, count = reporter.current().ledger, self._steps
         ledger.notify(f"--steps ended the run after {count:,} optimizer step{'s' * (count > 1)}")
+        if count == 1:
+            ledger.notify("a second step usually needs more memory, for the optimizer's state")
         ledger.record("stopped")
         watcher.is_cut_short = True
         record.is_cut_short = True  # an exit handler would save a model that is hardly trained

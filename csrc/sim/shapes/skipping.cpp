@@ -139,11 +139,15 @@ class HostCall {
     });
   }
 
-  // Some Meta kernels broadcast `self`, which the real ones refuse to.
+  // Some Meta kernels broadcast an input that is also the output, which the real ones refuse to.
   bool grows_in_place(const Outline& outline) const {
-    return name_.ends_with("_") && !name_.starts_with("resize") && !outline.arguments.empty() &&
-           arguments_[0].isTensor() &&
-           outline.arguments[0].toTensor().sizes() != arguments_[0].toTensor().sizes();
+    const bool is_also_out = operands_.size() > 1 && is_out(operands_.back()) &&
+                             operands_.back().tensor->is_same(*operands_[0].tensor);
+    const bool is_in_place = name_.ends_with("_") && !name_.starts_with("resize") &&
+                             !operands_.empty() && is_written(operands_[0]);
+    return (is_also_out || is_in_place) && outline.results.size() == 1 &&
+           outline.results[0].isTensor() &&
+           outline.results[0].toTensor().sizes() != operands_[0].tensor->sizes();
   }
 
   // The Meta kernel cannot count a mask.
