@@ -1,14 +1,17 @@
 """What keeps a device's memory alive: the names of its tensors, and autograd's graphs."""
 
+import collections
 import functools
 import itertools
 import re
+import statistics
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
 
 from .holdings import Holding
+from .inspection import is_a
 
 _MOST_NODES = 50_000
 
@@ -20,10 +23,6 @@ def plain_tensors(tensor: torch.Tensor) -> list[torch.Tensor]:
     members = (each for each in vars(tensor).values() if isinstance(each, torch.Tensor))
     local = getattr(tensor, "_local_tensor", None)  # in a slot
     return [part for each in [*members, local] if each is not None for part in plain_tensors(each)]
-
-
-def _gradient_of(tensor: torch.Tensor) -> torch.Tensor | None:
-    return tensor.grad if tensor.is_leaf else None
 
 
 @functools.cache
@@ -45,36 +44,53 @@ def _saved_by(node: Any) -> Iterator[torch.Tensor]:
 
 
 class Keepers:
-    """Both tables are by the address of a storage."""
+    """Its tables are by the address of a storage."""
 
     def __init__(self, held: Iterable[Holding], address_of: Callable[[torch.Tensor], int]) -> None:
         self.names: dict[int, str] = {}
+        self.model_state: set[int] = set()  # parameters, their gradients and optimizers' state
         self.graphs: dict[int, str] = {}  # the name of a tensor whose graph has saved it
         self._address_of = address_of
-        self._nodes: set[Any] = set()
-        holdings = list(held)
-        for name, tensor, *_ in holdings:
-            self._enter(self.names, tensor, name)
-            if (gradient := _gradient_of(tensor)) is not None:
-                self._enter(self.names, gradient, f"{name}.grad")
+        self._savers: collections.Counter[int] = collections.Counter()
+        # A module's name for a parameter says more than an optimizer's.
+        holdings = sorted(held, key=lambda it: "param_groups[" in it.name)
+        for holding in holdings:
+            self._name(holding)
         # The newest first, since its graph takes in those of its ancestors.
         results = [each for each in holdings if each.value.grad_fn is not None]
+        seen: set[Any] = set()
         for name, tensor, *_ in sorted(results, key=lambda it: -it.value.grad_fn._sequence_nr()):
-            self._walk(tensor.grad_fn, name)
-        self._nodes.clear()
+            self._walk(tensor.grad_fn, name, seen)
 
-    def _enter(self, table: dict[int, str], tensor: torch.Tensor, name: str) -> None:
-        for part in plain_tensors(tensor):
-            table.setdefault(self._address_of(part), name)
+    @property
+    def passes(self) -> int:
+        """How many times over the live graphs have saved a typical weight or input."""
+        for known in (self.model_state, self.names):
+            if counts := [count for address, count in self._savers.items() if address in known]:
+                return statistics.median_high(counts)
+        return 0
 
-    def _walk(self, root: Any, name: str) -> None:
+    def _addresses(self, tensor: torch.Tensor | None) -> list[int]:
+        return [] if tensor is None else list(map(self._address_of, plain_tensors(tensor)))
+
+    def _name(self, holding: Holding) -> None:
+        tensor = holding.value
+        gradient = tensor.grad if tensor.is_leaf else None
+        for part, name in [(tensor, holding.name), (gradient, f"{holding.name}.grad")]:
+            for address in self._addresses(part):
+                self.names.setdefault(address, name)
+                if holding.link == "state" or is_a(tensor, torch.nn.Parameter):
+                    self.model_state.add(address)
+
+    def _walk(self, root: Any, name: str, seen: set[Any]) -> None:
         waiting = [root]
-        while waiting and len(self._nodes) < _MOST_NODES:
-            if (node := waiting.pop()) is not None and node not in self._nodes:
-                self._nodes.add(node)
+        while waiting and len(seen) < _MOST_NODES:
+            if (node := waiting.pop()) is not None and node not in seen:
+                seen.add(node)
                 waiting += [earlier for earlier, _ in node.next_functions]
-                for tensor in _saved_by(node):
-                    self._enter(self.graphs, tensor, name)
+                for address in {it for saved in _saved_by(node) for it in self._addresses(saved)}:
+                    self.graphs.setdefault(address, name)
+                    self._savers[address] += 1
 
 
 def common_name(names: Sequence[str]) -> str:
@@ -87,5 +103,5 @@ def common_name(names: Sequence[str]) -> str:
     columns = zip(*(name.split(".")[:-1] for name in general), strict=False)
     stem = [parts[0] for parts in itertools.takewhile(lambda it: len(set(it)) == 1, columns)]
     if stem:
-        return ".".join(stem).removesuffix(".*") + ".*"
+        return ".".join(stem).removesuffix(".*") + ".*" * (not stem[-1].endswith("[*]"))
     return ", ".join(general[:2]) + ", ..." * (len(general) > 2)

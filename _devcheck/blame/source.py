@@ -61,17 +61,8 @@ def statement_at(site: Site | None) -> ast.stmt | None:
     return _parse(site[0]).statements.get(site[1]) if site else None
 
 
-def is_in_running_loop(site: Site | None, frame: FrameType) -> bool:
-    """Whether the line is in a loop of that frame's own code, and the frame is still in it."""
-    code = frame.f_code
-    if (
-        site is None
-        or site[0] != code.co_filename
-        or all(site[1] != it[2] for it in code.co_lines())
-    ):
-        return False
-    loops = _parse(site[0]).loops
-    return any(site[1] in lines and frame.f_lineno in lines for lines in loops)
+def is_in_loop(frame: FrameType) -> bool:
+    return any(frame.f_lineno in lines for lines in _parse(frame.f_code.co_filename).loops)
 
 
 def expressions_at(site: Site | None) -> Iterator[ast.AST]:

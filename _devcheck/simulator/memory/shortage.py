@@ -19,8 +19,7 @@ from ..errors import reporter
 
 observers: list[Callable[[int, int, int, int], object]] = []
 _MOST_HOLDERS = 5
-_STEPS_OF_GROWTH = 3  # parameters, gradients and optimizer state may come in a step each
-_PASSES_OF_GROWTH = 4
+_REPEATS_OF_GROWTH = 3  # the last step's results often outlive the start of the next
 
 
 class Shortage(NamedTuple):
@@ -50,6 +49,7 @@ class _Holder:
 
     site: Site | None
     blocks: list[_Block]
+    is_model_state: bool
     name: str = ""
     graph: str = ""  # the tensor whose graph has saved most of it
     growth: str = ""
@@ -71,39 +71,40 @@ class _Holder:
         return ", ".join([*filter(None, facts), "made at"])
 
 
-def _growth(holder: _Holder, frames: Sequence[FrameType]) -> str:
-    if len({block.step for block in holder.blocks}) >= _STEPS_OF_GROWTH:
-        return "growing with every step"
-    # A model's own loop is over its layers.
-    is_looping = any(
-        source.is_in_running_loop(holder.site, frame) and frame.f_code.co_name != "forward"
-        for frame in frames
-    )
-    repeats = max(collections.Counter(block.size for block in holder.blocks).values())
-    return "growing with every pass of the loop" * (is_looping and repeats >= _PASSES_OF_GROWTH)
-
-
 def _name_of_most(blocks: Sequence[_Block], names: dict[int, str]) -> str:
     named = [block for block in blocks if block.address in names]
     is_most = 2 * sum(block.size for block in named) > sum(block.size for block in blocks)
     return common_name([names[block.address] for block in named]) if is_most else ""
 
 
-def _holders(device: int, frames: Sequence[FrameType]) -> list[_Holder]:
-    groups = collections.defaultdict(list)
-    for block in map(_Block._make, native.live_blocks(device)):
-        groups[block.site, block.is_workspace].append(block)
-    holders = sorted(
-        (_Holder(site, blocks) for (site, _), blocks in groups.items()), key=lambda it: -it.size
+def _growth(holder: _Holder, keepers: Keepers, frames: Sequence[FrameType]) -> str:
+    if holder.is_model_state or len(holder.blocks) < _REPEATS_OF_GROWTH:
+        return ""
+    if len({block.step for block in holder.blocks}) >= _REPEATS_OF_GROWTH:
+        return "growing with every step"
+    is_collected = holder.name.endswith("[*]") and any(
+        frame.f_code.co_name != "forward" and source.is_in_loop(frame)  # or it is over layers
+        for frame in frames
+        if native.is_user_file(frame.f_code.co_filename)
     )
-    largest = [each for each in holders[:_MOST_HOLDERS] if 100 * each.size >= holders[0].size]
+    is_repeated = bool(holder.graph) and keepers.passes >= _REPEATS_OF_GROWTH
+    return "growing with every pass of the loop" * (is_collected or is_repeated)
+
+
+def _holders(device: int, frames: Sequence[FrameType]) -> list[_Holder]:
+    """The largest first."""
     with torch._C.DisableTorchFunction():
         keepers = Keepers(reporter.current().explainer.held(frames), native.storage_address)
-    for holder in largest:
-        holder.name = _name_of_most(holder.blocks, keepers.names)
-        holder.graph = "" if holder.name else _name_of_most(holder.blocks, keepers.graphs)
-        holder.growth = _growth(holder, frames)
-    return largest
+    groups = collections.defaultdict(list)
+    for block in map(_Block._make, native.live_blocks(device)):
+        groups[block.site, block.is_workspace, block.address in keepers.model_state].append(block)
+    holders = []
+    for (site, _, is_model_state), blocks in groups.items():
+        holder = _Holder(site, blocks, is_model_state, _name_of_most(blocks, keepers.names))
+        holder.graph = "" if holder.name else _name_of_most(blocks, keepers.graphs)
+        holder.growth = _growth(holder, keepers, frames)
+        holders.append(holder)
+    return sorted(holders, key=lambda holder: -holder.size)
 
 
 def _is_fragmented(shortage: Shortage) -> bool:
@@ -112,25 +113,32 @@ def _is_fragmented(shortage: Shortage) -> bool:
 
 
 def _hints(shortage: Shortage, holders: Sequence[_Holder]) -> Iterator[str]:
-    major = [each for each in holders if 5 * each.size >= shortage.allocated]
-    growing = next((each for each in major if each.growth), None)
+    def weigh(is_chosen: Callable[[_Holder], object]) -> float:
+        return sum(each.size for each in holders if is_chosen(each)) / max(1, shortage.allocated)
+
+    growing = next((each for each in holders if each.growth), None)
     if _is_fragmented(shortage):
         yield (
-            "the cache is fragmented: enough is free, but in no one piece. Set "
+            "enough is cached, but in no one piece that this stream may use; for fragmentation, set "
             "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True"
         )
-    elif growing and growing.graph:
+    elif growing and weigh(lambda it: it.growth) > 0.2:
         yield (
             f"{growing.graph} keeps every pass's graph; use .item() or .detach() on what you keep, "
             "or torch.no_grad() if no gradient is needed"
+            if growing.graph
+            else "what each pass keeps adds up; drop it, or move it to the CPU"
         )
-    elif growing:
-        yield "what each pass keeps adds up; drop it, or move it to the CPU"
     elif shortage.wanted > shortage.allocated:
-        yield "this one tensor is the most of it; check its sizes, or work in pieces"
-    elif any(each.graph for each in major):
+        yield "this one tensor is larger than all the rest; check its sizes, or work in pieces"
+    elif weigh(lambda it: it.is_model_state) > 0.9:
         yield (
-            "most is saved for the backward pass; use a smaller batch, activation checkpointing, "
+            "the model's own state fills the GPU, whatever the batch; use a smaller dtype, train "
+            "fewer parameters, or share the model among GPUs"
+        )
+    elif weigh(lambda it: it.graph) > 0.2:
+        yield (
+            "much is saved for the backward pass; use a smaller batch, activation checkpointing, "
             "or torch.no_grad() if no gradient is needed"
         )
     else:
@@ -150,7 +158,8 @@ def _finding(shortage: Shortage, frames: Sequence[FrameType]) -> Finding:
         * _is_fragmented(shortage)
     )
     finding = active.here("out-of-memory", message, hint=". ".join(_hints(shortage, holders)))
-    related = active.explainer.related((str(each), each.site) for each in holders)
+    largest = [each for each in holders if each.site and 100 * each.size >= holders[0].size]
+    related = active.explainer.related((str(each), each.site) for each in largest[:_MOST_HOLDERS])
     return dataclasses.replace(finding, related=(*finding.related, *related))
 
 

@@ -177,9 +177,15 @@ c10::Allocator* device_allocator() {
 
 std::unique_ptr<Block> new_block(
     c10::Storage backing, size_t bytes, c10::DeviceIndex device, Origin origin) {
-  auto block = std::unique_ptr<Block>(new Block{std::move(backing), bytes, device, origin});
-  block->stream = current_stream(device).id();
+  auto block = std::make_unique_for_overwrite<Block>();  // the room for its history needs no zeros
+  block->backing = std::move(backing);
+  block->bytes = bytes;
+  block->device = device;
+  block->origin = origin;
   block->owner = current_timeline(device);
+  if (block->owner != Timelines::of_default(device)) {
+    block->stream = current_stream(device).id();
+  }
   block->ghosts_before = ghosts_made.load(std::memory_order_relaxed);
   block->pooled = pool_in_use(device);
   return block;

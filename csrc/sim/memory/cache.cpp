@@ -13,15 +13,16 @@ constexpr size_t kLargestSmall = 1 << 20;
 constexpr size_t kSmallSegment = 2 << 20;
 constexpr size_t kSmallestAlone = 10 << 20;  // that gets a segment of its own size
 
-void adjust(c10::CachingAllocator::StatArray& stats, const Shelf& shelf, int64_t change) {
-  for (auto* stat : {&stats[0], &stats[shelf.is_small ? 1 : 2]}) {
-    stat->current += change;
-    if (change > 0) {
-      stat->allocated += change;
-      stat->peak = std::max(stat->peak, stat->current);
-    } else {
-      stat->freed -= change;
-    }
+// Inlined, since every op comes here fourteen times.
+C10_ALWAYS_INLINE void adjust(
+    c10::CachingAllocator::StatArray& stats, const Shelf& shelf, int64_t change) {
+  Stat &all = stats[0], &own = stats[2 - shelf.is_small];
+  if (change > 0) {
+    all.increase(change);
+    own.increase(change);
+  } else if (change < 0) {
+    all.decrease(-change);
+    own.decrease(-change);
   }
 }
 
@@ -35,13 +36,13 @@ void for_each_stat(c10::CachingDeviceAllocator::DeviceStats& all, void (Stat::*a
   (all.oversize_segments.*action)();
 }
 
-bool goes_first(const Chunk* a, const Chunk* b) {
+constexpr auto goes_first = [](const Chunk* a, const Chunk* b) {
   if (a->bytes != b->bytes) {
     return a->bytes > b->bytes;
   }
   return a->segment != b->segment ? a->segment->serial > b->segment->serial
                                   : a->address > b->address;
-}
+};
 
 // The end of those that are large enough.
 auto end_of_fitting(std::vector<Chunk*>& free, size_t bytes) {
@@ -317,12 +318,6 @@ void Cache::count_reserved(const Chunk& chunk, bool is_taken) {
     is_taken ? stats.oversize_segments.increase(1) : stats.oversize_segments.decrease(1);
   }
   tell(is_taken ? "segment_alloc" : "segment_free", chunk, chunk.bytes);
-}
-
-void Cache::tell(const char* action, const Chunk& chunk, size_t bytes) const {
-  if (on_event) [[unlikely]] {
-    on_event({action, chunk.address, bytes, *chunk.segment->shelf});
-  }
 }
 
 const Chunk* Cache::chunk_at(uintptr_t address) const {

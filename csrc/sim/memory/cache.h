@@ -116,7 +116,11 @@ class Cache {
   Chunk* add_segment(Shelf& shelf, size_t bytes, bool is_expandable);
   void remove_segment(Chunk* whole);
   void count_reserved(const Chunk& chunk, bool is_taken);
-  void tell(const char* action, const Chunk& chunk, size_t bytes) const;
+  void tell(const char* action, const Chunk& chunk, size_t bytes) const {
+    if (on_event) [[unlikely]] {
+      on_event({action, chunk.address, bytes, *chunk.segment->shelf});
+    }
+  }
 
   // expandable.cpp
   size_t page_of(const Shelf& shelf) const;
