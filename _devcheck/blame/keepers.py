@@ -100,6 +100,8 @@ def common_name(names: Sequence[str]) -> str:
     general = list(dict.fromkeys(re.sub(r"(?<=[.[])[0-9]+\b", "*", name) for name in names))
     if len(general) == 1:
         return general[0]
+    if all(name.endswith(".grad") for name in general):
+        return common_name([name.removesuffix(".grad") for name in general]) + ".grad"
     columns = zip(*(name.split(".")[:-1] for name in general), strict=False)
     stem = [parts[0] for parts in itertools.takewhile(lambda it: len(set(it)) == 1, columns)]
     if stem:

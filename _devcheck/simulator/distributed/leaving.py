@@ -64,7 +64,7 @@ def install() -> None:
     @wrap(os, "_exit")
     def exit_at_once(original: Any, status: int) -> None:
         with contextlib.suppress(BaseException):
-            _leave(False) if status == 0 else watcher.leave(True)
+            _leave(False) if status == 0 and not watcher.gives_up else watcher.leave(status != 0)
         original(status)
 
     atexit.register(lambda: _leave(any(_child_statuses) or hasattr(sys, "last_value")))

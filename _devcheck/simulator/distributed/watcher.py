@@ -35,7 +35,8 @@ class Watcher:
 
     def reset(self) -> None:
         self.rank = 0
-        self.is_cut_short = False
+        self.is_cut_short = False  # by --steps
+        self.gives_up = False  # on calls that a rank which was cut short will never join
         self._own: Board | None = None
         self._peers: dict[str, Board] = {}
         self._lock, self._looking = threading.RLock(), threading.RLock()
@@ -154,7 +155,8 @@ class Watcher:
                 self.end_job(finding_from_json(ending["finding"]))
             if own["calls"] and (deadlock := deadlocks.find(states, self.board.name)):
                 if any(state.get("is_cut_short") for state in states.values()):
-                    process_exit.die(0)  # --steps has ended the rank that it waits for
+                    self.is_cut_short = self.gives_up = True
+                    process_exit.die(0)
                 self.end_job(_explain(deadlock))
 
     def end_job(self, finding: Finding) -> NoReturn:

@@ -19,6 +19,7 @@ from ..errors import reporter
 
 observers: list[Callable[[int, int, int, int], object]] = []
 _MOST_HOLDERS = 5
+_CURE = "set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True against fragmentation"
 _REPEATS_OF_GROWTH = 3  # the last step's results often outlive the start of the next
 
 
@@ -117,11 +118,9 @@ def _hints(shortage: Shortage, holders: Sequence[_Holder]) -> Iterator[str]:
         return sum(each.size for each in holders if is_chosen(each)) / max(1, shortage.allocated)
 
     growing = next((each for each in holders if each.growth), None)
-    if _is_fragmented(shortage):
-        yield (
-            "enough is cached, but in no one piece that this stream may use; for fragmentation, set "
-            "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True"
-        )
+    is_mostly_fragments = _is_fragmented(shortage) and shortage.allocated < 0.75 * shortage.reserved
+    if is_mostly_fragments:
+        yield f"enough is cached, but in no one piece that this stream may use; {_CURE}"
     elif growing and weigh(lambda it: it.growth) > 0.2:
         yield (
             f"{growing.graph} keeps every pass's graph; use .item() or .detach() on what you keep, "
@@ -143,6 +142,8 @@ def _hints(shortage: Shortage, holders: Sequence[_Holder]) -> Iterator[str]:
         )
     else:
         yield "use a smaller batch or dtype, or share the model among GPUs"
+    if _is_fragmented(shortage) and not is_mostly_fragments:
+        yield f"If it nearly fits, {_CURE}"
     if origins.lines_of_running_graph():
         yield "Compiled code is counted op by op, and may need less on a GPU"
 

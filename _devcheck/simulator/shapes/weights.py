@@ -41,6 +41,11 @@ def _watch_safetensors(safetensors: Any) -> None:
         return native.make_up(tensor) if _is_too_much_to_load(tensor) else tensor
 
     wrap(safetensors.safe_open, "get_tensor")(read)
+    if hasattr(safetensors.safe_open, "get_tensors"):
+        assign(
+            safetensors.safe_open,
+            get_tensors=lambda file: {key: file.get_tensor(key) for key in file.offset_keys()},
+        )
 
     @wrap(safetensors.safe_open, "get_slice")
     def get_slice(original: Any, *args: Any, **kwargs: Any) -> Any:

@@ -135,9 +135,10 @@ at::Tensor host_view(const Door& door, const at::Tensor& tensor, bool touches_da
       !touches_data || tensor.numel() == 0 || fits_its_storage(tensor) || tensor._is_zerotensor(),
       "CUDA error: an illegal memory access was encountered\nThe tensor's storage ",
       tensor.storage().nbytes() == 0 ? "was freed." : "is too small for its sizes.");
-  c10::Storage backing = backing_of(door, tensor.storage());
-  hollow_if_large(backing, tensor.scalar_type());
-  return dense_like(tensor, std::move(backing));
+  if (is_shapes_only) {
+    hollow_if_large(tensor.storage(), tensor.scalar_type());
+  }
+  return dense_like(tensor, backing_of(door, tensor.storage()));
 }
 
 void move_to_device(const at::Tensor& tensor, c10::Storage storage) {

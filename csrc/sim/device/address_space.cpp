@@ -33,6 +33,14 @@ uintptr_t AddressSpace::acquire(size_t bytes) {
   return address;
 }
 
+size_t AddressSpace::left() const {
+  size_t bytes = 0;
+  for (const auto& [_, length] : gaps_) {
+    bytes += length;
+  }
+  return bytes;
+}
+
 void AddressSpace::release(uintptr_t address, size_t bytes) {
   if (const auto next = gaps_.extract(address + bytes)) {
     bytes += next.mapped();

@@ -17,6 +17,7 @@ class AddressSpace {
 
   // 0 if no range of that size is left.
   uintptr_t acquire(size_t bytes);
+  size_t left() const;
   void release(uintptr_t address, size_t bytes);
 
  private:

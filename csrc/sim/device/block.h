@@ -18,9 +18,10 @@ struct Block {
   void* address = nullptr;
 
   c10::StreamId stream = 0;
-  Chunk* chunk = nullptr;   // its place in the allocator, until it is freed
-  bool is_counted = false;  // or else it is an emulation's
-  bool is_derived = false;  // from other tensors on its device
+  Chunk* chunk = nullptr;     // its place in the allocator, until it is freed
+  bool is_counted = false;    // or else it is an emulation's
+  bool is_derived = false;    // from other tensors on its device
+  bool awaits_dtype = false;  // which under --shapes-only decides whether it is hollow
   uint32_t step = 0;
   Tenant tenant;
   std::shared_ptr<const Calls> calls;  // only while the history is recorded

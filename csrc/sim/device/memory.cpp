@@ -70,6 +70,7 @@ c10::Storage alias_storage(Block* held) {
 c10::DataPtr device_pointer(c10::Storage backing, c10::DeviceIndex device, Origin origin) {
   const size_t bytes = backing.nbytes();
   auto block = new_block(std::move(backing), bytes, device, origin);
+  block->awaits_dtype = is_shapes_only && block->backing.allocator() == lazy_allocator();
   block->is_derived = lineage.device == c10::Device(c10::kCUDA, device);
   if (bytes > 0) {
     allocate_block(*block);
@@ -85,8 +86,8 @@ Block* block_of(const c10::DataPtr& pointer) {
 }
 
 // For pointers that reach us without their context, as through DLPack or from_blob.
-void* host_address(const Door& /*door*/, const void* address) {
-  if (!is_device_address(address)) {
+void* host_address(const Door& /*door*/, const void* address, size_t bytes) {
+  if (!is_device_address(address) || bytes == 0) {
     return const_cast<void*>(address);
   }
   c10::Storage backing;
@@ -94,9 +95,11 @@ void* host_address(const Door& /*door*/, const void* address) {
   {
     const Locked<Accounts> accounts;
     const Block* block = accounts->block_at(address);
-    TORCH_CHECK(block != nullptr, "CUDA error: an illegal memory access was encountered");
+    offset = block ? static_cast<const char*>(address) - static_cast<char*>(block->address) : 0;
+    TORCH_CHECK(
+        block != nullptr && offset + bytes <= block->bytes,
+        "CUDA error: an illegal memory access was encountered");
     backing = block->backing;
-    offset = static_cast<const char*>(address) - static_cast<const char*>(block->address);
   }
   return static_cast<char*>(backing.mutable_data()) + offset;  // which ends any copy-on-write
 }
@@ -126,7 +129,7 @@ struct SimulatedAllocator final : c10::DeviceAllocator {
     };
     door.declare(at(from, Use::kRead));
     door.declare(at(to, Use::kWrite));
-    std::memcpy(host_address(door, to), host_address(door, from), bytes);
+    std::memcpy(host_address(door, to, bytes), host_address(door, from, bytes), bytes);
     door.close();
   }
 
@@ -217,9 +220,21 @@ c10::Storage backing_of(const Door& door, const c10::Storage& storage) {
     }
     return block->backing;
   }
-  return {
+  c10::Storage part(
       c10::Storage::use_byte_size_t(), storage.nbytes(),
-      c10::DataPtr(host_address(door, storage.data()), c10::kCPU)};
+      c10::DataPtr(host_address(door, storage.data(), storage.nbytes()), c10::kCPU));
+  if (const auto whole = is_shapes_only ? hold_block(storage) : nullptr) {
+    set_made_up(part, find_made_up(whole->backing));
+  }
+  return part;
+}
+
+void hollow_if_large(const c10::Storage& storage, c10::ScalarType dtype) {
+  const auto block = hold_block(storage);
+  if (block != nullptr && std::exchange(block->awaits_dtype, false) &&
+      block->bytes > largest_real(dtype) && !is_hollow(block->backing)) {
+    set_made_up(block->backing, MadeUp{.is_hollow = true});
+  }
 }
 
 void follow_backing(const c10::Storage& storage) {
@@ -248,6 +263,8 @@ void resize_storage(const c10::Storage& storage, size_t bytes) {
     set_made_up(backing, find_made_up(earlier));
     if (!is_hollow(earlier)) {
       std::memcpy(backing.mutable_data(), earlier.data(), kept);
+    } else if (backing.allocator() != lazy_allocator()) {
+      std::memset(backing.mutable_data(), 0, bytes);
     }
   }
   const Origin* origin = device_origin(storage.data_ptr());

@@ -22,6 +22,8 @@ void count_result(const c10::Storage& storage);
 // Makes a CPU storage the backing of a new storage on `device`.
 c10::Storage adopt(c10::Storage backing, c10::DeviceIndex device);
 c10::Storage backing_of(const Door& door, const c10::Storage& storage);
+// For --shapes-only, before a tensor's data is used.
+void hollow_if_large(const c10::Storage& storage, c10::ScalarType dtype);
 // Call after the backing may have been resized.
 void follow_backing(const c10::Storage& storage);
 void resize_storage(const c10::Storage& storage, size_t bytes);

@@ -42,6 +42,7 @@ void trace(Accounts& accounts, Account& account, const Cache::Event& event) {
 void configure(Accounts& accounts, Account& account) {
   Cache& cache = account.cache;
   cache.options = accounts.options;
+  cache.device_bytes = gpu().memory;
   if (!gpu().limits_tensors_only) {
     cache.capacity = gpu().memory - gpu().allowance;
     cache.allowed = account.fraction < 1 ? allowed_by(account) : kUnlimited;

@@ -99,6 +99,7 @@ class Cache {
   size_t reserved() const { return stats.reserved_bytes[0].current; }
 
   CacheOptions options;
+  size_t device_bytes = 0;
   size_t capacity = kUnlimited;  // what the device can supply
   size_t allowed = kUnlimited;   // by the memory fraction
   c10::CachingDeviceAllocator::DeviceStats stats;

@@ -22,8 +22,8 @@ Chunk* Cache::find_room(Shelf& shelf, size_t bytes) {
       }
     }
   }
-  // As PyTorch's, it is longer than the device is large.
-  const size_t length = std::max(bytes, std::min(capacity, size_t{1} << 38) / 8 * 9);
+  // As PyTorch's, it is longer than the device is large, until addresses become scarce.
+  const size_t length = std::max(bytes, std::min(device_bytes / 8 * 9, addresses_.left() / 64));
   return add_segment(shelf, round_up(length, page_of(shelf)), /*is_expandable=*/true);
 }
 

@@ -6,9 +6,6 @@
 namespace devcheck::sim {
 namespace {
 
-// Autograd runs on the caller's thread here, and on one of its own on a GPU.
-constexpr int kAutogradsHandle = -1;
-
 struct Blas {
   using Key = std::tuple<int, c10::DeviceIndex, Timeline>;
   std::map<Key, std::shared_ptr<void>> workspaces;
@@ -32,6 +29,15 @@ struct BlasHandle {
   int number;
 };
 
+// Autograd runs on the caller's thread here, and on one of its own on a GPU.
+int current_handle() {
+  if (is_in_backward()) {
+    return immortal<BlasHandle>().number;
+  }
+  thread_local const BlasHandle own;
+  return own.number;
+}
+
 }  // namespace
 
 std::shared_ptr<void> take_workspace(c10::DeviceIndex device, size_t bytes) {
@@ -49,10 +55,11 @@ std::shared_ptr<void> take_workspace(c10::DeviceIndex device, size_t bytes) {
 }
 
 void use_blas(c10::DeviceIndex device) {
-  thread_local const BlasHandle handle;
-  const Blas::Key key{
-      is_in_backward() ? kAutogradsHandle : handle.number, device, current_timeline(device)};
-  if (Uncounted::is_on() || Locked<Blas>()->workspaces.contains(key)) {
+  if (Uncounted::is_on()) {
+    return;
+  }
+  const Blas::Key key{current_handle(), device, current_timeline(device)};
+  if (Locked<Blas>()->workspaces.contains(key)) {
     return;
   }
   const size_t bytes = Locked<Blas>()->bytes;

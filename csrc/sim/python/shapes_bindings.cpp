@@ -17,8 +17,8 @@ std::vector<c10::Storage> host_storages(const at::Tensor& tensor) {
   std::vector<c10::Storage> storages;
   for (const at::Tensor& part : dense_parts(tensor)) {
     storages.push_back(on_host(part.unsafeGetTensorImpl()->unsafe_storage()));
-    if (part.is_cuda()) {
-      hollow_if_large(storages.back(), part.scalar_type());
+    if (is_shapes_only && part.is_cuda() && block_of(part.storage()) != nullptr) {
+      hollow_if_large(part.storage(), part.scalar_type());
     }
   }
   return storages;
@@ -44,7 +44,8 @@ void bind_shapes(py::module_& m) {
   });
   m.def("set_made_up", [](const at::Tensor& tensor, bool is_so) {
     for (const c10::Storage& storage : host_storages(tensor)) {
-      set_made_up(storage, is_so ? std::optional(MadeUp{}) : std::nullopt);
+      set_made_up(
+          storage, is_so ? std::optional(find_made_up(storage).value_or(MadeUp{})) : std::nullopt);
     }
   });
   m.def("make_up", torch::wrap_pybind_function([](const at::Tensor& like) {
@@ -55,7 +56,7 @@ void bind_shapes(py::module_& m) {
         }));
   m.def("hollow_out", [](const c10::Storage& host) {
     host.set_data_ptr_noswap(lazy_allocator()->allocate(host.nbytes()));
-    set_made_up(host);
+    set_made_up(host, MadeUp{.is_hollow = true});
   });
   m.def("take_read_counts", [] {
     py::list rows;

@@ -74,7 +74,7 @@ void set_made_up(const c10::Storage& host, std::optional<MadeUp> mark) {
 }
 
 bool is_hollow(const c10::Storage& host) {
-  return find_made_up(host) && host.nbytes() > largest_computed;
+  return find_made_up(host).value_or(MadeUp{}).is_hollow;
 }
 
 c10::Allocator* lazy_allocator() {

@@ -1,5 +1,5 @@
 // --shapes-only: which host storages, backings among them, hold values that were never computed.
-// Such a storage is "made up". A large one is also "hollow": its pages are never touched.
+// Such a storage is "made up". It is also "hollow" if no op reads or writes its bytes.
 #pragma once
 
 #include <ATen/core/TensorBase.h>
@@ -23,17 +23,12 @@ inline size_t largest_real(c10::ScalarType dtype) {
 }
 
 struct MadeUp {
+  bool is_hollow = false;
   bool truth = false;  // what a hollow mask stands for
 };
 std::optional<MadeUp> find_made_up(const c10::Storage& host);
 void set_made_up(const c10::Storage& host, std::optional<MadeUp> mark = MadeUp{});
 bool is_hollow(const c10::Storage& host);
-
-inline void hollow_if_large(const c10::Storage& backing, c10::ScalarType dtype) {
-  if (is_shapes_only && backing.nbytes() > largest_real(dtype) && !find_made_up(backing)) {
-    set_made_up(backing);
-  }
-}
 
 // Memory that reads as zeros, and costs nothing until it is written.
 c10::Allocator* lazy_allocator();

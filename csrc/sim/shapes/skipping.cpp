@@ -5,8 +5,8 @@
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/full.h>
-#include <sys/mman.h>
-#include <unistd.h>
+
+#include <cstring>
 
 #include "sim/bridge/views.h"
 #include "sim/memory/accounts.h"
@@ -20,11 +20,14 @@ namespace {
 using at::Tensor;
 
 bool is_large(const Tensor& tensor) {
-  return is_hollow(tensor) && tensor.nbytes() > largest_computed;
+  const auto mark = find_made_up(tensor);
+  return mark && tensor.nbytes() >
+                     (mark->is_hollow ? largest_computed : largest_real(tensor.scalar_type()));
 }
 
-bool fills_its_storage(const Tensor& tensor) {
-  return tensor.is_non_overlapping_and_dense() && tensor.nbytes() == tensor.storage().nbytes();
+bool is_integer(const Operand& operand) {
+  return c10::isIntegralType(operand.tensor->scalar_type(), /*includeBool=*/true) &&
+         !operand.tensor->unsafeGetTensorImpl()->is_wrapped_number();
 }
 
 int64_t count_true(const Tensor& mask) {
@@ -42,26 +45,17 @@ void resize_like(const Tensor& tensor, const Tensor& model) {
     if (lineage.bridging >= 0) {
       check_could_fit(bytes, lineage.bridging);
     }
-    storage.set_data_ptr_noswap(lazy_allocator()->allocate(bytes));
+    c10::DataPtr larger = lazy_allocator()->allocate(bytes);
+    if (!is_hollow(storage) && storage.nbytes() > 0) {
+      std::memcpy(larger.get(), storage.data(), storage.nbytes());
+    }
+    storage.set_data_ptr_noswap(std::move(larger));
     storage.set_nbytes(bytes);
+    if (tensor.storage_offset() == 0 && bytes > largest_computed) {
+      set_made_up(storage, MadeUp{.is_hollow = true});
+    }
   }
   tensor.unsafeGetTensorImpl()->set_sizes_and_strides(model.sizes(), model.strides());
-}
-
-// NumPy or tolist() may yet read a download, and should find zeros and not what malloc left.
-void wipe(const Tensor& tensor) {
-  const c10::Storage& storage = tensor.storage();
-  if (storage.allocator() == lazy_allocator() || !storage.resizable() || is_hollow(storage) ||
-      storage.nbytes() <= largest_computed || !fills_its_storage(tensor)) {
-    return;
-  }
-  const auto page = static_cast<size_t>(getpagesize());
-  auto* const data = static_cast<char*>(storage.mutable_data());
-  const size_t head = std::min(-reinterpret_cast<uintptr_t>(data) % page, storage.nbytes());
-  const size_t pages = (storage.nbytes() - head) / page * page;
-  std::memset(data, 0, head);
-  madvise(data + head, pages, MADV_DONTNEED);
-  std::memset(data + head + pages, 0, storage.nbytes() - head - pages);
 }
 
 class HostCall {
@@ -79,7 +73,10 @@ class HostCall {
       const bool is_replaced =
           operand.argument == 0 && replaces_self() && fills_its_storage(tensor);
       reads_made_up_ |= !is_replaced && !is_out(operand) && find_made_up(tensor);
-      has_large_ |= is_written(operand) ? is_hollow(tensor) : is_large(tensor);
+      // Token ids and the like become real again when they are overwritten.
+      const bool may_recover = is_replaced && tensor.nbytes() <= largest_real(tensor.scalar_type());
+      has_large_ |= is_written(operand) && is_hollow(tensor) ? !may_recover
+                                                             : !is_replaced && is_large(tensor);
     }
   }
 
@@ -95,12 +92,13 @@ class HostCall {
     const auto outline = may_skip ? outline_of(op_, with_masks_as_indices()) : nullptr;
     if (outline != nullptr && !grows_in_place(*outline) && (has_large_ || makes_large(*outline))) {
       check_dtypes(op_, arguments_, *outline);
+      check_indices();
       return skip(*outline);
     }
     try {
       compute(kernel);
-    } catch (const c10::Error&) {  // as when a stand-in is not positive definite
-      if (!reads_made_up_ || outline == nullptr || grows_in_place(*outline)) {
+    } catch (const c10::Error& error) {
+      if (outline == nullptr || grows_in_place(*outline) || !may_be_our_fault(error)) {
         throw;
       }
       check_dtypes(op_, arguments_, *outline);
@@ -116,6 +114,37 @@ class HostCall {
     return op_.schema().arguments()[operand.argument].is_out();
   }
   bool replaces_self() const { return name_ == "copy_" || name_ == "fill_" || name_ == "zero_"; }
+
+  // As when a stand-in is no probability. Real indices are the program's own.
+  bool may_be_our_fault(const c10::Error& error) const {
+    const auto is_made_up_integer = [](const Operand& it) {
+      return is_integer(it) && find_made_up(*it.tensor);
+    };
+    return reads_made_up_ && error.msg().find("memory location") == std::string::npos &&
+           (std::ranges::none_of(operands_, is_integer) ||
+            std::ranges::any_of(operands_, is_made_up_integer));
+  }
+
+  // Token ids and labels are usually real, and often outside the vocabulary.
+  void check_indices() const {
+    const bool is_loss = name_ == "nll_loss_forward";
+    if (!is_loss && name_ != "index_select" && name_ != "gather") {
+      return;
+    }
+    const Tensor &self = arguments_[0].toTensor(), &given = arguments_[is_loss ? 1 : 2].toTensor();
+    if (find_made_up(given) || self.dim() == 0 || !is_integer({&given})) {
+      return;
+    }
+    const Tensor indices = is_loss ? given.masked_select(given.ne(arguments_[4].toInt())) : given;
+    const int64_t size = self.size(is_loss ? -1 : arguments_[1].toInt());
+    for (const Tensor& extreme :
+         indices.numel() > 0 ? std::vector{indices.min(), indices.max()} : std::vector<Tensor>()) {
+      const auto index = extreme.item<int64_t>();
+      TORCH_CHECK_INDEX(
+          0 <= index && index < size, is_loss ? "Target " : "index ", index,
+          " is out of bounds for a dimension of size ", size);
+    }
+  }
 
   bool shows_values() const {
     const bool is_download = name_ == "copy_" && lineage.bridging < 0 && is_behind_door() &&
@@ -134,7 +163,7 @@ class HostCall {
     return std::ranges::any_of(find_operands(outline.results), [&](const Operand& result) {
       const Tensor& tensor = *result.tensor;
       const bool is_argument = op_.schema().returns()[result.argument].alias_info() != nullptr;
-      const size_t most = reads_made_up_ ? largest_computed : largest_real(tensor.scalar_type());
+      const size_t most = largest_real(tensor.scalar_type());
       return (is_argument ? tensor.nbytes() : tensor.storage().nbytes()) > most;
     });
   }
@@ -182,7 +211,8 @@ class HostCall {
       result = self.sizes() == operands_[1].tensor->sizes();
     } else if (rule_.name == "aten::nonzero") {
       result = make_up(at::kLong, {count_true(self), self.dim()});
-    } else if (rule_.name == "aten::masked_select") {
+    } else if (
+        rule_.name == "aten::masked_select" && operands_[1].tensor->scalar_type() == at::kBool) {
       const Tensor& mask = *operands_[1].tensor;
       const int64_t all = c10::multiply_integers(at::infer_size(self.sizes(), mask.sizes()));
       result = make_up(self.scalar_type(), {all == 0 ? 0 : all / mask.numel() * count_true(mask)});
@@ -209,8 +239,12 @@ class HostCall {
       }
     }
     for (const Operand& result : find_operands(c10::ArrayRef(*stack_).slice(base_))) {
-      if (op_.schema().returns()[result.argument].alias_info() == nullptr && reads_made_up_) {
+      const c10::Argument& returned = op_.schema().returns()[result.argument];
+      if (returned.alias_info() == nullptr && reads_made_up_) {
         mark(*result.tensor);
+      }
+      if (returned.name() == "info" && reads_made_up_) {  // stand-ins make a singular matrix
+        overwrite_with_stand_in(*result.tensor);
       }
     }
   }
@@ -219,9 +253,11 @@ class HostCall {
     if (!tensor.has_storage() || (!reads_made_up_ && has_large_)) {
       return;
     }
-    set_made_up(tensor.storage(), reads_made_up_ ? std::optional(MadeUp{}) : std::nullopt);
+    const bool stays_hollow = has_large_ && is_hollow(tensor);
+    set_made_up(
+        tensor.storage(), reads_made_up_ ? std::optional(MadeUp{stays_hollow}) : std::nullopt);
     // Equal stand-ins give 0/0, and a program may stop at a NaN.
-    if (reads_made_up_ && !is_hollow(tensor) && tensor.is_floating_point() &&
+    if (reads_made_up_ && tensor.nbytes() <= largest_computed && tensor.is_floating_point() &&
         tensor.itemsize() > 1 && tensor.is_non_overlapping_and_dense()) {
       const at::AutoDispatchBelowADInplaceOrView keeps_its_version;
       tensor.nan_to_num_(1, INFINITY, -INFINITY);
@@ -269,13 +305,11 @@ class HostCall {
       if (!is_written(operands_[i])) {
         continue;
       }
-      if (after.size() == operands_.size() && after[i].tensor->sizes() != tensor.sizes()) {
+      if (after.size() == operands_.size() &&
+          (after[i].tensor->sizes() != tensor.sizes() || name_.starts_with("resize"))) {
         resize_like(tensor, *after[i].tensor);
       }
       const bool is_replaced = is_out(operands_[i]) || replaces_self();
-      if (is_replaced) {
-        wipe(tensor);
-      }
       if (is_replaced || (is_hollow(tensor) && op_.hasTag(at::Tag::pointwise))) {
         overwrite_with_stand_in(tensor, value_of(tensor));
       } else if (!find_made_up(tensor)) {

@@ -4,11 +4,38 @@
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <c10/core/CPUAllocator.h>
 #include <c10/util/strides.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cstring>
 
 #include "sim/memory/accounts.h"
 #include "sim/origins/origins.h"
 
 namespace devcheck::sim {
+namespace {
+
+// NumPy may yet read a large download, and should find zeros and not what malloc left. Memory that
+// is not the allocator's may be a mapped file, and stays as it is.
+void wipe(const at::Tensor& host) {
+  if (!host.storage().resizable() || !host.is_non_overlapping_and_dense()) {
+    return;
+  }
+  const auto page = static_cast<size_t>(getpagesize());
+  auto* const data = static_cast<char*>(host.mutable_data_ptr());
+  const size_t head = std::min(-reinterpret_cast<uintptr_t>(data) % page, host.nbytes());
+  const size_t pages = (host.nbytes() - head) / page * page;
+  std::memset(data, 0, head);
+  madvise(data + head, pages, MADV_DONTNEED);
+  std::memset(data + head + pages, 0, host.nbytes() - head - pages);
+}
+
+}  // namespace
+
+bool fills_its_storage(const at::Tensor& tensor) {
+  return tensor.has_storage() && tensor.is_non_overlapping_and_dense() &&
+         tensor.nbytes() == tensor.storage().nbytes();
+}
 
 std::optional<MadeUp> find_made_up(const at::Tensor& host) {
   return host.defined() ? find_made_up(host.unsafeGetTensorImpl()->unsafe_storage()) : std::nullopt;
@@ -36,6 +63,9 @@ at::Tensor make_up(
   if (lineage.bridging < 0) {
     record_foreign(tensor.storage(), new_origin(c10::Device(c10::kCPU)));
   }
+  if (bytes > largest_computed) {  // even if its strides leave gaps
+    set_made_up(tensor.storage(), MadeUp{.is_hollow = true});
+  }
   overwrite_with_stand_in(tensor, value);
   return tensor;
 }
@@ -43,9 +73,15 @@ at::Tensor make_up(
 void overwrite_with_stand_in(const at::Tensor& host, std::optional<int64_t> value) {
   const c10::ScalarType dtype = host.scalar_type();
   const int64_t number = value.value_or(stand_in_value(dtype, {}));
-  set_made_up(host.storage(), MadeUp{number != 0});
-  if (host.storage().nbytes() > largest_computed || host.numel() == 0) {
+  const c10::Storage& storage = host.storage();
+  const bool is_lazy = storage.allocator() == lazy_allocator() && fills_its_storage(host);
+  const bool is_left_hollow = is_lazy || is_hollow(storage);
+  set_made_up(storage, MadeUp{is_left_hollow, number != 0});
+  if (is_left_hollow || host.numel() == 0) {
     return;
+  }
+  if (host.nbytes() > largest_computed) {
+    return wipe(host);
   }
   const Computing computing;
   const at::AutoDispatchBelowADInplaceOrView keeps_its_version;

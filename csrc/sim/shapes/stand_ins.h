@@ -25,6 +25,8 @@ class Computing {
 std::optional<MadeUp> find_made_up(const at::Tensor& host);
 bool is_hollow(const at::Tensor& host);
 
+bool fills_its_storage(const at::Tensor& tensor);
+
 int64_t stand_in_value(c10::ScalarType dtype, MadeUp mark);
 // A made-up host tensor, hollow or else full of `value`. Without `strides` it is contiguous.
 at::Tensor make_up(

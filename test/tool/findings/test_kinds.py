@@ -40,11 +40,18 @@ ALONE = {
     "device_mismatch",
     "host_access",
     "host_sync",
+    "made_up_value",
+    "not_saved",
     "not_simulated",
     "stray_device",
 }
 # CUDA raises nothing for these, so their programs run to the end.
 SURVIVED = {"freed_graph_input", "reused_memory", "stream_race", "transfer_race"}
+FLAGS = {
+    "host_sync": ["--syncs"],
+    "made_up_value": ["--shapes-only"],
+    "not_saved": ["--shapes-only"],
+}
 OPTIONS = {
     "cwd": PROGRAMS / "kinds",
     "env": {"TRITON_DEFAULT_FP_FUSION": "1"},  # Triton 3.9 warns if it is unset
@@ -52,7 +59,7 @@ OPTIONS = {
 
 
 def execute(name, *arguments):
-    options = torchrun(2) if name in JOBS else ["--syncs"] * (name == "host_sync")
+    options = torchrun(2) if name in JOBS else FLAGS.get(name, [])
     return devcheck_run(*options, f"{name}.py", *arguments, **OPTIONS)
 
 
@@ -83,7 +90,7 @@ def report(name, status=1):
 
 
 def test_the_twins_are_silent():
-    done = together(SOURCES.keys() - {"host_sync", "cuda_after_fork"} - MISSING, "fixed")
+    done = together(SOURCES.keys() - FLAGS.keys() - {"cuda_after_fork"} - MISSING, "fixed")
     assert {status for statuses, _ in done.jobs.values() for status in statuses} == {0}
     succeeded(done)
     assert done.findings == [] and "stopped_early" not in done.report
@@ -95,6 +102,11 @@ def test_the_twin_is_silent_in_a_run_of_its_own(name):
     done = execute(name, "fixed")
     succeeded(done)
     assert without_usage(done.stderr) == BANNER + "devcheck: no findings\n"
+
+
+def test_the_twins_of_shapes_only_are_silent():
+    jobs = {name: [0, f"{name}.py", "fixed"] for name in ("made_up_value", "not_saved")}
+    assert forked(jobs, "--shapes-only", **OPTIONS).jobs == dict.fromkeys(jobs, ([0], []))
 
 
 def test_a_spoilt_capture_is_explained_once():
@@ -522,6 +534,45 @@ error[freed-graph-input] freed_graph_input.py:14: the graph's mul reads a tensor
   hint: a graph keeps addresses, not tensors; keep this one alive, and update it with copy_()
 
 devcheck: 1 error""",
+    )
+
+
+def test_out_of_memory():
+    assert_expected_inline(
+        report("out_of_memory"),
+        """\
+error[out-of-memory] out_of_memory.py:16: cuda:0 has no room for 4.00 MiB more, beside the 60.00 MiB in use
+    total = total + (batch * gain).exp().mean()
+  56.00 MiB in 15 tensors, kept alive by the autograd graph of total, growing with every pass of the loop, made at: out_of_memory.py:16
+  4.00 MiB in 1 tensor, as batch, made at: out_of_memory.py:12
+    batch = torch.zeros(2**20, device="cuda")
+  hint: total keeps every pass's graph; use .item() or .detach() on what you keep, or torch.no_grad() if no gradient is needed
+
+devcheck: 1 error""",
+    )
+
+
+def test_made_up_value():
+    assert_expected_inline(
+        report("made_up_value", 0),
+        """\
+note[made-up-value] made_up_value.py:10: the program read a value that was never computed
+    mean = weights.mean().item()
+
+devcheck: --shapes-only computed nothing for large tensors, so values and data-dependent shapes were not checked
+devcheck: 1 note""",
+    )
+
+
+def test_not_saved():
+    assert_expected_inline(
+        report("not_saved", 0),
+        """\
+note[not-saved] not_saved.py:11: torch.save wrote nothing, because the values were never computed
+    torch.save(weights, io.BytesIO())
+
+devcheck: --shapes-only computed nothing for large tensors, so values and data-dependent shapes were not checked
+devcheck: 1 note""",
     )
 
 

@@ -1,0 +1,106 @@
+"""Endless jobs, for --shapes-only --steps 2 --memory-report. Each logs its steps to a file."""
+
+import itertools
+import os
+import sys
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+import torch.distributed.checkpoint as dcp
+from torch import nn
+from torch.distributed.fsdp import fully_shard
+
+WIDTH = 8192
+NAME = sys.argv[1]
+
+
+def log(*words):
+    with open(f"{NAME}.{os.environ.get('RANK', 0)}.log", "a") as file:
+        print(*words, file=file)
+
+
+def layers(count=2):
+    return nn.Sequential(*(nn.Linear(WIDTH, WIDTH, bias=False) for _ in range(count)))
+
+
+def step(model, optimizer):
+    loss = model(torch.ones(1024, WIDTH, device="cuda")).square().mean()
+    loss.backward()
+    log("stepping")
+    optimizer.step()
+    optimizer.zero_grad()
+    return loss.detach()
+
+
+def join():
+    torch.cuda.set_device(int(os.environ["RANK"]))
+    dist.init_process_group("nccl")
+
+
+def plain():
+    model = layers().cuda()
+    optimizer = torch.optim.Adam(model.parameters(), fused=True)
+    try:
+        while True:
+            step(model, optimizer)
+    finally:
+        torch.save({"step": 2}, "plain.pt")
+        log("closed")
+
+
+def two_optimizers():
+    models = [layers(1).cuda() for _ in range(2)]
+    for model, optimizer in itertools.cycle([(m, torch.optim.SGD(m.parameters())) for m in models]):
+        step(model, optimizer)
+
+
+def idle_optimizer():
+    model = layers(1).cuda()
+    optimizers = [torch.optim.SGD(model.parameters()) for _ in range(2)]
+    while True:
+        step(model, optimizers[0])
+
+
+def swallowing():
+    model = layers(1).cuda()
+    optimizer = torch.optim.SGD(model.parameters())
+    while True:
+        try:
+            step(model, optimizer)
+        except BaseException:
+            log("swallowed")
+
+
+def sharded():
+    join()
+    model = layers()
+    for part in [*model, model]:
+        fully_shard(part)
+    optimizer = torch.optim.Adam(model.parameters(), fused=True)
+    while True:
+        dist.all_reduce(loss := step(model, optimizer))
+        dist.all_reduce(count := torch.tensor(dist.get_rank() + 1, device="cuda"))
+        dist.broadcast_object_list(sent := [model[0].weight.to_local().cpu()])
+        log(loss.item(), count.item(), *sent[0].shape)
+        dcp.save(model.state_dict(), checkpoint_id="sharded")
+        assert not Path("sharded/.metadata").exists()
+
+
+def bystander():
+    join()
+    model = layers(1).cuda()
+    optimizer = torch.optim.SGD(model.parameters())
+    while True:
+        if dist.get_rank() == 0:
+            step(model, optimizer)
+        dist.barrier()
+
+
+def mismatched():
+    join()
+    dist.all_reduce(torch.ones(2**28 + dist.get_rank(), device="cuda"))
+    torch.cuda.synchronize()
+
+
+globals()[NAME]()
