@@ -15,6 +15,8 @@ from _devcheck.support.console import write_line
 
 def merge_reports(settings: Settings, paths: Sequence[Path]) -> int:
     owner.check_report_paths(settings)
+    if (page := settings.memory_html) and Path(page).resolve() in map(Path.resolve, paths):
+        raise SettingError(f"the page would replace the report {page}")
     try:
         report = merge(list(map(json_format.read, paths)))
     except json_format.UnreadableReport as error:

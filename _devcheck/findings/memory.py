@@ -36,7 +36,7 @@ class Peak:
     shares: tuple[Share, ...]  # the largest
     verdicts: tuple[tuple[str, str], ...]  # for each known GPU
     timeline: tuple[Sample, ...]
-    is_partial: bool = False  # the run failed, so the job may need more
+    is_partial: bool = False  # only a part of the job ran
 
     @property
     def allocated(self) -> int:

@@ -12,7 +12,8 @@ from .record import Culprit, Finding, Place, Report, Usage
 _COLOURS = {"error": "1;31", "warning": "1;33", "note": "1;36", "hint": "1;32", "source": "2"}
 _MAX_SOURCE = 160
 _LINES_OF_A_PEAK = 6
-_PARTIAL = "the run failed, so the job may need more; --gpu A100:1T gives it room to show how much"
+_PARTIAL = "only a part of the job ran, so it may need more"
+
 _BIDI_CONTROLS = frozenset("\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
 
 

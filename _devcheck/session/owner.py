@@ -77,6 +77,9 @@ class Owner:
             warnings = coverage.warnings(events, report, settings.devices)
             shown = [each for each in warnings if not is_suppressed(each, self.session)]
             report = dataclasses.replace(report, findings=fold([*report.findings, *shown]))
+        if settings.steps and not has_failed and all(it["event"] != "stopped" for it in events):
+            notice = "the program ended by itself, and not by --steps"
+            report = dataclasses.replace(report, notices=(*report.notices, notice))
         if self._baseline:
             report = self._baseline.apply(report, settings.syncs)
         return dataclasses.replace(

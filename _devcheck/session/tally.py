@@ -106,7 +106,7 @@ def tally(events: Sequence[Event], has_failed: bool) -> Report:
         fold(findings),
         checked=coverage.usage(events),
         notices=tuple(event["text"] for event in events if event["event"] == "notice"),
-        memory=_peaks(events, has_failed or any(each.kind == "out-of-memory" for each in findings)),
+        memory=_peaks(events, has_failed or any(event["event"] == "partial" for event in events)),
     )
     nested = [report_from_json(event["report"]) for event in events if event["event"] == "nested"]
     return merge([own, *nested])

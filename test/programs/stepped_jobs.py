@@ -56,10 +56,16 @@ def two_optimizers():
 
 
 def idle_optimizer():
-    model = layers(1).cuda()
-    optimizers = [torch.optim.SGD(model.parameters()) for _ in range(2)]
+    models = [layers(1).cuda() for _ in range(2)]
+    optimizers = [torch.optim.SGD(model.parameters()) for model in models]
     while True:
-        step(model, optimizers[0])
+        step(models[0], optimizers[0])
+
+
+def fresh_optimizers():
+    model = layers(1).cuda()
+    while True:
+        step(model, torch.optim.SGD(model.parameters()))
 
 
 def swallowing():
@@ -94,6 +100,23 @@ def bystander():
     while True:
         if dist.get_rank() == 0:
             step(model, optimizer)
+        dist.barrier()
+
+
+def pipeline():
+    """Its ranks part in the end, since only one has an optimizer."""
+    join()
+    model, rank = layers(1).cuda(), dist.get_rank()
+    optimizer = torch.optim.SGD(model.parameters())
+    try:
+        while True:
+            for tensor in (torch.full((2,), 7 * rank, device="cuda"), model[0].weight.detach()):
+                dist.send(tensor, 0) if rank else dist.recv(tensor, 1)
+                log(tensor.sum().item())
+            if rank == 0:
+                step(model, optimizer)
+            dist.all_reduce(torch.ones(4, device="cuda"))
+    finally:
         dist.barrier()
 
 

@@ -11,6 +11,8 @@ import shutil
 from collections.abc import Callable
 from typing import Any
 
+import torch
+
 from ..errors import reporter
 from ..patching import assign, wrap
 from .record import note_kept, real_path, record
@@ -35,6 +37,29 @@ def _open(original: Any, file: Any, mode: str = "r", *args: Any, **kwargs: Any) 
     else:
         record.pretend_saved(file)
     return original(file, mode, *args, **kwargs)
+
+
+def _open_descriptor(original: Any, path: Any, flags: int, *args: Any, **kwargs: Any) -> int:
+    __tracebackhide__ = True
+    if flags & os.O_TRUNC and kwargs.get("dir_fd") is None:
+        if record.is_protected(path):
+            note_kept(path)
+            return os.memfd_create("discarded")
+        record.will_write(path)
+    return original(path, flags, *args, **kwargs)
+
+
+def _guard_archives() -> None:
+    """PyTorch's zip writer opens its file in C++."""
+
+    @wrap(torch._C.PyTorchFileWriter, "__init__")
+    def begin(original: Any, writer: Any, file: Any, *args: Any) -> None:
+        __tracebackhide__ = True
+        if record.is_protected(file):
+            note_kept(file)
+            file = os.devnull
+        record.will_write(file)
+        original(writer, file, *args)
 
 
 def _move(original: Any, src: Any, dst: Any, **folders: Any) -> None:
@@ -98,6 +123,8 @@ def install() -> None:
     }
     for name, guard in guards.items():
         _guard(os, name, guard)
+    _guard(os, "open", _open_descriptor)
+    _guard_archives()
     _guard(os.path, "getsize", _look)
     wrap(shutil, "rmtree")(_delete)
     reporter.current().collectors.append(record.remove_remains)

@@ -2,16 +2,21 @@
 
 import builtins
 import contextlib
-import io
 import os
+import pickle
 import re
 import shutil
 import stat
 import time
 from typing import Any
 
+import torch
+
+from _devcheck.session import spool
+
 from .. import native
 from ..errors import reporter
+from . import outlines
 
 _SUFFIXES: tuple[str, ...] = (
     ".pt",
@@ -22,8 +27,10 @@ _SUFFIXES: tuple[str, ...] = (
     ".distcp",
     ".metadata",
 )
-_SUFFIXES += (".tar", ".pkl", ".npy", ".npz")
-_NUMBERED_FOLDER = re.compile(r"(checkpoint|ckpt|step|epoch)[-_=]?[0-9]+")
+_SUFFIXES += (".pt2", ".onnx", ".gguf", ".tar", ".pkl", ".pickle", ".joblib", ".npy", ".npz")
+_SUFFIXES += tuple(it + packed for it in _SUFFIXES for packed in (".gz", ".bz2", ".xz", ".zst"))
+_LEGACY_START = pickle.dumps(torch.serialization.MAGIC_NUMBER, 2)
+_NUMBERED_FOLDER = re.compile(r"checkpoint[-_][0-9]+")  # which transformers resumes from
 _open, _remove, _remove_tree = builtins.open, os.remove, shutil.rmtree  # before they are guarded
 
 
@@ -45,11 +52,20 @@ def _size(path: str) -> int | None:
     return None
 
 
-def _is_from_torch_save(path: str) -> bool:
+def _start_of(path: Any) -> bytes:
     with contextlib.suppress(OSError), _open(path, "rb") as file:
-        start = file.read(512)
-        return start.startswith(b"PK") and b"data.pkl" in start
-    return False
+        return file.read(512)
+    return b""
+
+
+def _is_from_torch_save(path: str) -> bool:
+    start = _start_of(path)
+    return (start.startswith(b"PK") and b"data.pkl" in start) or start.startswith(_LEGACY_START)
+
+
+def _holds_no_values(path: Any) -> bool:
+    size = _size(path)
+    return size == 0 or (size is not None and _start_of(path).startswith(outlines.START))
 
 
 def _files_in(folder: Any) -> list[str]:
@@ -72,6 +88,7 @@ class Record:
         self._has_skipped = False
         self._ours: set[str] = set()  # which this process has created
         self._unwritten: set[str] = set()
+        self._spoilt: set[str] = set()
 
     @property
     def _is_on_guard(self) -> bool:
@@ -96,24 +113,36 @@ class Record:
         return any(map(self.is_protected, [place, *_files_in(place)]))
 
     def will_write(self, file: Any) -> None:
-        if (path := real_path(file)) and not _size(path):
+        if (path := real_path(file)) and (path in self._ours or not _size(path)):
             self.has_written(path)
 
     def has_written(self, file: Any) -> None:
         if path := real_path(file):
             self._ours.add(path)
             self._unwritten.discard(path)
+            self._spoilt.discard(path)
 
     def skip(self, file: Any) -> None:
+        """`file` is a name, or is open."""
         self._has_skipped = True
         if path := _path_of(file):
             self._unwritten.add(path)
+            reporter.current().ledger.record("unwritten", path=path)
+            if real_path(file) is None and not _size(path):
+                self._spoilt.add(path)  # by a header, if it is compressed
 
     def was_skipped(self, file: Any) -> bool:
         """Whether it is missing or empty for that reason."""
-        if isinstance(file, io.BytesIO):
-            return self._has_skipped and not file.getvalue()
-        return (path := _path_of(file)) is not None and path in self._unwritten and not _size(path)
+        path = _path_of(file)
+        return path in self._spoilt or (path in self._unwritten and not _size(path or ""))
+
+    def explains_absence(self, file: Any) -> bool:
+        """Whether a save of any process, into that folder, has written nothing."""
+        if (path := _path_of(file)) is None or (_size(path) and not _holds_no_values(path)):
+            return self.was_skipped(file)
+        events = spool.peek(reporter.current().ledger.session.spool or os.devnull)
+        folders = {os.path.dirname(it["path"]) for it in events if it["event"] == "unwritten"}
+        return os.path.dirname(path) in folders or (self._has_skipped and _holds_no_values(path))
 
     def pretend_saved(self, file: Any) -> None:
         """For a program that goes on to copy or measure it: an empty file, until the run ends."""
@@ -124,24 +153,25 @@ class Record:
     def is_empty_save(self, source: Any, target: Any) -> bool:
         """As when a program saves into a buffer, and writes that to a file which it renames."""
         is_checkpoint = os.fsdecode(target).endswith(_SUFFIXES)
-        return self._has_skipped and is_checkpoint and _size(source) == 0
+        return self._has_skipped and is_checkpoint and _holds_no_values(source)
 
     def discard(self, file: Any) -> None:
-        if real_path(file) in self._ours or _size(file) == 0:
+        if real_path(file) in self._ours or _holds_no_values(file):
             with contextlib.suppress(OSError):
                 _remove(file)
 
     def remove_remains(self) -> None:
         """A later run would try to resume from an empty file, or from a folder without weights."""
         for path in list(self._ours):
-            if _size(path) == 0 and (path in self._unwritten or self.is_empty_save(path, path)):
+            if self.was_skipped(path) or self.is_empty_save(path, path):
                 self.discard(path)
         for folder in set(map(os.path.dirname, self._unwritten)):
             with contextlib.suppress(OSError):  # another rank may be at it too
                 if _NUMBERED_FOLDER.fullmatch(os.path.basename(folder)) and all(
-                    os.lstat(path).st_ctime > self._began for path in _files_in(folder)
+                    os.lstat(path).st_mtime > self._began for path in _files_in(folder)
                 ):
                     _remove_tree(folder)
+                    note(f"{os.path.relpath(folder)} was removed, since it got no weights")
 
 
 record = Record()

@@ -15,6 +15,7 @@ from _devcheck.support.import_hook import when_imported
 from .. import native
 from ..errors import reporter
 from ..patching import assign, wrap
+from . import outlines
 from .record import note, note_kept, real_path, record
 
 
@@ -32,9 +33,9 @@ def _holds_made_up(value: Any, pickle_module: Any = pickle) -> bool:
         def persistent_id(self, member: Any) -> Any:
             if issubclass(type(member), torch.Tensor) and native.is_made_up(member):
                 raise _Found
-            if not issubclass(type(member), torch.TypedStorage | torch.UntypedStorage):
+            if not outlines.is_storage(member):
                 return None
-            if native.is_made_up_storage(getattr(member, "_untyped_storage", member)):
+            if native.is_made_up_storage(outlines.untyped(member)):
                 raise _Found
             return "storage"
 
@@ -66,7 +67,7 @@ def _skips(saver: str, file: Any, is_made_up: Callable[[], bool]) -> bool:
 
 def _check_was_saved(file: Any) -> None:
     __tracebackhide__ = True
-    if record.was_skipped(file):
+    if record.explains_absence(file):
         raise reporter.current().not_simulated("reading a checkpoint that this run did not write")
 
 
@@ -78,14 +79,36 @@ def _guard_torch() -> None:
         __tracebackhide__ = True
         if not _skips("torch.save", f, lambda: _holds_made_up(obj, pickle_module)):
             original(obj, f, pickle_module, *args, **kwargs)
+        elif isinstance(f, io.BytesIO):
+            outlines.write(obj, f, pickle_module, original)
 
     @wrap(torch.serialization, "load")
-    def load(original: Any, f: Any, *args: Any, **kwargs: Any) -> Any:
+    def load(original: Any, f: Any, map_location: Any = None, *args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
+        if outlines.is_next_in(f):
+            return outlines.read(f, map_location, original)
         _check_was_saved(f)
-        return original(f, *args, **kwargs)
+        return original(f, map_location, *args, **kwargs)
 
     assign(torch, save=torch.serialization.save, load=torch.serialization.load)
+
+
+def _guard_programs() -> None:
+    # torch.jit.save calls this method for a name, and opens nothing itself.
+    @wrap(torch.jit.RecursiveScriptModule, "save")
+    def save_script(original: Any, module: Any, f: Any, **kwargs: Any) -> None:
+        __tracebackhide__ = True
+        if not _skips("torch.jit.save", f, lambda: _holds_made_up(module.state_dict())):
+            original(module, f, **kwargs)
+
+    def guard_export(export: Any) -> None:
+        @wrap(export, "save")
+        def save(original: Any, ep: Any, f: Any, **kwargs: Any) -> None:
+            __tracebackhide__ = True
+            if not _skips("torch.export.save", f, lambda: _holds_made_up(ep.state_dict)):
+                original(ep, f, **kwargs)
+
+    when_imported("torch.export", guard_export)
 
 
 def _save_file(original: Any, tensors: Any, filename: Any, *args: Any, **kwargs: Any) -> None:
@@ -164,5 +187,6 @@ def _guard_distributed(saver: Any) -> None:
 
 def install() -> None:
     _guard_torch()
+    _guard_programs()
     when_imported("safetensors.torch", lambda module: assign(module, __class__=_GuardedModule))
     when_imported("torch.distributed.checkpoint.state_dict_saver", _guard_distributed)

@@ -117,7 +117,11 @@ def exchange(
 
 
 def send(backend: Any, tensor: Tensor, peer: int, tag: int) -> Finish:
-    work = backend.send([_as_bytes(tensor).clone()], peer, tag)
+    return _send_bytes(backend, _as_bytes(tensor).clone(), peer, tag)
+
+
+def _send_bytes(backend: Any, data: Tensor, peer: int, tag: int) -> Finish:
+    work = backend.send([data], peer, tag)
 
     def deliver() -> None:
         with contextlib.suppress(RuntimeError):  # the peer has gone, which its own exit shows
@@ -135,7 +139,7 @@ def receive(backend: Any, tensor: Tensor, peer: int, tag: int) -> Finish:
 
 
 def send_text(backend: Any, text: bytes, length: int, peer: int, tag: int) -> None:
-    send(backend, _from_text(text, length), peer, tag)
+    _send_bytes(backend, _from_text(text, length), peer, tag)
 
 
 def receive_text(backend: Any, length: int, peer: int, tag: int) -> Callable[[], bytes]:

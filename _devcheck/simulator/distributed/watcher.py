@@ -35,7 +35,7 @@ class Watcher:
 
     def reset(self) -> None:
         self.rank = 0
-        self.is_cut_short = False  # by --steps
+        self._is_cut_short = False
         self.gives_up = False  # on calls that a rank which was cut short will never join
         self._own: Board | None = None
         self._peers: dict[str, Board] = {}
@@ -105,6 +105,10 @@ class Watcher:
         self._status = "failed" if has_failed else "exited"
         self._publish()
 
+    def cut_short(self) -> None:
+        self._is_cut_short = True
+        self._publish()
+
     def stop(self) -> None:
         self._stopping.set()
         if self._thread not in (None, threading.current_thread()):
@@ -133,7 +137,7 @@ class Watcher:
                 "issued": dict(self._issued),
                 "closed": list(self._closed),
                 "ending": self._ending,
-                "is_cut_short": self.is_cut_short,
+                "is_cut_short": self._is_cut_short,
             }
             if self._own is not None:
                 self._own.write(state)
@@ -154,14 +158,17 @@ class Watcher:
             for ending in filter(None, (state.get("ending") for state in states.values())):
                 self.end_job(finding_from_json(ending["finding"]))
             if own["calls"] and (deadlock := deadlocks.find(states, self.board.name)):
-                if any(state.get("is_cut_short") for state in states.values()):
-                    self.is_cut_short = self.gives_up = True
-                    process_exit.die(0)
                 self.end_job(_explain(deadlock))
 
     def end_job(self, finding: Finding) -> NoReturn:
         """On a GPU it would hang. One rank of each run reports, and the others follow it."""
         with self._looking:
+            if self._is_cut_short or any(
+                it.read().get("is_cut_short") for it in self._peers.values()
+            ):
+                self.gives_up = True  # the ranks have parted because of --steps, not of a bug
+                self.cut_short()
+                process_exit.die(0)
             run = reporter.current().ledger.session.spool
             with min([self.board, *self._peers.values()], key=lambda each: each.name).locked():
                 endings = filter(None, (peer.read().get("ending") for peer in self._peers.values()))

@@ -158,6 +158,8 @@ def _finding(shortage: Shortage, frames: Sequence[FrameType]) -> Finding:
         + f" and {format_size(unused)} lost to fragmentation"
         * _is_fragmented(shortage)
     )
+    if shortage.allowed < active.settings.profile.memory:
+        message += f"; the memory fraction allows {format_size(shortage.allowed)}"
     finding = active.here("out-of-memory", message, hint=". ".join(_hints(shortage, holders)))
     largest = [each for each in holders if each.site and 100 * each.size >= holders[0].size]
     related = active.explainer.related((str(each), each.site) for each in largest[:_MOST_HOLDERS])
@@ -190,5 +192,8 @@ def _cudas_words(shortage: Shortage) -> str:
 def error(shortage: Shortage, frames: Sequence[FrameType]) -> Exception:
     for observer in observers:
         observer(shortage.device, shortage.tried, shortage.allowed, shortage.free)
-    finding = _finding(shortage, frames)
+    finding, ledger = _finding(shortage, frames), reporter.current().ledger
+    if reporter.current().settings.reports_memory:  # the program may catch it, and skip the work
+        ledger.notify("the program ran out of memory; --gpu A100:1T shows how much it asks for")
+        ledger.record("partial")
     return reporter.current().error(torch.OutOfMemoryError, _cudas_words(shortage), finding)

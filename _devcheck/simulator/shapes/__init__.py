@@ -1,11 +1,16 @@
 """--shapes-only, as far as it is Python's affair. csrc/sim/shapes leaves the work out."""
 
+from typing import Any
+
+import torch
+
 from _devcheck.findings.record import Finding
 
 from .. import native
 from ..errors import reporter
 from ..errors.refusals import short_name
-from . import pickling, weights
+from ..patching import wrap
+from . import weights
 
 NOTICE = (
     "--shapes-only computed nothing for large tensors, so values and data-dependent shapes were "
@@ -36,4 +41,10 @@ def install() -> None:
     active.ledger.notify(NOTICE)
     active.collectors.append(_collect_reads)
     weights.install()
-    pickling.install()
+
+    @wrap(torch.distributed.distributed_c10d, "_tensor_to_object")
+    def to_object(original: Any, tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        if native.is_made_up(tensor):
+            raise active.not_simulated("sending so large an object under --shapes-only")
+        return original(tensor, *args, **kwargs)

@@ -86,7 +86,7 @@ void for_each_account(Accounts& accounts, c10::function_ref<void(Account&)> visi
 
 // A guess, which Python corrects for the tensors of modules and optimizers.
 Category category_at_birth(const Block& block) {
-  const bool is_forward = !is_in_optimizer && (!is_in_backward() || c10::GradMode::is_enabled());
+  const bool is_forward = c10::GradMode::is_enabled() || !(is_in_optimizer || is_in_backward());
   return block.is_derived && is_forward ? Category::kActivation : Category::kOther;
 }
 

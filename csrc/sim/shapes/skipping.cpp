@@ -2,6 +2,7 @@
 
 #include <ATen/EmptyTensor.h>
 #include <ATen/ExpandUtils.h>
+#include <ATen/MemoryOverlap.h>
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/full.h>
@@ -93,6 +94,7 @@ class HostCall {
     if (outline != nullptr && !grows_in_place(*outline) && (has_large_ || makes_large(*outline))) {
       check_dtypes(op_, arguments_, *outline);
       check_indices();
+      check_writes_and_races();
       return skip(*outline);
     }
     try {
@@ -143,6 +145,23 @@ class HostCall {
       TORCH_CHECK_INDEX(
           0 <= index && index < size, is_loss ? "Target " : "index ", index,
           " is out of bounds for a dimension of size ", size);
+    }
+  }
+
+  void check_writes_and_races() const {
+    for (const Operand& operand : operands_) {
+      const Tensor& tensor = *operand.tensor;
+      if (is_written(operand) && (name_ == "copy_" || op_.hasTag(at::Tag::pointwise))) {
+        at::assert_no_internal_overlap(tensor);
+      }
+      // Pinned memory that is in flight notices only a real access.
+      if (!is_behind_door() && tensor.numel() > 0 && is_guarded(tensor.const_data_ptr())) {
+        auto* first = static_cast<volatile char*>(const_cast<void*>(tensor.const_data_ptr()));
+        const char byte = *first;
+        if (is_written(operand)) {
+          *first = byte;
+        }
+      }
     }
   }
 

@@ -1,5 +1,6 @@
 """Run by test_shapes_only.py."""
 
+import gzip
 import io
 import os
 import shutil
@@ -70,6 +71,24 @@ def after_rotating(state, path):
     os.symlink(os.path.abspath("epoch.pt"), path)
 
 
+def through_a_descriptor(state, path):
+    with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC), "wb") as file:
+        torch.save(state, file)
+
+
+def compressed(state, path):
+    with gzip.open(path, "wb") as file:
+        torch.save(state, file)
+
+
+def as_a_script(state, path):
+    torch.jit.save(torch.jit.script(nn.Linear(1024, 1024)), path)
+
+
+def as_an_exported_program(state, path):
+    torch.export.save(torch.export.export(nn.Linear(1024, 1024), (torch.ones(1024),)), path)
+
+
 def with_safetensors(state, path):
     pytest.importorskip("safetensors.torch").save_file(state["model"], path)
 
@@ -84,6 +103,10 @@ def with_safetensors(state, path):
         beside_it_and_renamed,
         and_then_copied,
         after_rotating,
+        through_a_descriptor,
+        compressed,
+        as_a_script,
+        as_an_exported_program,
         with_safetensors,
     ],
     ids=lambda each: each.__name__,
@@ -107,6 +130,19 @@ def test_real_values_are_saved_but_not_into_an_older_checkpoint(state):
         Path("old", name).write_text("new")
     assert Path("old/log.txt").read_text() == "new"
     shutil.rmtree("old")
+
+
+def test_pytorchs_own_writer_leaves_an_older_checkpoint(state):
+    torch._C.PyTorchFileWriter("old/last.pt").write_end_of_file()
+
+
+def test_a_folder_with_an_older_file_stays(state):
+    os.mkdir("checkpoint-5")
+    os.utime("old/log.txt", (0, 0))
+    os.rename("old/log.txt", "checkpoint-5/log.txt")
+    torch.save(state, "checkpoint-5/optimizer.pt")
+    record.remove_remains()
+    os.rename("checkpoint-5/log.txt", "old/log.txt")
 
 
 def test_a_folder_without_its_weights_is_not_left_to_resume_from(state):

@@ -1,6 +1,7 @@
 """Run by test_shapes_only.py."""
 
 import copy
+import io
 import math
 import pickle
 from pathlib import Path
@@ -72,7 +73,9 @@ def test_stand_ins_are_harmless_and_listed():
     reads()
     assert x[:2, :2].tolist() == [[1, 1]] * 2 and reads() == ["copy_"]
     assert not x[:1024].cpu().numpy().any()
-    assert len(x[x < 0]) == len((x < 0).nonzero()) == 0 and {"index", "nonzero"} <= set(reads())
+    assert len(x[x < 0]) == len((x < 0).nonzero()) == 0 and {"index.Tensor", "nonzero"} <= set(
+        reads()
+    )
 
 
 def test_overwriting_makes_a_tensor_real_again():
@@ -165,6 +168,7 @@ def test_a_triton_kernel_shows_what_it_writes():
         (lambda x: F.nll_loss(x[:64], torch.full((64,), -1, device="cuda")), "-1 is out of bounds"),
         (lambda x: x.sum(0)[:4][torch.tensor([99], device="cuda")], "out of bounds"),
         (lambda x: x.sum().expand(4).add_(1), "single memory location"),
+        (lambda x: x[:1].expand(SIDE, -1).add_(1), "single memory location"),
         (lambda x: x.masked_select(x), "BoolTensor"),
         (lambda x: x.expand(30, -1, -1).clone(), "CUDA out of memory"),
     ],
@@ -179,6 +183,23 @@ def test_races_are_found_all_the_same(survived):
     with torch.cuda.stream(torch.cuda.Stream()):
         x.sum()
     assert [each.kind for each in survived()] == ["stream-race"]
+
+
+def test_a_download_is_read_too_early(survived):
+    large(1024, 1024).to("cpu", non_blocking=True).sum()
+    assert [each.kind for each in survived()] == ["transfer-race"]
+
+
+def test_a_save_into_memory_keeps_sizes_and_real_values():
+    x, buffer = large(), io.BytesIO()
+    torch.save({"views": [x[1:], x], "step": torch.tensor(3, device="cuda")}, buffer)
+    buffer.seek(0)
+    loaded = torch.load(buffer, map_location="cuda:1")
+    part, whole = loaded["views"]
+    assert len(buffer.getvalue()) < 3000 and loaded["step"] == 3 and native.is_made_up(part)
+    assert part.device.index == 1 and part.data_ptr() == whole[1].data_ptr()
+    with pytest.raises(ModuleNotFoundError, match="shapes-only saved no values"):
+        pickle.loads(buffer.getvalue())
 
 
 def test_a_made_up_tensor_is_pickled_as_its_size():

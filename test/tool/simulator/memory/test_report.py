@@ -16,7 +16,9 @@ JOBS = {
     "plain": 0,
     "two_optimizers": 0,
     "idle_optimizer": 0,
+    "fresh_optimizers": 0,
     "swallowing": 0,
+    "pipeline": 2,
     "bystander": 2,
     "mismatched": 2,
 }
@@ -37,10 +39,14 @@ def test_steps_end_every_kind_of_job(tmp_path):
         "plain.0": ["stepping"] * 2 + ["closed"],
         "two_optimizers.0": ["stepping"] * 4,
         "idle_optimizer.0": ["stepping"] * 3,  # the third is not taken
+        "fresh_optimizers.0": ["stepping"] * 2,
+        "pipeline.0": ["14", "1.0", "stepping"] * 2,
+        "pipeline.1": ["14", "1.0"] * 2,
         "swallowing.0": ["stepping", "stepping", "swallowed", "stepping"],
         "bystander.0": ["stepping"] * 2,
     }
-    assert sorted(each["kind"] for each in done.findings) == ["collective-mismatch", "not-saved"]
+    kinds = {each["kind"] for each in done.findings if each["severity"] != "note"}
+    assert kinds == {"collective-mismatch"} and "another optimizer had taken fewer" in done.stderr
     assert (tmp_path / "plain.pt").read_text() == "trained for days"
     assert "--steps ended the run after 2 optimizer steps" in done.report["notices"]
 
@@ -93,7 +99,7 @@ def test_the_manuals_example(tmp_path):
     assert succeeded(again).strip() in done.stderr and (tmp_path / "page").read_text() == page
 
 
-def test_a_run_that_fails_claims_no_fit(tmp_path):
+def test_a_run_that_ran_out_claims_no_fit(tmp_path):
     source = """
         import torch
         print(torch.cuda.get_device_name(), torch.cuda.mem_get_info()[1])
@@ -108,7 +114,7 @@ def test_a_run_that_fails_claims_no_fit(tmp_path):
         ("out-of-memory", 4)
     ]
     assert [set(each["gpus"].values()) for each in done.report["memory"]] == [{"too small"}] * 2
-    assert "the job may need more" in done.stderr and "fits:" not in done.stderr
+    assert "so it may need more" in done.stderr and "fits:" not in done.stderr
 
 
 SAMPLE = ROOT / "test" / "data" / "memory_report.json"

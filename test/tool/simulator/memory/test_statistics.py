@@ -2,6 +2,7 @@
 
 import gc
 import pickle
+import types
 
 import pytest
 import torch
@@ -60,18 +61,12 @@ def test_a_graphs_pool_outlasts_its_tensors_but_not_the_graph():
 @pytest.mark.simulated
 def test_a_pointer_into_a_blocks_slack_is_refused():
     tensor = take(11 * MIB + MIB // 2)  # which gets all 12 MiB
-
-    class Beyond:
-        address = tensor.data_ptr() + len(tensor) + 4096
-        __cuda_array_interface__ = {
-            "shape": (4,),
-            "typestr": "|u1",
-            "data": (address, False),
-            "version": 2,
-        }  # noqa: RUF012
-
+    address = tensor.data_ptr() + len(tensor) + 4096
+    interface = {"shape": (4,), "typestr": "|u1", "data": (address, False), "version": 2}
     with pytest.raises(RuntimeError, match="illegal memory access"):
-        torch.as_tensor(Beyond(), device=LAST).fill_(1)
+        torch.as_tensor(
+            types.SimpleNamespace(__cuda_array_interface__=interface), device=LAST
+        ).fill_(1)
 
 
 def test_pinned_memory_is_rounded_and_cached():
