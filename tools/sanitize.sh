@@ -17,6 +17,7 @@ tests() { sanitized pytest -q -n auto --capture=sys "$@"; }
 slow='not opcheck and not graphs and not past_32_bits and not portable and not compile'
 tests test/library --ignore test/library/audit -k "$slow"
 tests --devcheck test/library/ops test/tool/simulator -k "$slow"
+tests test/tool/simulator/memory -k 'not referees'
 # The native code that only whole programs reach: retries, faults, custom ops, collectives, sharing
 # and the watch on exceptions.
 programs='keep_going or host_access or test_custom_ops or test_collectives or each_job or order_memory'

@@ -197,7 +197,7 @@ constexpr size_t kNone = 99;
 }  // namespace
 
 bool suits_blas(const at::Tensor& matrix) {
-  if (matrix.dim() < 2 || matrix.is_non_overlapping_and_dense() && matrix.dim() == 2) {
+  if (matrix.dim() < 2 || matrix.is_contiguous()) {
     return true;
   }
   const auto is_led_by = [&](int64_t inner, int64_t outer) {

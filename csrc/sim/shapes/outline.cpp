@@ -1,26 +1,19 @@
 #include "sim/shapes/outline.h"
 
 #include <ATen/EmptyTensor.h>
-#include <ATen/ops/zeros.h>
 #include <c10/core/InferenceMode.h>
 
 #include "sim/bridge/rules.h"
 #include "sim/bridge/views.h"
 #include "sim/shapes/stand_ins.h"
 #include "sim/support/fork_safe.h"
-#include "sim/support/registration.h"
 
 namespace devcheck::sim {
 namespace {
 
 constexpr size_t kMostOutlines = 20'000;
-constexpr int64_t kProbeSize = 3;  // which leaves coordinates and most convolutions' kernels whole
 
 using Outlines = std::unordered_map<std::string, std::shared_ptr<const Outline>>;
-
-bool is_number(const at::Tensor& tensor) {
-  return tensor.unsafeGetTensorImpl()->is_wrapped_number();
-}
 
 void append_numbers(std::string& key, c10::IntArrayRef numbers) {
   key.append(reinterpret_cast<const char*>(numbers.data()), numbers.size() * sizeof(int64_t));
@@ -118,40 +111,6 @@ std::shared_ptr<const Outline> outline_of(
     known->swap(forgotten);
   }
   return known->try_emplace(std::move(key), outline).first->second;
-}
-
-void check_dtypes(
-    const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments, const Outline& outline) {
-  const Operands operands = find_operands(arguments);
-  const auto differs = [&](const Operand& it) {
-    return it.tensor->dtype() != operands[0].tensor->dtype() && !is_number(*it.tensor);
-  };
-  // Backward kernels and other libraries' may trust their sizes.
-  const std::string& name = op.operator_name().name;
-  if (outline.has_valid_dtypes || std::ranges::none_of(operands, differs) ||
-      !name.starts_with("aten::") || name.find("backward") != std::string::npos) {
-    return;
-  }
-  const Computing computing;
-  const NoWarnings quiet;
-  c10::Stack call = arguments.vec();
-  for (c10::IValue& argument : call) {
-    map_tensors(argument, [](const at::Tensor& tensor) {
-      c10::DimVector sizes(tensor.sizes());
-      std::ranges::transform(
-          sizes, sizes.begin(), [](int64_t it) { return std::min(it, kProbeSize); });
-      return is_number(tensor) ? tensor : at::zeros(sizes, tensor.options());
-    });
-  }
-  try {
-    op.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), &call);
-  } catch (const c10::Error& error) {
-    if (error.msg().find("ype") != std::string::npos ||
-        error.msg().find("not implemented for") != std::string::npos) {
-      throw;
-    }
-  }
-  outline.has_valid_dtypes = true;
 }
 
 }  // namespace devcheck::sim

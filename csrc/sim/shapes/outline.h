@@ -18,9 +18,8 @@ struct Outline {
 std::shared_ptr<const Outline> outline_of(
     const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments);
 
-// Meta kernels accept mixes of dtypes that no real one does. This raises for those, by trying the
-// CPU's kernel on tiny tensors.
-void check_dtypes(
-    const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments, const Outline& outline);
+inline bool is_number(const at::Tensor& tensor) {
+  return tensor.unsafeGetTensorImpl()->is_wrapped_number();
+}
 
 }  // namespace devcheck::sim
