@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <ranges>
 
 namespace devcheck::sim {
 namespace {
@@ -36,19 +37,6 @@ void for_each_stat(c10::CachingDeviceAllocator::DeviceStats& all, void (Stat::*a
   (all.oversize_segments.*action)();
 }
 
-constexpr auto goes_first = [](const Chunk* a, const Chunk* b) {
-  if (a->bytes != b->bytes) {
-    return a->bytes > b->bytes;
-  }
-  return a->segment != b->segment ? a->segment->serial > b->segment->serial
-                                  : a->address > b->address;
-};
-
-// The end of those that are large enough.
-auto end_of_fitting(std::vector<Chunk*>& free, size_t bytes) {
-  return std::ranges::partition_point(free, [&](const Chunk* it) { return it->bytes >= bytes; });
-}
-
 bool is_part(const Chunk& chunk) {
   return chunk.before != nullptr || chunk.after != nullptr;
 }
@@ -64,6 +52,18 @@ size_t growable_bytes(const Chunk& chunk) {
 }
 
 }  // namespace
+
+bool ByFit::operator()(const Chunk* a, const Chunk* b) const {
+  if (a->bytes != b->bytes) {
+    return a->bytes < b->bytes;
+  }
+  return a->segment != b->segment ? a->segment->serial < b->segment->serial
+                                  : a->address < b->address;
+}
+
+bool ByFit::operator()(const Chunk* chunk, size_t bytes) const {
+  return chunk->bytes < bytes;
+}
 
 Cache::~Cache() {
   for (const auto& [address, segment] : segments_) {
@@ -154,8 +154,8 @@ Chunk* Cache::allocate(const Request& request) {
 }
 
 Chunk* Cache::take_cached(Shelf& shelf, size_t bytes) {
-  auto best = std::make_reverse_iterator(end_of_fitting(shelf.free, bytes));
-  const auto none = shelf.free.rend();
+  auto best = shelf.free.lower_bound(bytes);
+  const auto none = shelf.free.end();
   if (!options.is_expandable) {
     best = std::find_if(best, none, [](const Chunk* it) { return !it->segment->is_expandable; });
   }
@@ -163,8 +163,8 @@ Chunk* Cache::take_cached(Shelf& shelf, size_t bytes) {
     return nullptr;
   }
   // The end of an expandable segment is kept for a request that needs it to grow.
-  while ((*best)->segment->is_expandable && best + 1 != none &&
-         growable_bytes(*best[1]) < growable_bytes(**best)) {
+  while ((*best)->segment->is_expandable && std::next(best) != none &&
+         growable_bytes(**std::next(best)) < growable_bytes(**best)) {
     ++best;
   }
   Chunk* chunk = *best;
@@ -172,8 +172,7 @@ Chunk* Cache::take_cached(Shelf& shelf, size_t bytes) {
                                     : chunk->bytes >= bytes + options.unsplit_slack) {
     return nullptr;
   }
-  shelf.free.erase(std::next(best).base());
-  return chunk;
+  return unshelve(chunk);
 }
 
 Chunk* Cache::take_new(Shelf& shelf, size_t bytes) {
@@ -239,7 +238,7 @@ void Cache::empty() {
     if (shelf.pool != PoolId{} && !retired_.contains(shelf.pool)) {
       continue;
     }
-    for (Chunk* chunk : std::vector(shelf.free)) {
+    for (Chunk* chunk : std::vector(shelf.free.begin(), shelf.free.end())) {
       if (chunk->segment->is_expandable) {
         shrink(unshelve(chunk));
       } else if (!is_part(*chunk)) {
@@ -276,10 +275,11 @@ bool Cache::release_oversized(Shelf& shelf, size_t bytes) {
     return false;
   }
   const size_t wanted = std::max(bytes, options.largest_split);
-  const auto fitting = end_of_fitting(shelf.free, wanted);
-  const auto first = fitting != shelf.free.begin() ? fitting - 1 : shelf.free.begin();
+  const auto fitting = shelf.free.lower_bound(wanted);
+  const auto end = fitting != shelf.free.end() ? std::next(fitting) : fitting;
+  const std::vector oversized(shelf.free.lower_bound(options.largest_split), end);
   size_t released = 0;
-  for (Chunk* chunk : std::vector(first, end_of_fitting(shelf.free, options.largest_split))) {
+  for (Chunk* chunk : oversized | std::views::reverse) {
     if (released < wanted && !is_part(*chunk) && !chunk->segment->is_expandable) {
       released += chunk->bytes;
       count_reserved(*chunk, /*is_taken=*/false);
@@ -351,7 +351,7 @@ Chunk* Cache::split(Chunk* chunk, size_t first_bytes) {
 }
 
 Chunk* Cache::merge_with_neighbours(Chunk* chunk) {
-  const auto is_alike = [state = chunk->state](Chunk* other) {
+  const auto is_alike = [this, state = chunk->state](Chunk* other) {
     if (other != nullptr && other->state == state && state == State::kFree) {
       unshelve(other);
     }
@@ -372,13 +372,18 @@ Chunk* Cache::merge_with_neighbours(Chunk* chunk) {
 }
 
 void Cache::shelve(Chunk* chunk) {
-  std::vector<Chunk*>& free = chunk->segment->shelf->free;
-  free.insert(std::ranges::lower_bound(free, chunk, goes_first), chunk);
+  FreeChunks& free = chunk->segment->shelf->free;
+  if (spare_nodes_.empty()) {
+    chunk->place = free.insert(chunk).first;
+    return;
+  }
+  spare_nodes_.back().value() = chunk;
+  chunk->place = free.insert(std::move(spare_nodes_.back())).position;
+  spare_nodes_.pop_back();
 }
 
 Chunk* Cache::unshelve(Chunk* chunk) {
-  std::vector<Chunk*>& free = chunk->segment->shelf->free;
-  free.erase(std::ranges::lower_bound(free, chunk, goes_first));
+  spare_nodes_.push_back(chunk->segment->shelf->free.extract(chunk->place));
   return chunk;
 }
 

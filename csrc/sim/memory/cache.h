@@ -23,12 +23,20 @@ constexpr size_t round_up(size_t bytes, size_t unit) {
 
 struct Chunk;
 
+// By size, then by age of segment and by address, as PyTorch prefers them.
+struct ByFit {
+  using is_transparent = void;
+  bool operator()(const Chunk* a, const Chunk* b) const;
+  bool operator()(const Chunk* chunk, size_t bytes) const;
+};
+using FreeChunks = std::set<Chunk*, ByFit>;
+
 // What is cached for one stream, pool and class of sizes. Nothing passes between shelves.
 struct Shelf {
   c10::StreamId stream;
   PoolId pool;
   bool is_small;
-  std::vector<Chunk*> free{};  // the largest first, since the small ones change most often
+  FreeChunks free{};
 };
 
 // One cudaMalloc, or with expandable segments one range of addresses.
@@ -50,6 +58,7 @@ struct Chunk {
   Chunk *before = nullptr, *after = nullptr;
   size_t requested = 0;
   void* owner = nullptr;
+  FreeChunks::iterator place{};  // while it is on its shelf
 };
 
 // What PYTORCH_CUDA_ALLOC_CONF sets.
@@ -132,15 +141,17 @@ class Cache {
   // Each takes and gives chunks that are on no shelf.
   Chunk* split(Chunk* chunk, size_t first_bytes);  // returns the second part
   Chunk* merge_with_neighbours(Chunk* chunk);
-  static void shelve(Chunk* chunk);
-  static Chunk* unshelve(Chunk* chunk);
+  void shelve(Chunk* chunk);
+  Chunk* unshelve(Chunk* chunk);
 
   AddressSpace& addresses_;
   std::map<std::tuple<c10::StreamId, PoolId, bool>, Shelf> shelves_;
   std::array<Shelf*, 2> last_shelves_{};
   std::map<uintptr_t, Segment> segments_;
   std::vector<Chunk*> pending_;
-  std::vector<Chunk*> spare_;  // saves a malloc in every op
+  // Each saves a malloc in every op.
+  std::vector<Chunk*> spare_;
+  std::vector<FreeChunks::node_type> spare_nodes_;
   std::set<PoolId> retired_;
   uint64_t serials_ = 0;
 };
