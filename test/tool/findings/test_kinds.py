@@ -541,7 +541,7 @@ def test_out_of_memory():
     assert_expected_inline(
         report("out_of_memory"),
         """\
-error[out-of-memory] out_of_memory.py:16: cuda:0 has no room for 4.00 MiB more, beside the 60.00 MiB in use
+error[out-of-memory] out_of_memory.py:16: cuda:0 has no room for 4.00 MiB more, beside the 60.00 MiB in use; the memory fraction allows 64.00 MiB
     total = total + (batch * gain).exp().mean()
   56.00 MiB in 15 tensors, kept alive by the autograd graph of total, growing with every pass of the loop, made at: out_of_memory.py:16
   4.00 MiB in 1 tensor, as batch, made at: out_of_memory.py:12
