@@ -90,6 +90,11 @@ def _guard_torch() -> None:
         _check_was_saved(f)
         return original(f, map_location, *args, **kwargs)
 
+    # How a storage is unpickled, which does not always go through torch.load.
+    @wrap(torch.storage, "_load_from_bytes")
+    def from_bytes(original: Any, data: bytes) -> Any:
+        return torch.load(io.BytesIO(data)) if data.startswith(outlines.START) else original(data)
+
     assign(torch, save=torch.serialization.save, load=torch.serialization.load)
 
 

@@ -5,11 +5,10 @@
 #include <c10/core/CPUAllocator.h>
 #include <c10/core/impl/alloc_cpu.h>
 
-#include <unordered_map>
-
 #include "sim/device/memory.h"
 #include "sim/memory/accounts.h"
 #include "sim/support/fork_safe.h"
+#include "sim/support/storage_table.h"
 
 namespace devcheck::sim {
 namespace {
@@ -66,14 +65,7 @@ struct HostAllocator final : c10::Allocator {
   }
 };
 
-struct ForeignOrigins {
-  struct Entry {
-    c10::weak_intrusive_ptr<c10::StorageImpl> storage;  // keeps the key from being reused
-    Origin origin;
-  };
-  std::unordered_map<const c10::StorageImpl*, Entry> entries;
-  size_t sweep_at = 64;
-};
+using ForeignOrigins = StorageTable<Origin>;
 
 const c10::DataPtr& pointer_of(const c10::Storage& storage) {
   // The checked accessor raises for fake and functional tensors.
@@ -118,9 +110,8 @@ void mark(const at::TensorBase& tensor, Site Origin::* field) {
     return;
   }
   const Locked<ForeignOrigins> foreign;
-  if (const auto found = foreign->entries.find(storage.unsafeGetStorageImpl());
-      found != foreign->entries.end()) {
-    found->second.origin.*field = site;
+  if (Origin* origin = foreign->find(storage)) {
+    origin->*field = site;
   }
 }
 
@@ -143,8 +134,8 @@ Origin origin_of(const c10::Storage& storage) {
     return {static_cast<Site>(site)};
   }
   const Locked<ForeignOrigins> foreign;
-  const auto found = foreign->entries.find(storage.unsafeGetStorageImpl());
-  return found != foreign->entries.end() ? found->second.origin : Origin{};
+  const Origin* found = foreign->find(storage);
+  return found != nullptr ? *found : Origin{};
 }
 
 Origin origin_of(const at::TensorBase& tensor) {
@@ -169,13 +160,7 @@ void record_foreign(const c10::Storage& storage, Origin origin) {
   if (!storage || storage.device_type() != c10::kCPU || allocated_origin(storage) != nullptr) {
     return;
   }
-  const Locked<ForeignOrigins> foreign;
-  if (foreign->entries.size() >= foreign->sweep_at) {
-    std::erase_if(foreign->entries, [](const auto& item) { return item.second.storage.expired(); });
-    foreign->sweep_at = 2 * foreign->entries.size() + 64;
-  }
-  foreign->entries.try_emplace(
-      storage.unsafeGetStorageImpl(), ForeignOrigins::Entry{storage.getWeakStorageImpl(), origin});
+  Locked<ForeignOrigins>()->add(storage, origin);
 }
 
 void record_copy(const at::TensorBase& source) {

@@ -24,10 +24,11 @@ void HostCall::check_dtypes(const Outline& outline) const {
   const auto differs = [&](const Operand& it) {
     return it.tensor->dtype() != operands_[0].tensor->dtype() && !is_number(*it.tensor);
   };
-  // Backward kernels and other libraries' may trust their sizes.
+  // Backward kernels and other libraries' may trust their sizes, and LAPACK its pivots.
   const std::string& name = op_.operator_name().name;
   if (outline.has_valid_dtypes || std::ranges::none_of(operands_, differs) ||
-      !name.starts_with("aten::") || name.find("backward") != std::string::npos) {
+      !name.starts_with("aten::") || name.find("backward") != std::string::npos ||
+      name.find("linalg") != std::string::npos || name.starts_with("aten::lu_")) {
     return;
   }
   const Computing computing;

@@ -52,6 +52,9 @@ HostCall::HostCall(const c10::OperatorHandle& op, const Rule& rule, c10::Stack* 
     const Tensor& tensor = *operand.tensor;
     const bool is_replaced = operand.argument == 0 && replaces_self() && fills_its_storage(tensor);
     reads_made_up_ |= !is_replaced && !is_out(operand) && find_made_up(tensor);
+    // LAPACK would follow made-up pivots out of bounds.
+    has_large_ |= rule.parameters[operand.argument].name.ends_with("pivots") && !is_out(operand) &&
+                  find_made_up(tensor);
     // Token ids and the like become real again when they are overwritten.
     const bool may_recover = is_replaced && tensor.nbytes() <= largest_real(tensor.scalar_type());
     has_large_ |=

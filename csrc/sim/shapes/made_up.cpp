@@ -2,20 +2,14 @@
 
 #include <sys/mman.h>
 
-#include <unordered_map>
-
 #include "sim/support/fork_safe.h"
+#include "sim/support/storage_table.h"
 
 namespace devcheck::sim {
 namespace {
 
 struct Marks {
-  struct Entry {
-    c10::weak_intrusive_ptr<c10::StorageImpl> storage;  // keeps the key from being reused
-    MadeUp mark;
-  };
-  std::unordered_map<const c10::StorageImpl*, Entry> entries;
-  size_t sweep_at = 64;
+  StorageTable<MadeUp> table;
   ReadCounts reads;
 };
 
@@ -51,8 +45,8 @@ std::optional<MadeUp> find_made_up(const c10::Storage& host) {
     return std::nullopt;
   }
   const Locked<Marks> marks;
-  const auto found = marks->entries.find(host.unsafeGetStorageImpl());
-  return found != marks->entries.end() ? std::optional(found->second.mark) : std::nullopt;
+  const MadeUp* found = marks->table.find(host);
+  return found != nullptr ? std::optional(*found) : std::nullopt;
 }
 
 void set_made_up(const c10::Storage& host, std::optional<MadeUp> mark) {
@@ -61,16 +55,10 @@ void set_made_up(const c10::Storage& host, std::optional<MadeUp> mark) {
   }
   const Locked<Marks> marks;
   if (!mark || host.nbytes() == 0) {
-    marks->entries.erase(host.unsafeGetStorageImpl());
-    return;
+    return marks->table.erase(host);
   }
   has_made_up = true;
-  if (marks->entries.size() >= marks->sweep_at) {
-    std::erase_if(marks->entries, [](const auto& item) { return item.second.storage.expired(); });
-    marks->sweep_at = 2 * marks->entries.size() + 64;
-  }
-  marks->entries.insert_or_assign(
-      host.unsafeGetStorageImpl(), Marks::Entry{host.getWeakStorageImpl(), *mark});
+  marks->table.add(host, *mark) = *mark;
 }
 
 bool is_hollow(const c10::Storage& host) {

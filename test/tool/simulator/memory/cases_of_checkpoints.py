@@ -82,7 +82,7 @@ def compressed(state, path):
 
 
 def as_a_script(state, path):
-    torch.jit.save(torch.jit.script(nn.Linear(1024, 1024)), path)
+    torch.jit.script(nn.Linear(1024, 1024)).save(path)
 
 
 def as_an_exported_program(state, path):
