@@ -82,6 +82,8 @@ def compressed(state, path):
 
 
 def as_a_script(state, path):
+    if not hasattr(torch.jit, "script"):
+        pytest.skip("this torch has no TorchScript")
     torch.jit.script(nn.Linear(1024, 1024)).save(path)
 
 
