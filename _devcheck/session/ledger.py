@@ -143,11 +143,16 @@ class Ledger:
         counted = ((each, each.counts["found"] + each.counts["ended"]) for each in entries)
         return fold(dataclasses.replace(each.finding, count=n) for each, n in counted if n)
 
+    def events_so_far(self, event: str) -> list[spool.Event]:
+        """Those of that name, from all of the session's processes."""
+        events = spool.peek(self.session.spool) if self.session.spool else []
+        return [each for each in events if each["event"] == event]
+
     def raised_with(self, message: str) -> Iterator[Finding]:
         """The findings whose text is in `message`, latest first: ours, then other processes'."""
         for text, findings in reversed(list(self._by_text.items())):
             if text in message:
                 yield from reversed(findings)
-        for event in reversed(spool.peek(self.session.spool) if self.session.spool else []):
-            if event["event"] == "finding" and event["text"] and event["text"] in message:
+        for event in reversed(self.events_so_far("finding")):
+            if event["text"] and event["text"] in message:
                 yield finding_from_json(event["finding"])

@@ -12,8 +12,6 @@ from typing import Any
 
 import torch
 
-from _devcheck.session import spool
-
 from .. import native
 from ..errors import reporter
 from . import outlines
@@ -140,8 +138,8 @@ class Record:
         """Whether a save of any process, into that folder, has written nothing."""
         if (path := _path_of(file)) is None or (_size(path) and not _holds_no_values(path)):
             return self.was_skipped(file)
-        events = spool.peek(reporter.current().ledger.session.spool or os.devnull)
-        folders = {os.path.dirname(it["path"]) for it in events if it["event"] == "unwritten"}
+        events = reporter.current().ledger.events_so_far("unwritten")
+        folders = {os.path.dirname(it["path"]) for it in events}
         return os.path.dirname(path) in folders or (self._has_skipped and _holds_no_values(path))
 
     def pretend_saved(self, file: Any) -> None:

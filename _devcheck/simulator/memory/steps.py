@@ -12,7 +12,6 @@ from torch.multiprocessing.spawn import ProcessContext
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 from torch.utils.weak import WeakIdKeyDictionary
 
-from _devcheck.session import spool
 from _devcheck.session.settings import Settings
 
 from .. import autograd, native
@@ -111,10 +110,8 @@ def _watch_limit(limit: _Limit) -> None:
     def join(original: Any, context: ProcessContext, *args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
         if are_done := original(context, *args, **kwargs):
-            events = spool.peek(reporter.current().ledger.session.spool or os.devnull)
-            stopped = {
-                each["process"].partition("-")[0] for each in events if each["event"] == "stopped"
-            }
+            events = reporter.current().ledger.events_so_far("stopped")
+            stopped = {each["process"].partition("-")[0] for each in events}
             if stopped & set(map(str, context.pids())):
                 limit.stop()
         return are_done
