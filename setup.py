@@ -104,7 +104,7 @@ try:
         package_data={
             "_devcheck.csrc": ["**/*"],
             "_devcheck.stand_ins": ["**/*.py", "*/*.dist-info/*"],
-            "": ["py.typed", "*.json", "*.tsv", "*.pyi"],
+            "": ["py.typed", "*.json", "*.tsv", "*.pyi", "examples/*.diff"],
         },
         exclude_package_data={"": ["*.stamp.json"]},
         include_package_data=False,

@@ -2,14 +2,16 @@
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
 
 from _devcheck.findings import text
 from _devcheck.findings.record import Report
-from _devcheck.session import banner, verdict
+from _devcheck.session import banner, options, verdict
 from _devcheck.session.escapes import Lookout
 from _devcheck.session.owner import Owner
-from _devcheck.session.settings import Settings
+from _devcheck.session.settings import load
 from _devcheck.session.values import SettingError
 from _devcheck.support.console import say
 
@@ -34,9 +36,26 @@ def _supervise(owner: Owner, command: Command) -> tuple[int, Report]:
     return status, owner.collect(status != 0, stopped_early)
 
 
-def run(settings: Settings, typed: Sequence[str]) -> int:
+def _note_late_options(given: Mapping[str, Any], typed: Sequence[str], command: Command) -> None:
+    """Programs have options of the same names, so one that the script spells out is its own."""
+    ours = {
+        flag for key in options.keys_of("run") if key not in given for flag in options.flags(key)
+    }
+    late = [flag for word in typed if (flag := word.partition("=")[0]) in ours]
+    if late and command.main_file and os.path.isfile(command.main_file):
+        source = Path(command.main_file).read_bytes()
+        late = [flag for flag in late if flag.encode() not in source]
+    if late:
+        names = ", ".join(dict.fromkeys(late))
+        say(
+            f"devcheck: note: {names} went to the program; devcheck's own options go before it, "
+            f"as in `devcheck run {late[0]} ...`"
+        )
+
+
+def run(given: Mapping[str, Any], typed: Sequence[str]) -> int:
     """Run the program under the simulator, and return the exit status."""
-    command = resolve(typed)
+    settings, command = load(given), resolve(typed)
     for path in settings.report_files:
         # It may be empty, which any other file is overwritten for.
         if command.main_file and os.path.realpath(path) == os.path.realpath(command.main_file):
@@ -45,6 +64,7 @@ def run(settings: Settings, typed: Sequence[str]) -> int:
     owner = Owner.open(settings, os.getcwd(), program)
     os.environ.update(command.variables)
     try:
+        _note_late_options(given, typed, command)
         status, report = _supervise(owner, command)
     finally:
         owner.spool.remove()

@@ -8,6 +8,7 @@ from typing import Any
 
 from _devcheck import __version__
 
+from . import explanation
 from .fingerprint import fingerprints
 from .kinds import KINDS
 from .record import Finding, Place, Related, Report
@@ -73,6 +74,11 @@ def dumps(report: Report) -> str:
         {
             "id": name,
             "shortDescription": {"text": kind.description},
+            "fullDescription": {"text": f"{kind.description} {kind.fix}"},
+            "help": {
+                "text": _escape(explanation.as_text(name)),
+                "markdown": explanation.as_markdown(name).replace("{", "{{").replace("}", "}}"),
+            },
             "defaultConfiguration": {"level": kind.severity},
         }
         for name, kind in KINDS.items()

@@ -9,7 +9,7 @@ from typing import Any
 
 import pytest
 
-from _devcheck.session import settings
+from _devcheck.session import options
 from _devcheck.session.session import Session
 from _devcheck.support.simulation_state import is_simulating
 
@@ -26,18 +26,16 @@ _JUDGE = "devcheck-judge"
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("devcheck", "simulated CUDA")
     group.addoption("--devcheck", action="store_true", help="run the tests with CUDA simulated")
-    for name, details in settings.options("pytest").items():
-        group.addoption(f"--devcheck-{name}", **details)
+    for key in options.keys_of("pytest"):
+        group.addoption(*options.flags(key, "--devcheck-"), **options.details(key))
 
 
-def _given(options: Any) -> dict[str, Any]:
-    names = settings.options("pytest")
-    values = {name: getattr(options, f"devcheck_{name}".replace("-", "_")) for name in names}
-    return {name: value for name, value in values.items() if value is not None}
+def _given(parsed: Any) -> dict[str, Any]:
+    return options.given(parsed, options.keys_of("pytest"), "devcheck-")
 
 
-def _start(config: pytest.Config, options: Any) -> None:
-    if not options.devcheck or config.pluginmanager.has_plugin(_JUDGE):
+def _start(config: pytest.Config, parsed: Any) -> None:
+    if not parsed.devcheck or config.pluginmanager.has_plugin(_JUDGE):
         return
     # An xdist worker joins its controller's session, as any child does when it imports torch.
     is_worker = os.environ.get("DEVCHECK_PYTEST_CONTROLLER") == str(os.getppid())
@@ -46,7 +44,7 @@ def _start(config: pytest.Config, options: Any) -> None:
         os.environ.pop("PYTEST_XDIST_WORKER", None)
         os.environ["DEVCHECK_PYTEST_CONTROLLER"] = str(os.getpid())
     # So does a pytest under `devcheck run`, if another plugin has imported torch already.
-    has_joined = is_simulating() and _is_in_a_session() and not _given(options)
+    has_joined = is_simulating() and _is_in_a_session() and not _given(parsed)
     try:
         with output_shown(config):  # a first build announces itself
             if not (is_worker or has_joined):
@@ -56,7 +54,7 @@ def _start(config: pytest.Config, options: Any) -> None:
                     )
                 from .summary import Summary
 
-                config.pluginmanager.register(Summary(config, _given(options)), "devcheck-summary")
+                config.pluginmanager.register(Summary(config, _given(parsed)), "devcheck-summary")
             from .judge import Judge
             from .state import Restorer
     except (ImportError, RuntimeError, ValueError) as error:
@@ -86,7 +84,7 @@ def pytest_configure(config: pytest.Config) -> None:
 
         config.pluginmanager.register(Judge(changes_outcomes=False), _JUDGE)
     if (given := _given(config.option)) and not hasattr(config, "workerinput"):
-        names = ", ".join(f"--devcheck-{name}" for name in given)
+        names = ", ".join(options.flags(key, "--devcheck-")[given[key] is False] for key in given)
         warning = pytest.PytestConfigWarning(f"{names}: no effect without --devcheck")
         config.issue_config_time_warning(warning, stacklevel=2)
 

@@ -10,78 +10,93 @@ from _devcheck.support import gpus
 from . import values
 from .values import SettingError
 
+# What a setting is for. --help and the manual group them by it.
+GPU, CHECKS, MEMORY = "choose the GPUs", "choose the checks", "see whether the job fits"
+REPORTS, BLAME = "report, and adopt it in CI", "say which code is yours"
 
-def _setting(
-    default: Any, parse: Callable[[Any, Path], Any], help: str, metavar: str = "", only: str = ""
-) -> Any:
-    """`only` names the one entry point that has it as an option."""
-    option: dict[str, Any] = {"help": help, "default": None}
-    if isinstance(default, bool):
-        option["action"] = "store_false" if default else "store_true"
-    else:
-        option.update(metavar=metavar, action="append" if default == () else "store")
-    facts = {"parse": parse, "option": option, "only": only}
-    return dataclasses.field(default=default, metadata=facts)
+
+@dataclasses.dataclass(frozen=True)
+class Declaration:
+    task: str
+    default: Any
+    parse: Callable[[Any, Path], Any]
+    help: str
+    metavar: str = ""
+    only: str = ""  # the one entry point that has it as an option
+
+
+def _setting(*facts: Any, **named: Any) -> Any:
+    declared = Declaration(*facts, **named)
+    return dataclasses.field(default=declared.default, metadata={"declared": declared})
+
+
+def _switch(task: str, help: str, default: bool = False, only: str = "") -> Any:
+    return _setting(task, default, values.flag, help + " (default: on)" * default, only=only)
 
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
-    devices: int = _setting(2, values.devices, "simulated devices, from 1 to 64 (default: 2)", "N")
+    devices: int = _setting(
+        GPU, 2, values.devices, "simulated devices, from 1 to 64 (default: 2)", "N"
+    )
     gpu: str = _setting(
+        GPU,
         gpus.DEFAULT,
         values.gpu,
         f"{', '.join(gpus.GPUS)}; A100:40G picks another size (default: {gpus.DEFAULT})",
         "NAME",
     )
     memory: int | None = _setting(
-        None, values.memory, "limit each device's live tensors alone, as in 8G", "SIZE"
+        MEMORY, None, values.memory, "limit each device's live tensors alone, as in 8G", "SIZE"
     )
-    memory_report: bool = _setting(
-        False, values.flag, "report each device's peak, and what it holds"
-    )
+    memory_report: bool = _switch(MEMORY, "report each device's peak, and what it holds")
     memory_html: str | None = _setting(
-        None, values.path, "write that report as a web page too", "FILE"
+        MEMORY, None, values.path, "write that report as a web page too", "FILE"
     )
-    shapes_only: bool = _setting(
-        False,
-        values.flag,
-        "compute nothing for large tensors, so that a full-size job runs",
+    shapes_only: bool = _switch(
+        MEMORY, "compute nothing for large tensors, so that a full-size job runs"
     )
-    steps: int | None = _setting(None, values.steps, "end after N optimizer steps", "N", only="run")
-    keep_going: bool = _setting(
-        False, values.flag, "carry on after placement errors, and list them all"
+    steps: int | None = _setting(
+        MEMORY, None, values.steps, "end after N optimizer steps", "N", only="run"
     )
-    exit_zero: bool = _setting(
-        False, values.flag, "do not fail for errors that the run carried on after"
-    )
-    syncs: bool = _setting(False, values.flag, "list the lines where the host waits for the GPU")
-    races: bool = _setting(True, values.flag, "do not look for races between streams")
-    compile_eagerly: bool = _setting(
-        False, values.flag, "run torch.compile's code without tracing it, which checks less"
+    keep_going: bool = _switch(CHECKS, "carry on after placement errors, and list them all")
+    exit_zero: bool = _switch(REPORTS, "do not fail for errors that the run carried on after")
+    syncs: bool = _switch(CHECKS, "list the lines where the host waits for the GPU")
+    races: bool = _switch(CHECKS, "look for races between streams", default=True)
+    compile_eagerly: bool = _switch(
+        CHECKS, "run torch.compile's code without tracing it, which checks less"
     )
     stand_in: tuple[str, ...] = _setting(
+        CHECKS,
         (),
         values.stand_ins,
         f"make a GPU-only library importable: {', '.join(values.STAND_INS)}",
         "LIBRARY",
     )
-    strict: bool = _setting(
-        False,
-        values.flag,
+    strict: bool = _switch(
+        CHECKS,
         "fail, rather than skip, a test that needs something that is not simulated",
         only="pytest",
     )
-    json: str | None = _setting(None, values.path, "write the report as JSON", "FILE")
-    sarif: str | None = _setting(None, values.path, "write the report as SARIF 2.1.0", "FILE")
-    baseline: str | None = _setting(
-        None, values.path, "an earlier JSON report, whose findings do not fail the run", "FILE"
+    json: str | None = _setting(REPORTS, None, values.path, "write the report as JSON", "FILE")
+    sarif: str | None = _setting(
+        REPORTS, None, values.path, "write the report as SARIF 2.1.0", "FILE"
     )
-    ignore: tuple[str, ...] = _setting((), values.ignore, "leave these findings out", "KIND[:GLOB]")
+    baseline: str | None = _setting(
+        REPORTS,
+        None,
+        values.path,
+        "an earlier JSON report, whose findings do not fail the run",
+        "FILE",
+    )
+    ignore: tuple[str, ...] = _setting(
+        REPORTS, (), values.ignore, "leave these findings out", "KIND[:GLOB]"
+    )
     user_code: tuple[str, ...] = _setting(
-        (), values.code, "blame lines in this package or path", "PACKAGE"
+        BLAME, (), values.code, "blame lines in this package or path", "PACKAGE"
     )
     library_code: tuple[str, ...] = _setting(
-        (), values.code, "never blame lines in this path", "PATH"
+        BLAME, (), values.code, "never blame lines in this path", "PATH"
     )
 
     @property
@@ -99,36 +114,26 @@ class Settings:
         return [path for path in (self.json, self.sarif, self.memory_html) if path]
 
 
-_TABLE = {field.name.replace("_", "-"): field.metadata for field in dataclasses.fields(Settings)}
-
-
-def options(entry_point: str) -> dict[str, dict[str, Any]]:
-    """The arguments of argparse's add_argument, by the option's name."""
-    return {
-        "no-" * (row["option"]["action"] == "store_false") + key: row["option"]
-        for key, row in _TABLE.items()
-        if row["only"] in ("", entry_point)
-    }
+DECLARED: dict[str, Declaration] = {
+    field.name.replace("_", "-"): field.metadata["declared"]
+    for field in dataclasses.fields(Settings)
+}
 
 
 def _parse(given: Mapping[str, Any], base: Path, prefix: str) -> dict[str, Any]:
     parsed = {}
     for key, value in given.items():
-        if key not in _TABLE:
-            raise SettingError(f"{prefix}{key!r} is unknown; the keys are {', '.join(_TABLE)}")
+        if key not in DECLARED:
+            raise SettingError(f"{prefix}{key!r} is unknown; the keys are {', '.join(DECLARED)}")
         try:
-            parsed[key.replace("-", "_")] = _TABLE[key]["parse"](value, base)
+            parsed[key.replace("-", "_")] = DECLARED[key].parse(value, base)
         except SettingError as error:
             raise SettingError(f"{prefix}{key}: {error}") from None
     return parsed
 
 
 def _parse_given(given: Mapping[str, Any], prefix: str) -> dict[str, Any]:
-    present = {
-        key.replace("_", "-").removeprefix("no-"): value
-        for key, value in given.items()
-        if value is not None
-    }
+    present = {key.replace("_", "-"): value for key, value in given.items() if value is not None}
     return _parse(present, Path.cwd(), prefix)
 
 

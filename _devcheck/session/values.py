@@ -9,6 +9,7 @@ from _devcheck.findings.kinds import KINDS
 from _devcheck.support import gpus
 
 MAX_DEVICES = 64
+_LEAST_MEMORY = 1024  # the self-test's two tensors
 STAND_INS = ("flash-attn",)
 
 
@@ -18,7 +19,12 @@ class SettingError(ValueError):
 
 def check_kind(kind: str) -> None:
     if kind not in KINDS:
-        raise SettingError(f"unknown kind {kind!r}; the kinds are {', '.join(KINDS)}")
+        import difflib
+
+        guess = "".join(
+            f" (did you mean {it}?)" for it in difflib.get_close_matches(kind, KINDS, 1)
+        )
+        raise SettingError(f"unknown kind {kind!r}{guess}; the kinds are {', '.join(KINDS)}")
 
 
 def devices(value: Any, base: Path) -> int:
@@ -36,10 +42,15 @@ def steps(value: Any, base: Path) -> int:
 
 
 def memory(value: Any, base: Path) -> int:
+    if re.fullmatch(r"[0-9]+(\.[0-9]+)?", str(value)) and 0 < float(value) < _LEAST_MEMORY:
+        raise SettingError(f"{value} has no unit, so it means bytes; did you mean {value}G?")
     try:
-        return gpus.parse_size(value)
+        size = gpus.parse_size(value)
     except ValueError as error:
         raise SettingError(str(error)) from None
+    if size < _LEAST_MEMORY:
+        raise SettingError(f"expected at least 1K, but got {value!r}")
+    return size
 
 
 def gpu(value: Any, base: Path) -> str:
