@@ -5,6 +5,7 @@ import contextlib
 import dataclasses
 import linecache
 import os
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import FrameType
 
@@ -38,14 +39,29 @@ def describe_tensor(tensor: torch.Tensor) -> str:
     return f"{layout}{dtype}[{', '.join(map(str, tensor.shape))}]"
 
 
+def _unmoved_model(holding: Holding) -> Holding | None:
+    """The outermost module that would move the tensor, and has nothing on a GPU."""
+    for model in reversed(list(holding.owners())):
+        with contextlib.suppress(RuntimeError):  # another thread may change it
+            members = Search(_BUDGET_FOR_MODELS).tensors([Holding("", model.value)], {})
+            if not any(each.link == "registered" and each.value.is_cuda for each in members):
+                return model
+    return None
+
+
 @dataclasses.dataclass(frozen=True)
 class Explainer:
     root: str
+    in_repository: Callable[[str], str]  # for a file that was installed from there
     origin: Callable[[torch.Tensor], Origin]
     is_user_file: Callable[[str], bool]
     storage_identity: Callable[[torch.Tensor], int]
     storage_address: Callable[[torch.Tensor], int]
     last_move: Callable[[torch.nn.Module], hints.Move | None]
+    # By the id of a model that was never moved.
+    _first_findings: dict[int, tuple[weakref.ref[torch.nn.Module], Finding]] = dataclasses.field(
+        default_factory=dict
+    )
 
     def place(self, site: Site | None) -> Place | None:
         if site is None:
@@ -53,7 +69,7 @@ class Explainer:
         file, line = site
         text = linecache.getline(file, line).strip().expandtabs(4)
         if not file.startswith("<"):
-            file = os.path.normpath(os.path.join(self.root, file))
+            file = self.in_repository(os.path.normpath(os.path.join(self.root, file)))
             file = file.removeprefix(self.root.rstrip(os.sep) + os.sep)
         return Place(file, line, text)
 
@@ -93,24 +109,45 @@ class Explainer:
         related = self.related(hint.related)
         return dataclasses.replace(finding, hint=hint.text, related=(*finding.related, *related))
 
-    def blame(
-        self, finding: Finding, operand: Operand, wanted: torch.device, frames: Sequence[FrameType]
-    ) -> Finding:
-        """Adds the culprit and a hint. `frames` go from the innermost outwards."""
+    def culprit_of(self, operand: Operand, frames: Sequence[FrameType]) -> Culprit:
+        return self._culprit(operand, *self._find(operand.tensor, frames))
+
+    def _culprit(self, operand: Operand, holding: Holding | None, is_derived: bool) -> Culprit:
         tensor = operand.tensor
-        holding, is_derived = self._find(tensor, frames)
-        origin = self.origin(tensor)
-        culprit = dataclasses.replace(
-            self.culprit_at(origin, str(tensor.device), describe_tensor(tensor)),
+        return dataclasses.replace(
+            self.culprit_at(self.origin(tensor), str(tensor.device), describe_tensor(tensor)),
             argument=operand.name or None,
             name="derived from " * is_derived + holding.name if holding else None,
         )
+
+    def blame(
+        self,
+        finding: Finding,
+        operand: Operand,
+        wanted: torch.device,
+        frames: Sequence[FrameType],
+        is_once_per_model: bool = False,
+    ) -> Finding:
+        """Adds the culprit and a hint. `frames` go from the innermost outwards.
+
+        With `is_once_per_model`, all the layers of a model that was never moved get one finding.
+        """
+        tensor = operand.tensor
+        holding, is_derived = self._find(tensor, frames)
+        origin, culprit = self.origin(tensor), self._culprit(operand, holding, is_derived)
         if is_derived and holding:
             held = self.origin(holding.value)
             origin = origin._replace(copied=held.copied, epoch=held.epoch)
         move = self.last_move(holding.module) if holding and holding.module is not None else None
-        evidence = hints.Evidence(tensor.device, wanted, origin, holding, move, frames)
-        return self.with_hint(dataclasses.replace(finding, culprit=culprit), evidence)
+        model = _unmoved_model(holding) if holding and tensor.is_cpu else None
+        evidence = hints.Evidence(tensor.device, wanted, origin, holding, move, frames, model)
+        finding = self.with_hint(dataclasses.replace(finding, culprit=culprit), evidence)
+        return self._first_of(model.value, finding) if model and is_once_per_model else finding
+
+    def _first_of(self, model: torch.nn.Module, finding: Finding) -> Finding:
+        key, firsts = id(model), self._first_findings
+        watcher = weakref.ref(model, lambda _: firsts.pop(key, None))
+        return firsts.setdefault(key, (watcher, finding))[1]
 
     def choose(self, operands: Sequence[Operand]) -> tuple[Operand, torch.device]:
         """The operand that a person would move, and where to."""
@@ -150,7 +187,7 @@ class Explainer:
             frame: [
                 Holding(class_name(type(value)) if name == "self" else name, value)
                 for name, value in list(source.variables(frame).items())
-                if type(name) is str and not name.startswith("_")
+                if type(name) is str and name.isidentifier() and not name.startswith("_")
             ]
             for frame in outermost_first
         }
@@ -173,7 +210,7 @@ class Explainer:
     def _find(
         self, tensor: torch.Tensor, frames: Sequence[FrameType]
     ) -> tuple[Holding | None, bool]:
-        """Who holds `tensor`, or else the one ancestor that a model holds; and which it is."""
+        """Who holds `tensor`, or else its one ancestor; and which of the two it is."""
         memory, root = self.storage_identity(tensor), self.origin(tensor).root
         ancestors: dict[int, Holding] = {}
         local = None
@@ -183,8 +220,15 @@ class Explainer:
                 if holding.link:
                     return holding, False
                 local = local or holding
-            elif root and holding.link and self.origin(held).born == root:
+            elif root and held.device == tensor.device and self.origin(held).born == root:
                 ancestors.setdefault(id(held), holding)
-        if len(ancestors) == 1:
+        in_models = [each for each in ancestors.values() if each.link]
+        # One line may have made the weights of many layers, which then have one fault.
+        model = _unmoved_model(in_models[0]) if len(in_models) > 1 and tensor.is_cpu else None
+        if model and all(any(o.value is model.value for o in it.owners()) for it in in_models):
+            return in_models[0]._replace(name=f"a tensor of {model.name}"), True
+        if len(in_models) == 1:
+            return in_models[0], True
+        if local is None and len(ancestors) == 1:
             return next(iter(ancestors.values())), True
         return local, False

@@ -1,7 +1,9 @@
 """Advice on a misplaced tensor. A hint is given only on evidence; the first that fits wins."""
 
 import ast
+import collections
 import dataclasses
+import re
 from collections.abc import Sequence
 from types import FrameType
 from typing import NamedTuple
@@ -10,8 +12,10 @@ import torch
 
 from . import makers, source
 from .holdings import Holding
-from .inspection import MISSING, attributes, is_a
+from .inspection import MISSING, attributes, class_attribute, class_name, is_a
 from .source import Origin, Site
+
+_TOKENIZED = "a tokenizer or processor leaves its whole batch on the CPU"
 
 
 class Move(NamedTuple):
@@ -34,6 +38,7 @@ class Evidence:
     holding: Holding | None = None
     move: Move | None = None  # of the holding's module
     frames: Sequence[FrameType] = ()
+    unmoved_model: Holding | None = None  # the largest around the holding with nothing on a GPU
 
     @property
     def link(self) -> str:
@@ -128,7 +133,33 @@ def _structure(evidence: Evidence) -> Hint | None:
             "Module.to() does not move tensors inside a plain container or object; "
             "use self.register_buffer() or nn.ParameterList"
         )
-    return Hint(f'its module is not on {evidence.wanted}; call .to("{evidence.wanted}") on it')
+    model = evidence.unmoved_model
+    call = f"{_as_written(model)}.to(device)" if model else ".to(device) on it"
+    return Hint(f"its module is not on {evidence.wanted}; call {call}")
+
+
+def _as_written(module: Holding) -> str:
+    *_, outermost = module, *module.owners()
+    is_self = outermost.name == class_name(type(outermost.value))
+    name = "model" + module.name.removeprefix(outermost.name) if is_self else module.name
+    return re.sub(r"\.(\d+)\b", r"[\1]", name)
+
+
+def _tokenized(evidence: Evidence) -> Hint | None:
+    keywords = (each.arg for call in source.calls_at(evidence.chosen_at) for each in call.keywords)
+    batch = evidence.holding.parent if evidence.holding else None
+    if evidence.device.type != "cpu":
+        return None
+    kind = type(batch.value if batch else None)
+    if (
+        batch
+        and collections.UserDict in type.mro(kind)
+        and class_attribute(kind, "to") is not MISSING
+    ):
+        return Hint(f"{_TOKENIZED}; write {batch.name} = {batch.name}.to(device)")
+    if "return_tensors" in keywords:
+        return Hint(f"{_TOKENIZED}; call .to(device) on what it returns")
+    return None
 
 
 def _bare_cuda(evidence: Evidence) -> Hint | None:
@@ -179,8 +210,8 @@ def _maker(evidence: Evidence) -> Hint | None:
 def for_misplaced(evidence: Evidence) -> Hint | None:
     if evidence.wanted.type == "cpu":
         return Hint("this must be a CPU tensor; call .cpu() on it")
-    hints = (hint(evidence) for hint in (_left_behind_by_a_move, _structure, _bare_cuda, _maker))
-    return next(filter(None, hints), None)
+    advisers = (_left_behind_by_a_move, _structure, _tokenized, _bare_cuda, _maker)
+    return next(filter(None, (advise(evidence) for advise in advisers)), None)
 
 
 def is_bare_cuda(evidence: Evidence) -> bool:

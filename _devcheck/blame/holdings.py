@@ -35,6 +35,13 @@ class Holding(NamedTuple):
     link: str = ""
     parameter: torch.Tensor | None = None
     module: torch.nn.Module | None = None
+    parent: "Holding | None" = None  # the module or container that it is directly in
+
+    def owners(self) -> "Iterator[Holding]":
+        """The modules whose ``.to()`` would move it, from the innermost."""
+        holding = self
+        while holding.link == "registered" and holding.parent is not None:
+            yield (holding := holding.parent)
 
 
 def _join(owner: str, member: str) -> str:
@@ -54,7 +61,7 @@ def _module_members(holding: Holding) -> Iterator[Holding]:
     link = "unregistered" if holding.link in ("contained", "unregistered") else "registered"
     for table in _MODULE_TABLES:
         for key, value in _items(stored.get(table)):
-            yield Holding(_join(holding.name, key), value, link, module=holding.value)
+            yield Holding(_join(holding.name, key), value, link, None, holding.value, holding)
     for key, value in stored.items():
         if key not in _MODULE_INTERNALS and not is_a(value, _OPAQUE):
             link = "attribute" if is_a(value, torch.Tensor) else "contained"
@@ -128,7 +135,9 @@ class Search:
         if is_a(value, torch.optim.Optimizer):
             return _optimizer_members(holding)
         return (
-            holding._replace(name=(holding.name + selector).removeprefix("."), value=member)
+            holding._replace(
+                name=(holding.name + selector).removeprefix("."), value=member, parent=holding
+            )
             for selector, key, member in self._contents(value)
             if not is_host_side_field(value, key)
         )

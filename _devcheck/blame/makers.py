@@ -26,7 +26,8 @@ class Maker(NamedTuple):
 
 @functools.cache
 def _makers() -> dict[int, Maker]:
-    return {
+    causal_mask = "generate_square_subsequent_mask"
+    return {id(vars(torch.nn.Transformer)[causal_mask]): Maker(causal_mask, "factory")} | {
         id(value): Maker(f"{module.__name__}.{name}", role)
         for role, pattern in _ROLES.items()
         for module in (torch.fft, torch)  # the last wins, for a name that both have

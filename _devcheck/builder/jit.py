@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -20,10 +21,11 @@ from .library import BuildError, Library, extra_flags
 # the binary loads before it enters the cache.
 _COMPILE = """
 import json, sys
-sys.path[:], arguments = json.load(sys.stdin)
+sys.path[:], arguments = json.loads(sys.argv[1])
 from torch.utils.cpp_extension import load
 load(**arguments, is_python_module=False, verbose=True)
 """
+_SECONDS_BETWEEN_NEWS = 8
 
 
 def build(library: Library, name: str, architectures: str, reasons: list[str]) -> Path:
@@ -59,6 +61,7 @@ def build(library: Library, name: str, architectures: str, reasons: list[str]) -
 
 def _environment(library: Library, architectures: str) -> dict[str, str]:
     environment = dict(os.environ, CXX=toolchain.find_compiler(), MAX_JOBS=toolchain.job_limit())
+    environment["NINJA_STATUS"] = "[%f/%t] "
     environment["DEVCHECK_SESSION"] = ""  # or the child would start the simulator
     ninja_folder = os.path.dirname(toolchain.find_ninja())
     environment["PATH"] = os.pathsep.join([os.environ.get("PATH", os.defpath), ninja_folder])
@@ -94,15 +97,16 @@ def _compile(
     started = time.monotonic()
     try:
         with log.open("w") as output:
-            done = subprocess.run(
-                [sys.executable, "-P", "-c", _COMPILE],
-                input=json.dumps([[str(entry) for entry in sys.path], arguments]),
-                stdout=output,
-                stderr=subprocess.STDOUT,
-                text=True,
-                env=environment,
-            )
-        if done.returncode != 0:
+            request = json.dumps([[str(entry) for entry in sys.path], arguments])
+            command = [sys.executable, "-P", "-c", _COMPILE, request]
+            with subprocess.Popen(
+                command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, env=environment
+            ) as child:
+                try:
+                    _show_progress(child, log, started)
+                finally:
+                    child.kill()
+        if child.returncode != 0:
             raise BuildError(_describe_failure(log, with_cuda=bool(architectures)))
         built = work / f"{library.name}.so"
         built.chmod(0o755)
@@ -111,6 +115,18 @@ def _compile(
         shutil.rmtree(work, ignore_errors=True)
     _say(f"built {library.name} in {time.monotonic() - started:.0f} s")
     return binary
+
+
+def _show_progress(child: subprocess.Popen[bytes], log: Path, started: float) -> None:
+    """Until it ends. In whole lines, which also suit a CI log and a notebook."""
+    while True:
+        try:
+            child.wait(_SECONDS_BETWEEN_NEWS)
+            return
+        except subprocess.TimeoutExpired:
+            steps = re.findall(r"^\[(\d+)/(\d+)\] ", log.read_text(errors="replace"), re.M)
+            done = "{} of {} steps done".format(*steps[-1]) if steps else "compiling"
+            _say(f"  {done}, {time.monotonic() - started:.0f} s")
 
 
 def _describe_failure(log: Path, with_cuda: bool) -> str:

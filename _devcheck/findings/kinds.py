@@ -211,7 +211,7 @@ KINDS = {
     ),
     "not-saved": Kind(
         "note",
-        "Under `--shapes-only` or `--steps`, a checkpoint was not written or an older one was kept.",
+        "Under `--shapes-only` or `--steps`, a checkpoint was not written or an old one was kept.",
         "None is needed, unless the program reads the checkpoint back.",
     ),
     "unverified": Kind(

@@ -9,6 +9,7 @@ from collections.abc import Callable, Hashable, Iterator
 from typing import Any, Literal
 
 from _devcheck.findings.json_format import finding_from_json, finding_to_json
+from _devcheck.findings.kinds import KINDS
 from _devcheck.findings.record import Finding, fold
 from _devcheck.findings.text import printable, render_finding
 from _devcheck.support.console import say
@@ -27,6 +28,15 @@ Outcome = Literal[
     "retrieved",  # from there
 ]
 _SECONDS_BETWEEN_SAVES = 1.0
+
+
+def is_fatal(finding: Finding) -> bool:
+    """Such a finding is "found" as it is raised, since no program could carry on after it."""
+    return KINDS[finding.kind].is_fatal
+
+
+def count_of(finding: Finding, found: int, ended: int) -> int:
+    return max(found, ended) if is_fatal(finding) else found + ended
 
 
 @dataclasses.dataclass(eq=False)
@@ -140,7 +150,8 @@ class Ledger:
         """What the running test, or the program outside any, carried on after or died of."""
         with self._lock:
             entries = list(self._entries[self.test].values())
-        counted = ((each, each.counts["found"] + each.counts["ended"]) for each in entries)
+        counts = (count_of(e.finding, e.counts["found"], e.counts["ended"]) for e in entries)
+        counted = zip(entries, counts, strict=True)
         return fold(dataclasses.replace(each.finding, count=n) for each, n in counted if n)
 
     def events_so_far(self, event: str) -> list[spool.Event]:

@@ -9,6 +9,7 @@ from _devcheck.findings.memory import TOO_SMALL, Peak
 from _devcheck.findings.record import Finding, Report, fold, merge
 
 from . import coverage
+from .ledger import count_of, is_fatal
 from .spool import Event
 
 
@@ -57,9 +58,9 @@ def _judge(same: Sequence[_Entry], failed: Sequence[_Entry]) -> Iterator[Finding
     is_abandoned = total["stored"] and not total["retrieved"]
     for entry in same:
         ended = max(entry.counts["ended"], entry.counts["stored"] if is_abandoned else 0)
-        if count := entry.counts["found"] + ended:
+        if count := count_of(entry.finding, entry.counts["found"], ended):
             yield dataclasses.replace(entry.finding, count=count, stopped=ended > 0)
-    if total["ended"] or is_abandoned:
+    if total["ended"] or is_abandoned or (total["found"] and is_fatal(same[0].finding)):
         return
     if total["relayed"]:
         arrival = next(entry for entry in same if entry.counts["relayed"])

@@ -8,7 +8,8 @@ import torch
 from _devcheck.support import torch_releases
 
 from . import native
-from .kernels import EMULATIONS, attention, cudnn_batch_norm, recurrent, sparse
+from .errors import device_asserts
+from .kernels import EMULATIONS, attention, cudnn_batch_norm, packing, recurrent, sparse
 from .patching import wrap
 from .rules import native_functions, table
 
@@ -36,6 +37,7 @@ def install(torch_has_cuda: bool, keep_going: bool) -> dict[str, table.Rule]:
         emulated[key] += choosers
     release = torch_releases.nearest_swept()
     derived = table.derive(functions, release, emulated)
+    asserting = device_asserts.ops_among(sorted(derived))
 
     native.load_verdicts(table.read_verdicts(), str(release))
     for name, rule in derived.items():
@@ -49,6 +51,7 @@ def install(torch_has_cuda: bool, keep_going: bool) -> dict[str, table.Rule]:
                 rule.touches,
                 rule.layout,
                 rule.promotes,
+                name in asserting,
             )
 
     # Composite ops are left out: their inner calls come through here.
@@ -59,6 +62,7 @@ def install(torch_has_cuda: bool, keep_going: bool) -> dict[str, table.Rule]:
     ]
     native.track_lineage([f"aten::{each.name}" for each in leaves if each.makes_new_tensors])
     if keep_going:
+        _registrations.impl("_pack_padded_sequence", packing.pack_padded_sequence, "CUDA")
         native.offer_retries([f"aten::{each.name}" for each in leaves if each.tensor_inputs > 1])
 
     native.watch_custom_ops(torch_has_cuda)

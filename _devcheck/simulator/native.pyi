@@ -67,6 +67,7 @@ def take_over(
     touches: dict[str, str],
     layout: str,
     promotes: bool,
+    may_assert: bool,
     /,
 ) -> None: ...
 def register_attention() -> list[str]: ...

@@ -5,7 +5,7 @@ import sys
 import sysconfig
 import traceback
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from types import FrameType
 from typing import Any
 
@@ -14,7 +14,8 @@ import torch
 from _devcheck.blame.hints import Move
 from _devcheck.blame.source import Origin, Site
 from _devcheck.builder.library import PACKAGE
-from _devcheck.session.settings import Settings
+from _devcheck.session import installed
+from _devcheck.session.session import Session
 from _devcheck.support.console import say
 
 from . import native
@@ -71,13 +72,21 @@ def _watch_moves() -> None:
         return moved
 
 
-def _path_rules(settings: Settings) -> list[tuple[str, bool]]:
+def _path_rules(session: Session) -> list[tuple[str, bool]]:
+    """The longest prefix decides, and of two that are the same, the later."""
+    settings, copies = session.settings, installed.copies(session.root)
+
+    def with_copies(paths: Sequence[str]) -> list[str]:
+        copied = (copy.in_copy(path) for copy in copies for path in paths)
+        return [*paths, *filter(None, copied)]
+
     folders = [sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "scripts")]
     folders += [*torch.__path__, str(PACKAGE), str(PACKAGE.with_name("torch_devcheck"))]
     rules = [(prefix, False) for prefix in ("<frozen ", "<shim>", "<eval_with_key>", "<@beartype")]
     for paths, is_user_code in [
-        ([*folders, *settings.library_code], False),
-        (settings.user_code, True),
+        ([str(copy.path) for copy in copies], True),
+        ([*folders, *with_copies(settings.library_code)], False),
+        (with_copies(settings.user_code), True),
     ]:
         for path in paths:
             spellings = {path, os.path.realpath(path)}
@@ -109,9 +118,9 @@ def _watch_foreign_memory() -> None:
             return native.keeping_origin(storage, lambda: original(storage, *args))
 
 
-def install(settings: Settings) -> None:
+def install(session: Session) -> None:
     works = _frames_read_correctly()
-    native.set_path_rules(_path_rules(settings))
+    native.set_path_rules(_path_rules(session))
     native.set_tracking(works)
     if works:
         _watch_foreign_memory()

@@ -60,7 +60,7 @@ def start(session: Session) -> None:
     try:
         _install(session)
         native.self_test()
-        origins.install(session.settings)  # afterwards, or the test would be blamed on the user
+        origins.install(session)  # afterwards, or the test would be blamed on the user
     except Exception as error:
         tested = "{}.{} to {}.{}".format(
             *torch_releases.OLDEST_TESTED, *torch_releases.NEWEST_TESTED

@@ -101,7 +101,8 @@ class Call:
         ]
 
     def _count_flat_copy(self, tensors: Sequence[Tensor]) -> None:
-        if len({tensor.shape for tensor in tensors}) == 1:  # or else each travels by itself
+        # Of several shapes, each travels by itself. --keep-going lets CPU tensors through.
+        if len({tensor.shape for tensor in tensors}) == 1 and tensors[0].is_cuda:
             native.count_briefly(tensors[0].device.index, tensors[0].nbytes * len(tensors))
 
     # PyTorch copies the members of this list and of allgather_'s, so they keep their own order.

@@ -15,6 +15,7 @@ from _devcheck.blame.explainer import Operand
 
 from .. import native
 from ..errors import native_reports, reporter
+from ..errors.patterns import NCCL_NEEDS_CUDA
 from . import launching, nccl_checks
 from .backend import ProcessGroupNCCL, backend_of
 from .calls import Call
@@ -26,6 +27,8 @@ def _admit(op: str, backend: Any, arguments: dict[str, Any], peer: int | None) -
     """Raise what NCCL raises for these tensors, and return their device."""
     named = [(name, leaf) for name, value in arguments.items() for leaf in tree_leaves(value)]
     tensors = [(name, leaf) for name, leaf in named if isinstance(leaf, Tensor)]
+    if not any(tensor.is_cuda for _, tensor in tensors):
+        return _admit_from_cpu(op, backend, Operand(*tensors[0]), peer)
     device = next(tensor.device for _, tensor in tensors if tensor.is_cuda)
     if op == "c10d::barrier":  # whose tensor only selects this kernel
         if isinstance(backend, ProcessGroupNCCL):
@@ -42,6 +45,17 @@ def _admit(op: str, backend: Any, arguments: dict[str, Any], peer: int | None) -
     return device
 
 
+def _admit_from_cpu(op: str, backend: Any, operand: Operand, peer: int | None) -> torch.device:
+    """Under --keep-going."""
+    current = torch.device("cuda", torch.cuda.current_device())
+    device: torch.device = next(iter(backend.communicator.devices), current)
+    problem = "and the group takes CUDA tensors only"
+    native_reports.misplaced_operand(op, operand, device, problem, "", hint=NCCL_NEEDS_CUDA)
+    if peer is None:
+        backend.communicator.connect(nccl_checks.title_of(op.removeprefix("c10d::")))
+    return device
+
+
 def _start(name: str, backend: Any, arguments: dict[str, Any]) -> Any:
     __tracebackhide__ = True
     op, source, peer = f"c10d::{name}", arguments.get("src"), arguments.get("dst")
@@ -51,6 +65,8 @@ def _start(name: str, backend: Any, arguments: dict[str, Any]) -> Any:
     is_nccl, device = isinstance(backend, ProcessGroupNCCL), _admit(op, backend, arguments, peer)
     is_async = arguments.get("async_op", True)
     holds_host = not is_nccl or name == "barrier" or launching.waits_block_the_host()
+    if reporter.current().settings.keep_going:  # no stream orders what the host then reads
+        holds_host |= any(isinstance(it, Tensor) and it.is_cpu for it in tree_leaves(arguments))
     request = launching.Request(name, arguments, device, peer, is_async)
     work = request.work = native.new_work(backend.rank(), source, request.outputs, holds_host)
     if not is_nccl:
@@ -86,7 +102,28 @@ def _kernel(name: str, *args: Any) -> Any:
     return (args[0], work) if len(schema.returns) == 2 else work
 
 
+def _is_nccl_alone(group: dist.ProcessGroup) -> bool:
+    types = {device.type for device in group._device_types}
+    return types == {"cuda"} and isinstance(backend_of(group), ProcessGroupNCCL)
+
+
+def _carry_on_from_cpu(name: str) -> None:
+    op = getattr(torch.ops.c10d, name).default
+    original = torch.library.get_kernel(op, "CPU")
+    position = [each.name for each in op._schema.arguments].index("process_group")
+
+    def kernel(keys: torch.DispatchKeySet, *args: Any) -> Any:
+        __tracebackhide__ = True
+        carries_on = reporter.current().carries_on_after("device-mismatch")
+        if carries_on and _is_nccl_alone(dist.ProcessGroup.unbox(args[position])):
+            return _kernel(name, *args)
+        return original.call_boxed(keys, *args)
+
+    _registrations.impl(op, kernel, "CPU", with_keyset=True)
+
+
 def install() -> None:
+    keeps_going = reporter.current().settings.keep_going
     has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about overriding
@@ -95,3 +132,6 @@ def install() -> None:
                 kernel = functools.partial(_kernel, name.removeprefix("c10d::"))
                 for key in (key for key in ("CUDA", "SparseCUDA") if has_kernel(name, key)):
                     _registrations.impl(name, kernel, key)
+                short = name.removeprefix("c10d::")
+                if keeps_going and hasattr(Call, short) and short != "barrier":
+                    _carry_on_from_cpu(short)

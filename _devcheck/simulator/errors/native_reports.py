@@ -19,7 +19,7 @@ from ..graphs import refusals as graph_refusals
 from ..memory import shortage
 from ..races import findings as races
 from ..rules.table import Rule
-from . import cuda_messages, process_exit, refusals, reporter
+from . import cuda_messages, device_asserts, process_exit, refusals, reporter
 from .refusals import short_name
 
 _BAKED = (
@@ -50,6 +50,9 @@ def misplaced_operand(
     """Raise with the library's own `words`, or count it if the run keeps going."""
     __tracebackhide__ = True
     active, tensor = reporter.current(), operand.tensor
+    # Neither op can be repaired by running it regardless.
+    is_repairable = short_name(op) not in ("set_", "_pin_memory")
+    carries_on = is_repairable and active.carries_on_after("device-mismatch")
 
     def explain() -> Finding:
         message = f"{short_name(op)} got `{operand.name}` on {tensor.device}, {problem}"
@@ -59,14 +62,13 @@ def misplaced_operand(
             "device-mismatch", message, op, hint or (_BAKED if is_baked else None)
         )
         with torch._C.DisableTorchFunction():  # or the program's subclasses and modes would run
-            finding = active.explainer.blame(finding, operand, wanted, live_frames())
+            finding = active.explainer.blame(finding, operand, wanted, live_frames(), carries_on)
         if operand.role == "scalar" and tensor.shape == (1,) and tensor.is_cpu:
             hints = (finding.hint, "Only a 0-dim CPU tensor counts as a scalar")
             return dataclasses.replace(finding, hint=". ".join(filter(None, hints)))
         return finding
 
-    # Neither can be repaired by running the op regardless.
-    if not active.carries_on_after("device-mismatch") or short_name(op) in ("set_", "_pin_memory"):
+    if not carries_on:
         raise active.error(exception, words, explain())
     active.ledger.add_lazily((op, native.current_site(), native.origin(tensor)[:2]), explain)
 
@@ -153,6 +155,14 @@ class NativeReports:
     def refusal(self, op: str, words: str, problem: str, hint: str) -> NoReturn:
         __tracebackhide__ = True
         refusals.refuse(op, words, hint, problem)
+
+    def failed_check(
+        self, op: str, is_index_error: bool, words: str, described: list[tuple[Any, ...]]
+    ) -> None:
+        __tracebackhide__ = True
+        exception = IndexError if is_index_error else RuntimeError
+        operands = [Operand(*each) for each in described]
+        device_asserts.raise_if_cuda_asserts(op, exception, words, operands, live_frames())
 
     def nondeterministic(self, op: str, kernel: str) -> None:
         __tracebackhide__ = True

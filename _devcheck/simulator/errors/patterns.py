@@ -36,6 +36,9 @@ def _on_gpu(tensor: torch.Tensor) -> bool:
 
 # Each of those messages has one of these, so that most exceptions need no closer look.
 WORDS = ("evice", "cuda", "CUDA", "cpu", "CPU", "Tensor", "autocast")
+NCCL_NEEDS_CUDA = (
+    'an NCCL group takes CUDA tensors only; move this one, or use "cpu:gloo,cuda:nccl"'
+)
 
 PATTERNS = [
     Pattern(
@@ -69,7 +72,7 @@ PATTERNS = [
         r"No backend type associated with device type (?P<on>cpu)",
         suspect=lambda tensor: True,
         wanted="cuda",
-        hint='an NCCL group takes CUDA tensors only; move this one, or use "cpu:gloo,cuda:nccl"',
+        hint=NCCL_NEEDS_CUDA,
     ),
     Pattern(
         r"can't optimize a non-leaf Tensor",

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import sys
 import traceback
 import warnings
@@ -13,7 +14,8 @@ from _devcheck.blame.source import Site
 from _devcheck.findings.kinds import KINDS
 from _devcheck.findings.record import Finding, Related
 from _devcheck.findings.text import render_finding
-from _devcheck.session.ledger import Ledger
+from _devcheck.session import installed
+from _devcheck.session.ledger import Ledger, Outcome, is_fatal
 from _devcheck.session.session import Session
 from _devcheck.session.suppression import is_suppressed
 from _devcheck.support.console import encodable
@@ -47,6 +49,7 @@ class Reporter:
         self.ledger = Ledger(session)
         self.explainer = Explainer(
             session.root,
+            functools.partial(installed.in_repository, session.root),
             origins.origin_of,
             native.is_user_file,
             native.storage_identity,
@@ -94,7 +97,8 @@ class Reporter:
         """The exception to raise: PyTorch's own words, then the explanation."""
         # A program that prints PyTorch's message must be able to print ours.
         explanation = encodable(render_finding(finding), sys.stdout)
-        self.ledger.add(finding, "raised", explanation.partition("\n")[0])
+        outcome: Outcome = "found" if is_fatal(finding) else "raised"
+        self.ledger.add(finding, outcome, explanation.partition("\n")[0])
         error = kind(f"{pytorchs_words}\n\n{explanation}")
         vars(error)[RIDE] = Ride(finding, explanation)
         return error

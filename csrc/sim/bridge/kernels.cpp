@@ -60,6 +60,7 @@ class Kernel final : public c10::OperatorKernel {
       : rule_(op.schema(), spec),
         verdicts_(op.schema(), key, spec.promotes),
         action_(action),
+        may_assert_(spec.may_assert),
         key_(key),
         cpu_key_(
             c10::toRuntimePerBackendFunctionalityKey(
@@ -102,7 +103,7 @@ class Kernel final : public c10::OperatorKernel {
     }
     if (action_ == Action::kEmulate && emulating != this) {
       return run_through_door(op, rule_, device, operands, stack, [&](const Door& door) {
-        with_temporaries(op, door.device(), stack, [&] { emulate(op, keys, stack); });
+        run_kernel(op, door, stack, [&] { emulate(op, keys, stack); });
       });
     }
     // Outside inference mode, the lineage kernel has done this already.
@@ -119,9 +120,8 @@ class Kernel final : public c10::OperatorKernel {
       if (verdict.is(Verdict::Kind::kAccept)) {
         wide = {verdict.varied, verdict.result_dtypes()};
       }
-      with_temporaries(op, door.device(), stack, [&] {
-        run_on_host(door, op, rule_, cpu_key_, device, stack, wide);
-      });
+      run_kernel(
+          op, door, stack, [&] { run_on_host(door, op, rule_, cpu_key_, device, stack, wide); });
     });
   }
 
@@ -140,6 +140,26 @@ class Kernel final : public c10::OperatorKernel {
       for (const at::Tensor& part : dense_parts(*result.tensor)) {
         count_result(part.storage());
       }
+    }
+  }
+
+  template <typename Work>
+  void run_kernel(
+      const c10::OperatorHandle& op, const Door& door, c10::Stack* stack, const Work& work) const {
+    // What a capture's inputs hold means nothing yet. A replay comes here behind its own door.
+    if (!may_assert_ || Door::outermost()->op() != rule_.label || Door::outermost()->capture()) {
+      return with_temporaries(op, door.device(), stack, work);
+    }
+    const auto given = torch::jit::last(*stack, rule_.parameters.size());
+    const c10::SmallVector<c10::IValue, 8> arguments(given.begin(), given.end());
+    try {
+      with_temporaries(op, door.device(), stack, work);
+    } catch (const c10::Error& error) {
+      const NoTorchFunction no_modes;
+      const Uncounted uncounted;
+      report_failed_check(
+          rule_.name, error, rule_.describe(find_operands(arguments), {c10::kCUDA, door.device()}));
+      throw;
     }
   }
 
@@ -199,6 +219,7 @@ class Kernel final : public c10::OperatorKernel {
   const Verdicts verdicts_;
   const TemporariesOf temporaries_of_ = find_temporaries(rule_.name);
   const Action action_;
+  const bool may_assert_;
   const DispatchKey key_;
   const DispatchKey cpu_key_;
   std::optional<c10::SafeKernelFunction> emulation_;  // registered before us

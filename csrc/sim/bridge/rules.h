@@ -27,7 +27,8 @@ struct RuleSpec {
   std::map<std::string, std::string> waits;    // the key "" is for the op as a whole
   std::map<std::string, std::string> touches;  // likewise
   std::string layout;
-  bool promotes = false;  // whether the kernel sees only its inputs' common dtype
+  bool promotes = false;    // whether the kernel sees only its inputs' common dtype
+  bool may_assert = false;  // on the device, about the values in its arguments
 };
 
 struct Operand {

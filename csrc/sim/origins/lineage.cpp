@@ -91,6 +91,17 @@ class PassOnRoot final : public c10::OperatorKernel {
   const c10::TypedOperatorHandle<at::Tensor(const Args&...)> op_;
 };
 
+// Python's bindings call `zeros_like` and its kin below the key of the others.
+void pass_on_root_of_like(
+    const c10::OperatorHandle& op, c10::DispatchKeySet keys, c10::Stack* stack) {
+  Parent parent;
+  if (!lineage.device && lineage.bridging < 0) {
+    parent.consider(torch::jit::peek(*stack, 0, op.schema().arguments().size()));
+  }
+  const auto inherit = parent.pass_on();
+  op.redispatchBoxed(keys & kAfterBackendSelect, stack);
+}
+
 void notice_foreign(const c10::OperatorHandle& op, c10::DispatchKeySet keys, c10::Stack* stack) {
   op.redispatchBoxed(keys & kAfterBackendSelect, stack);
   const at::Tensor& result = stack->back().toTensor();
@@ -106,6 +117,12 @@ void track_lineage(const std::vector<std::string>& functional_ops) {
     const auto op = find_op(name);
     if (!op || op->hasKernelForDispatchKey(kKey)) {
       continue;
+    }
+    if (op->schema().name().ends_with("_like") &&
+        !op->hasKernelForDispatchKey(c10::DispatchKey::BackendSelect)) {
+      register_kernel(
+          *op, c10::DispatchKey::BackendSelect,
+          c10::KernelFunction::makeFromBoxedFunction<pass_on_root_of_like>());
     }
     // The signatures of the pointwise ops, which are the cheapest and the most frequent.
     using at::Scalar, at::Tensor;

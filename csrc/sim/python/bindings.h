@@ -17,6 +17,15 @@ void report_host_access(const void* address);
 py::object site_to_python(Site site);
 py::tuple origin_to_python(Origin origin);
 
+// `counts` is by site and one more key.
+py::list counts_to_python(const auto& counts) {
+  py::list rows;
+  for (const auto& [key, count] : counts) {
+    rows.append(py::make_tuple(site_to_python(key.first), key.second, count));
+  }
+  return rows;
+}
+
 py::handle report_handler();
 
 void bind_door(py::module_& m);

@@ -29,15 +29,6 @@ std::u32string to_path(const py::str& text) {
   return path;
 }
 
-template <typename Counts>
-py::list counts_to_python(const Counts& counts) {
-  py::list rows;
-  for (const auto& [key, count] : counts) {
-    rows.append(py::make_tuple(site_to_python(key.first), key.second, count));
-  }
-  return rows;
-}
-
 c10::DeviceIndex to_index(int device) {
   // Beyond the range, but still an index that no device has.
   return static_cast<c10::DeviceIndex>(std::clamp(device, -1, kMaxDevices));
@@ -61,12 +52,14 @@ void bind_start_up(py::module_& m) {
   m.def("set_physical_device_count", set_physical_device_count);
   m.def("load_verdicts", load_verdicts);
   m.def(
-      "take_over", [](const std::string& name, const std::string& key, const std::string& action,
-                      decltype(RuleSpec::roles) roles, decltype(RuleSpec::waits) waits,
-                      decltype(RuleSpec::touches) touches, std::string layout, bool promotes) {
+      "take_over",
+      [](const std::string& name, const std::string& key, const std::string& action,
+         decltype(RuleSpec::roles) roles, decltype(RuleSpec::waits) waits,
+         decltype(RuleSpec::touches) touches, std::string layout, bool promotes, bool may_assert) {
         take_over(
             name, key, action,
-            {std::move(roles), std::move(waits), std::move(touches), std::move(layout), promotes});
+            {std::move(roles), std::move(waits), std::move(touches), std::move(layout), promotes,
+             may_assert});
       });
   m.def("register_attention_choice", register_attention_choice);
   m.def("register_attention", register_attention);

@@ -66,6 +66,12 @@ void report_nondeterministic(const std::string& op, const std::string& kernel) {
   tell("nondeterministic", op, kernel);
 }
 
+void report_failed_check(
+    const std::string& op, const c10::Error& error, const std::vector<ReportedOperand>& operands) {
+  const bool is_index_error = dynamic_cast<const c10::IndexError*>(&error) != nullptr;
+  tell("failed_check", op, is_index_error, error.msg(), as_tuples(operands));
+}
+
 void report_refused_dtypes(
     const std::string& op, const std::string& exception, const std::string& words,
     const std::vector<ReportedOperand>& operands) {

@@ -6,7 +6,7 @@
 namespace devcheck::sim {
 namespace {
 
-// Null for memory that is neither a device's nor the host's.
+// A device storage's backing, and any other storage as it is.
 c10::Storage on_host(const c10::Storage& storage) {
   const Block* block = storage ? block_of(storage) : nullptr;
   return block != nullptr ? block->backing : storage;
@@ -58,13 +58,7 @@ void bind_shapes(py::module_& m) {
     host.set_data_ptr_noswap(lazy_allocator()->allocate(host.nbytes()));
     set_made_up(host, MadeUp{.is_hollow = true});
   });
-  m.def("take_read_counts", [] {
-    py::list rows;
-    for (const auto& [key, count] : take_read_counts()) {
-      rows.append(py::make_tuple(site_to_python(key.first), key.second, count));
-    }
-    return rows;
-  });
+  m.def("take_read_counts", [] { return counts_to_python(take_read_counts()); });
 }
 
 }  // namespace devcheck::sim

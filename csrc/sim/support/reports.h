@@ -28,6 +28,10 @@ void report_unverified_placement(const std::string& op);
 // Raises, or with warn_only warns. `kernel` is CUDA's name for it.
 void report_nondeterministic(const std::string& op, const std::string& kernel);
 
+// The CPU's kernel has raised `error`. Returns unless that is where CUDA's would assert.
+void report_failed_check(
+    const std::string& op, const c10::Error& error, const std::vector<ReportedOperand>& operands);
+
 struct Shortage {
   c10::DeviceIndex device;
   size_t wanted;

@@ -1,5 +1,7 @@
 """A hint follows from what was called, and never points the wrong way."""
 
+import collections
+
 import pytest
 import torch
 import torch as th
@@ -86,3 +88,56 @@ def test_a_dropped_move_in_the_wrong_direction_is_not_the_cure():
     stray.cpu()
     finding = finding_for(lambda: torch.stack([others, others, stray]))
     assert (finding.culprit.name, finding.hint) == ("stray", None)
+
+
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.Sequential(*(nn.Linear(2, 2) for _ in range(3)))
+
+    def forward(self, x):
+        return self.layers(x)
+
+
+def test_the_module_to_move_is_the_largest_that_has_nothing_on_a_gpu():
+    net, x = Net(), torch.ones(2, device="cuda")
+    assert finding_for(lambda: net(x)).hint == "its module is not on cuda:0; call net.to(device)"
+    net.cuda().layers[1] = nn.Linear(2, 2)
+    assert finding_for(lambda: net(x)).hint.endswith("call net.layers[1].to(device)")
+
+
+class Batch(collections.UserDict):
+    def to(self, device):
+        return Batch({key: value.to(device) for key, value in self.items()})
+
+
+def test_a_tokenizers_batch():
+    def tokenize(text, return_tensors):
+        return Batch(input_ids=torch.tensor([len(text), 0]))
+
+    embed = nn.Embedding(9, 2).cuda()
+    batch = tokenize("text", return_tensors="pt")
+    assert finding_for(lambda: embed(batch["input_ids"])).hint == (
+        "a tokenizer or processor leaves its whole batch on the CPU; write batch = batch.to(device)"
+    )
+    ids = (lambda return_tensors: torch.tensor([1]))(return_tensors="pt")
+    assert finding_for(lambda: embed(ids)).hint.endswith("call .to(device) on what it returns")
+
+
+@pytest.mark.parametrize("layer", ["function", "module", "encoder"])
+@pytest.mark.parametrize("maker", ["torch.ones", "generate_square_subsequent_mask"])
+def test_a_mask_that_pytorch_converts(layer, maker):
+    x = torch.ones(4, 1, 8, device="cuda")
+    if maker == "torch.ones":
+        mask = torch.ones(4, 4, dtype=torch.bool).triu(1)
+    else:
+        mask = nn.Transformer.generate_square_subsequent_mask(4)
+    heads = x.view(1, 1, 4, 8)
+    attend = {
+        "function": lambda: nn.functional.scaled_dot_product_attention(heads, heads, heads, mask),
+        "module": lambda: nn.MultiheadAttention(8, 2).cuda()(x, x, x, attn_mask=mask),
+        "encoder": lambda: nn.TransformerEncoderLayer(8, 2, 8).cuda()(x, mask),
+    }[layer]
+    finding = finding_for(attend)
+    assert finding.hint.startswith(f"{maker}() has no device=")
+    assert finding.culprit.name in ("mask", "derived from mask")

@@ -193,3 +193,19 @@ def test_the_search_looks_at_as_little_beside_a_larger_corpus(monkeypatch):
     opened, mask, original = [], torch.ones(2), holdings._stored_members
     monkeypatch.setattr(holdings, "_stored_members", lambda v: opened.append(1) or original(v))
     assert 0 < objects_opened(2_000) == objects_opened(20_000) < 2_000
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda:1"])
+@pytest.mark.parametrize(
+    "like", [torch.zeros_like, torch.empty_like, torch.rand_like, lambda x: torch.full_like(x, 2)]
+)
+def test_a_root_is_passed_on_by_like(device, like):
+    chosen = torch.ones(2, device=device)
+    assert culprit_of(like(chosen)).root.source.startswith("chosen =")
+
+
+def test_no_culprit_is_named_after_a_temporary_of_pytests():
+    def compare():
+        assert torch.equal(torch.ones(2, device="cuda") + torch.ones(2), torch.ones(2))
+
+    assert finding_of(compare).culprit.name is None

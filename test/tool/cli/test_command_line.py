@@ -1,8 +1,13 @@
+import importlib.metadata
+import re
 import sys
 
 import pytest
 import torch
-from support import DEVCHECK, python, run, succeeded
+from support import DEVCHECK, PYTEST, RUN, python, run, succeeded
+
+from _devcheck.session import options
+from _devcheck.session.settings import Settings
 
 both_ways = pytest.mark.parametrize(
     "command", [[DEVCHECK], [sys.executable, "-m", "torch_devcheck"]], ids=["script", "module"]
@@ -54,3 +59,33 @@ print(*set(sys.modules) - modules)
 """
     imported = succeeded(python("-c", program)).split()
     assert not {"torch._dynamo", "torch.utils.cpp_extension", "sympy"} & set(imported)
+
+
+@both_ways
+def test_version(command, no_compiler):
+    version = importlib.metadata.version("torch_devcheck")
+    assert succeeded(run(*command, "--version", env=no_compiler)) == f"devcheck {version}\n"
+
+
+def test_help_is_grouped_by_task_and_every_switch_can_be_turned_off():
+    text = succeeded(run(DEVCHECK, "run", "--help"))
+    assert len(re.findall(r"^\w.*:$", text, re.M)) >= 5
+    for key in options.keys_of("run"):
+        if isinstance(getattr(Settings(), key.replace("-", "_")), bool):
+            assert f"--no-{key.replace('_', '-')}" in text
+
+
+def test_a_no_form_overrides_the_settings_file(sh, tmp_path):
+    (tmp_path / "pyproject.toml").write_text("[tool.devcheck]\nkeep-going = true\n")
+    source = "def test():\n    BUG\n    BUG\ntest() if __name__ == '__main__' else 0"
+    assert sh(f"{RUN} s.py", source).lines == [3, 4]
+    assert sh(f"{RUN} --no-keep-going s.py").lines == [3]
+    assert sh(f"{PYTEST} --devcheck-no-keep-going s.py").lines == [3]
+
+
+@pytest.mark.parametrize(
+    ("source", "is_noted"), [("pass", True), ("print('--keep-going' in sys.argv)", False)]
+)
+def test_an_option_after_the_script_is_noted_unless_the_script_knows_it(sh, source, is_noted):
+    done = sh("devcheck run s.py --keep-going", source)
+    assert ("--keep-going went to the program" in done.stderr) == is_noted

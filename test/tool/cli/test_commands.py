@@ -3,7 +3,7 @@
 import shutil
 
 import pytest
-from support import PROGRAMS, RUN
+from support import RUN
 
 
 @pytest.mark.parametrize(
@@ -31,8 +31,9 @@ def test_any_command(sh, tmp_path, command):
 
 def test_torchrun_by_name(sh):
     launch = "torchrun --standalone --local-addr 127.0.0.1 --nproc-per-node 2"
-    done = sh(f"{RUN} {launch} {PROGRAMS}/kinds/cpu_in_collective.py")
-    assert (done.returncode, done.lines) == (1, [13])
+    source = "torch.distributed.init_process_group()\ntorch.distributed.get_rank() and BUG"
+    done = sh(f"{RUN} {launch} s.py", source)
+    assert (done.returncode, done.lines, done.findings[0]["ranks"]) == (1, [3], [1])
 
 
 def test_a_python_file_keeps_its_meaning_whatever_its_name(sh, tmp_path):
