@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -25,7 +24,8 @@ sys.path[:], arguments = json.loads(sys.argv[1])
 from torch.utils.cpp_extension import load
 load(**arguments, is_python_module=False, verbose=True)
 """
-_SECONDS_BETWEEN_NEWS = 8
+_SECONDS_BETWEEN_NEWS = 10
+_FINISHED = "[finished] "  # what ninja is told to write for each step
 
 
 def build(library: Library, name: str, architectures: str, reasons: list[str]) -> Path:
@@ -61,7 +61,7 @@ def build(library: Library, name: str, architectures: str, reasons: list[str]) -
 
 def _environment(library: Library, architectures: str) -> dict[str, str]:
     environment = dict(os.environ, CXX=toolchain.find_compiler(), MAX_JOBS=toolchain.job_limit())
-    environment["NINJA_STATUS"] = "[%f/%t] "
+    environment["NINJA_STATUS"] = _FINISHED
     environment["DEVCHECK_SESSION"] = ""  # or the child would start the simulator
     ninja_folder = os.path.dirname(toolchain.find_ninja())
     environment["PATH"] = os.pathsep.join([os.environ.get("PATH", os.defpath), ninja_folder])
@@ -103,7 +103,7 @@ def _compile(
                 command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, env=environment
             ) as child:
                 try:
-                    _show_progress(child, log, started)
+                    _show_progress(child, log, len(arguments["sources"]))
                 finally:
                     child.kill()
         if child.returncode != 0:
@@ -117,16 +117,16 @@ def _compile(
     return binary
 
 
-def _show_progress(child: subprocess.Popen[bytes], log: Path, started: float) -> None:
+def _show_progress(child: subprocess.Popen[bytes], log: Path, files: int) -> None:
     """Until it ends. In whole lines, which also suit a CI log and a notebook."""
+    started = time.monotonic()
     while True:
         try:
             child.wait(_SECONDS_BETWEEN_NEWS)
             return
         except subprocess.TimeoutExpired:
-            steps = re.findall(r"^\[(\d+)/(\d+)\] ", log.read_text(errors="replace"), re.M)
-            done = "{} of {} steps done".format(*steps[-1]) if steps else "compiling"
-            _say(f"  {done}, {time.monotonic() - started:.0f} s")
+            done = min(files, log.read_bytes().count(_FINISHED.encode()))
+            _say(f"  {done} of {files} files compiled, {time.monotonic() - started:.0f} s")
 
 
 def _describe_failure(log: Path, with_cuda: bool) -> str:
