@@ -4,7 +4,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 # No vptr check: it needs type information that PyTorch's libraries do not export.
-export DEVCHECK_CXXFLAGS="-O1 -g1 -fsanitize=address,undefined -fno-sanitize=vptr -fno-sanitize-recover=all"
+export DEVCHECK_CXXFLAGS="-O1 -g1 -UNDEBUG -fsanitize=address,undefined -fno-sanitize=vptr -fno-sanitize-recover=all"
 # Python is not instrumented, so the runtimes go in first. It and PyTorch keep memory until exit.
 preload="$(c++ -print-file-name=libasan.so) $(c++ -print-file-name=libstdc++.so)"
 export ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:detect_container_overflow=0

@@ -56,7 +56,9 @@ class Library:
 
     @property
     def cxx_flags(self) -> list[str]:
-        return ["-std=c++20", "-g0", "-fvisibility=hidden", *self.flags, *extra_flags()]
+        # NDEBUG as in PyTorch's wheels: its headers otherwise check and trace each call.
+        common = ["-std=c++20", "-g0", "-DNDEBUG", "-fvisibility=hidden"]
+        return [*common, *self.flags, *extra_flags()]
 
     @property
     def nvcc_flags(self) -> list[str]:

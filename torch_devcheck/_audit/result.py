@@ -9,7 +9,7 @@ from _devcheck.findings.text import printable
 class AuditCase:
     argument: str  # the one that was moved; a name in brackets is a correctly placed call
     device: str
-    verdict: str  # docs/audit.md lists them
+    verdict: str  # docs/kernels.md lists them
     reason: str = ""
     hint: str = ""  # what to change in the op
 

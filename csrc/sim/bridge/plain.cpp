@@ -59,7 +59,7 @@ class Plain final : public PlainKernel {
     Door door(rule.label, device);
     if (door.is_outermost()) {
       door.declare(self, kIsInPlace ? Use::kWrite : Use::kRead);
-      (declare_read(door, rest), ...);
+      (declare_read(door, self, rest), ...);
     }
     at::Tensor view = host_view(door, self);
     if constexpr (kIsInPlace) {
@@ -104,12 +104,12 @@ class Plain final : public PlainKernel {
   static bool needs_no_copy(const at::Tensor& tensor) { return suits_blas(tensor); }
   static bool needs_no_copy(const auto&) { return true; }
 
-  static void declare_read(Door& door, const at::Tensor& tensor) {
-    if (tensor.is_cuda()) {
+  static void declare_read(Door& door, const at::Tensor& self, const at::Tensor& tensor) {
+    if (tensor.is_cuda() && !tensor.is_same(self)) {
       door.declare(tensor, Use::kRead);
     }
   }
-  static void declare_read(Door&, const auto&) {}
+  static void declare_read(Door&, const at::Tensor&, const auto&) {}
 
   // Kernels tell an in-place call by its arguments' identity.
   static at::Tensor on_host(

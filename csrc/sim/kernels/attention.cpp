@@ -1,8 +1,8 @@
 // CUDA's three fused attention kernels: what each demands, and how it lays out its results.
 #include <ATen/Context.h>
+#include <ATen/ScalarOps.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/empty_like.h>
-#include <ATen/ops/full.h>
 #include <ATen/ops/stack.h>
 #include <ATen/ops/zeros.h>
 
@@ -52,11 +52,16 @@ class OnHost {
 };
 
 Tensor hold(uint64_t number) {
-  return at::full({}, static_cast<int64_t>(number), at::kLong);
+  return at::detail::scalar_tensor_static(static_cast<int64_t>(number), at::kLong, at::kCPU);
 }
 
 // The efficient kernel's: (batch, length, heads, size) in memory.
 Tensor length_first(const Tensor& tensor) {
+  const c10::IntArrayRef sizes = tensor.sizes();
+  const int64_t row = sizes[1] * sizes[3];
+  if (tensor.strides().equals({sizes[2] * row, sizes[3], row, 1})) {
+    return tensor;
+  }
   return tensor.transpose(1, 2).contiguous().transpose(1, 2);
 }
 
@@ -119,6 +124,17 @@ void refuse_debug_mask(const IValue& is_wanted) {
   }
 }
 
+// The first `length` of each row, and zeros up to a multiple of 32.
+Tensor pad_rows(const Tensor& rows, int64_t length) {
+  const int64_t padded = (length + 31) / 32 * 32;
+  if (padded == length && length == rows.size(2)) {
+    return rows.contiguous();
+  }
+  const Tensor result = at::zeros({rows.size(0), rows.size(1), padded}, at::kFloat);
+  result.narrow(2, 0, length).copy_(rows.narrow(2, 0, length));
+  return result;
+}
+
 void efficient(const c10::OperatorHandle& op, c10::Stack* stack) {
   const auto [query, key, value, bias, wants_log_sumexp, dropout, is_causal, scale] =
       pop_arguments<8>(stack);
@@ -146,8 +162,7 @@ void efficient(const c10::OperatorHandle& op, c10::Stack* stack) {
 
   const auto [out, log_sumexp] = call.forward();
   const int64_t length = wants_log_sumexp.toBool() ? out.size(2) : 0;
-  const Tensor padded = at::zeros({out.size(0), out.size(1), (length + 31) / 32 * 32}, at::kFloat);
-  padded.narrow(2, 0, length).copy_(log_sumexp.narrow(2, 0, length));
+  const Tensor padded = pad_rows(log_sumexp, length);
   const auto place = [&](const Tensor& seed) {
     const bool is_in_graph = replayed != nullptr || Door::outermost()->capture();
     const bool is_on_device = is_in_graph || (TORCH_VERSION_MINOR >= 14 && call.dropout == 0);

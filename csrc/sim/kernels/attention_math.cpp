@@ -28,9 +28,14 @@ bool cpu_can_fuse(const Attention& call) {
          (is_square || !(call.is_causal && call.ends_are_aligned));
 }
 
+// Saves .to()'s way through the dispatcher.
+at::Tensor in_dtype(const at::Tensor& tensor, at::ScalarType dtype) {
+  return tensor.scalar_type() == dtype ? tensor : tensor.to(dtype);
+}
+
 // In half precision the CPU's fused kernel rounds more often than CUDA's do.
 at::Tensor wide(const at::Tensor& tensor) {
-  return tensor.to(at::kFloat);
+  return in_dtype(tensor, at::kFloat);
 }
 
 std::optional<at::Tensor> mask_of(const Attention& call) {
@@ -126,7 +131,7 @@ std::array<at::Tensor, 2> Attention::forward() const {
   if (cpu_can_fuse(*this)) {
     auto [out, log_sumexp] = at::_scaled_dot_product_flash_attention_for_cpu(
         wide(query), wide(key), wide(value), 0, is_causal, mask_of(*this), scale);
-    return {out.to(query.scalar_type()), log_sumexp};
+    return {in_dtype(out, query.scalar_type()), log_sumexp};
   }
   const at::Tensor scores = scores_of(*this), weights = weights_of(*this, scores);
   const at::Tensor out = dropped(*this, weights).matmul(spread(*this, value));
@@ -150,7 +155,7 @@ std::array<at::Tensor, 4> Attention::backward(
         wide(grad), wide(query), wide(key), wide(value), wide(out), log_sumexp, 0, is_causal,
         mask_of(*this), scale);
     const at::ScalarType dtype = query.scalar_type();
-    return {for_query.to(dtype), for_key.to(dtype), for_value.to(dtype), {}};
+    return {in_dtype(for_query, dtype), in_dtype(for_key, dtype), in_dtype(for_value, dtype), {}};
   }
   // The caller's log-sum-exp and output may be of more keys than these, as in ring attention.
   const at::Tensor weights = scores_of(*this).sub_(log_sumexp.unsqueeze(-1)).exp_();

@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 from support import DEVCHECK, run, succeeded
@@ -29,5 +30,6 @@ def test_sarif_has_the_same_help(sh, tmp_path):
     sh("devcheck run --sarif r.sarif s.py", "BUG")
     rules = json.loads((tmp_path / "r.sarif").read_text())["runs"][0]["tool"]["driver"]["rules"]
     (help_,) = (rule["help"] for rule in rules if rule["id"] == "device-mismatch")
-    assert help_["text"] in succeeded(run(DEVCHECK, "explain", "device-mismatch"))
-    assert "```diff" in help_["markdown"]
+    prose, diff, _ = re.split("```(?:diff\n)?", help_["markdown"])
+    assert succeeded(run(DEVCHECK, "explain", "device-mismatch")).endswith(prose + diff)
+    assert help_["text"].startswith(prose)

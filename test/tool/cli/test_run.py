@@ -35,7 +35,7 @@ def test_the_program_sees_what_python_shows_it(tmp_path, how):
         (["--memory", "24", "ok.py"], "did you mean 24G?"),
         (["--gpu", "A101", "ok.py"], "A100"),
         (["--gpu", "A100:lots", "ok.py"], "'lots'"),
-        (["--steps", "0", "ok.py"], "but got 0"),
+        (["--steps", "0", "ok.py"], "from 1 up, but got '0'"),
         (["--steps", "two", "ok.py"], "'two'"),
         (["--stand-in", "apex", "ok.py"], "flash-attn"),
         (["--memory-html", "absent/page.html", "ok.py"], "No such file"),

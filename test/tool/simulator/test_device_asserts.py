@@ -10,7 +10,7 @@ x, bad, pair = torch.ones(3, 3), torch.tensor([0, 7, 1]), torch.tensor([[0, 7, 1
 def attempt(call):
     try:
         call()
-    except (IndexError, RuntimeError):
+    except (IndexError, RuntimeError, ValueError):
         return
     sys.exit("it did not raise")
 """
@@ -62,8 +62,9 @@ ON_THE_HOST = [
 
 def test_only_the_kernels_own_checks_count_when_caught(sh):
     calls = ON_THE_DEVICE + ON_THE_HOST
-    done = sh(f"{RUN} s.py", PREAMBLE + "\n".join(f"attempt(lambda: {each})" for each in calls))
-    assert "did not raise" not in done.stderr and "Traceback" not in done.stderr
+    attempts = "".join(f"attempt(lambda: {each})\n" for each in calls)
+    done = sh(f"{RUN} s.py", f"{PREAMBLE}{attempts}print('finished')")
+    assert done.stdout == "finished\n", done.stderr
     assert (done.returncode, set(done.kinds)) == (1, {"device-assert"})
     lines = [each["location"]["source"] for each in done.findings]
     assert lines == [f"attempt(lambda: {each})" for each in ON_THE_DEVICE]
