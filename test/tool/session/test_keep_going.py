@@ -59,3 +59,33 @@ def test_cpu_tensors_in_collectives(sh):
     assert done.stdout.count("finished") == 2, done.stderr
     assert (done.returncode, set(done.kinds)) == (1, {"device-mismatch"})
     assert set(done.lines) == {6, 7, 8, 9}
+
+
+STILL_STOPS = [
+    "gpu.numpy()",
+    "gpu.pin_memory()",
+    "gpu.tensor_split(gpu[0].long())",
+    "F.scaled_dot_product_attention(gpu[None], cpu[None], cpu[None])",
+    "torch.stft(gpu[0], 2, window=cpu[0], return_complex=True)",
+    "torch.istft(gpu.cfloat(), 2, 1, window=cpu[0])",
+    "torch.meshgrid(gpu[0], cpu[0], indexing='ij')",
+    "torch.take_along_dim(gpu, cpu.long(), 0)",
+    "gpu.clone().set_(cpu)",
+    "torch.nn.GRU(2, 2)(gpu)",
+    "torch.linalg.pinv(gpu, out=cpu)",
+    "setattr(gpu.clone().requires_grad_(), 'grad', cpu)",
+]
+
+
+def test_what_the_manual_says_still_stops_it(sh):
+    source = f"""
+    import torch.nn.functional as F
+    gpu, cpu = torch.ones(2, 2, device="cuda"), torch.ones(2, 2)
+    for call in {STILL_STOPS}:
+        try:
+            eval(call)
+        except (RuntimeError, TypeError) as error:
+            if any(word in str(error).lower() for word in ("cpu", "device")):
+                print(call)
+    """
+    assert sh(f"{RUN} --keep-going s.py", source).stdout.splitlines() == STILL_STOPS

@@ -66,7 +66,7 @@ def test_only_the_kernels_own_checks_count_when_caught(sh):
     done = sh(f"{RUN} s.py", f"{PREAMBLE}{attempts}print('finished')")
     assert done.stdout == "finished\n", done.stderr
     assert (done.returncode, set(done.kinds)) == (1, {"device-assert"})
-    lines = [each["location"]["source"] for each in done.findings]
+    lines = [each["sources"][f"s.py:{each['location']['line']}"] for each in done.findings]
     assert lines == [f"attempt(lambda: {each})" for each in ON_THE_DEVICE]
     assert {each["count"] for each in done.findings} == {1}
     embedding = done.findings[ON_THE_DEVICE.index("F.embedding(bad, x)")]
