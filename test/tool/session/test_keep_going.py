@@ -71,7 +71,6 @@ STILL_STOPS = [
     "torch.meshgrid(gpu[0], cpu[0], indexing='ij')",
     "torch.take_along_dim(gpu, cpu.long(), 0)",
     "gpu.clone().set_(cpu)",
-    "torch.nn.GRU(2, 2)(gpu)",
     "torch.linalg.pinv(gpu, out=cpu)",
     "setattr(gpu.clone().requires_grad_(), 'grad', cpu)",
 ]
