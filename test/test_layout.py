@@ -16,6 +16,8 @@ LAYERS = [
     ["torch_devcheck._audit", "torch_devcheck._simulate"],
     ["torch_devcheck"],
     ["_devcheck.simulator"],
+    ["_devcheck.simulator.errors"],
+    [f"_devcheck.simulator.{name}" for name in ("native", "origins", "patching", "rules")],
     ["_devcheck.blame"],
     ["_devcheck.session"],
     ["_devcheck.findings"],

@@ -23,6 +23,7 @@ from _devcheck.session.settings import Settings
 from _devcheck.simulator import native
 from _devcheck.simulator.errors import reporter
 from _devcheck.simulator.rules import native_functions, table
+from _devcheck.support import torch_releases
 
 ESCAPED = re.compile(r"DispatchStub|driver|ATen_cuda|compiled with(out)? CUDA")
 # These read their arguments from the host, so they crash on a real GPU too.
@@ -59,7 +60,9 @@ def main() -> int:
     torch.set_num_threads(1)
     torch.cuda.init()
     found, functions = [], native_functions.read()
-    for name in functions.keys() - table.derive(functions, ()).keys():
+    for name in (
+        functions.keys() - table.derive(functions, torch_releases.nearest_swept(), {}).keys()
+    ):
         base, _, overload = name.partition(".")
         if (child := os.fork()) == 0:
             native.forgive_fork()

@@ -5,20 +5,20 @@ import contextlib
 import dataclasses
 import linecache
 import os
-import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import FrameType
 
 import torch
 
 from _devcheck.findings.record import Culprit, Finding, Place, Related
+from _devcheck.support.names import dtype_name
 
 from . import hints, source
 from .holdings import Holding, Search
 from .inspection import class_name, is_a
-from .source import Origin, Site
+from .origin import Move, Origin, Site
 
-# Enough for a model of a thousand modules, and some milliseconds beside any corpus.
+# Enough for a thousand modules; a large data set in reach then costs milliseconds.
 _BUDGET_FOR_MODELS, _BUDGET_FOR_VARIABLES = 100_000, 20_000
 _MODELS = (torch.nn.Module, torch.optim.Optimizer)
 
@@ -32,7 +32,7 @@ class Operand:
 
 
 def describe_tensor(tensor: torch.Tensor) -> str:
-    dtype = str(tensor.dtype).removeprefix("torch.")
+    dtype = dtype_name(tensor.dtype)
     if tensor.is_nested:
         return f"nested {dtype}"
     layout = "" if tensor.layout == torch.strided else "sparse "
@@ -57,11 +57,7 @@ class Explainer:
     is_user_file: Callable[[str], bool]
     storage_identity: Callable[[torch.Tensor], int]
     storage_address: Callable[[torch.Tensor], int]
-    last_move: Callable[[torch.nn.Module], hints.Move | None]
-    # By the id of a model that was never moved.
-    _first_findings: dict[int, tuple[weakref.ref[torch.nn.Module], Finding]] = dataclasses.field(
-        default_factory=dict
-    )
+    last_move: Callable[[torch.nn.Module], Move | None]
 
     def place(self, site: Site | None) -> Place | None:
         if site is None:
@@ -121,17 +117,15 @@ class Explainer:
         )
 
     def blame(
-        self,
-        finding: Finding,
-        operand: Operand,
-        wanted: torch.device,
-        frames: Sequence[FrameType],
-        is_once_per_model: bool = False,
+        self, finding: Finding, operand: Operand, wanted: torch.device, frames: Sequence[FrameType]
     ) -> Finding:
-        """Adds the culprit and a hint. `frames` go from the innermost outwards.
+        """Adds the culprit and a hint. `frames` go from the innermost outwards."""
+        return self.blame_with_model(finding, operand, wanted, frames)[0]
 
-        With `is_once_per_model`, all the layers of a model that was never moved get one finding.
-        """
+    def blame_with_model(
+        self, finding: Finding, operand: Operand, wanted: torch.device, frames: Sequence[FrameType]
+    ) -> tuple[Finding, torch.nn.Module | None]:
+        """Also gives the culprit's model, if that was never moved."""
         tensor = operand.tensor
         holding, is_derived = self._find(tensor, frames)
         origin, culprit = self.origin(tensor), self._culprit(operand, holding, is_derived)
@@ -142,12 +136,7 @@ class Explainer:
         model = _unmoved_model(holding) if holding and tensor.is_cpu else None
         evidence = hints.Evidence(tensor.device, wanted, origin, holding, move, frames, model)
         finding = self.with_hint(dataclasses.replace(finding, culprit=culprit), evidence)
-        return self._first_of(model.value, finding) if model and is_once_per_model else finding
-
-    def _first_of(self, model: torch.nn.Module, finding: Finding) -> Finding:
-        key, firsts = id(model), self._first_findings
-        watcher = weakref.ref(model, lambda _: firsts.pop(key, None))
-        return firsts.setdefault(key, (watcher, finding))[1]
+        return finding, model.value if model else None
 
     def choose(self, operands: Sequence[Operand]) -> tuple[Operand, torch.device]:
         """The operand that a person would move, and where to."""

@@ -13,16 +13,9 @@ import torch
 from . import makers, source
 from .holdings import Holding
 from .inspection import MISSING, attributes, class_attribute, class_name, is_a
-from .source import Origin, Site
+from .origin import Move, Origin, Site
 
 _TOKENIZED = "a tokenizer or processor leaves its whole batch on the CPU"
-
-
-class Move(NamedTuple):
-    """A module's last ``.to()`` or its like."""
-
-    epoch: int
-    site: Site | None
 
 
 class Hint(NamedTuple):

@@ -11,23 +11,14 @@ import types
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
 from .inspection import MISSING, attributes, class_attribute, is_a
+from .origin import Site
 
-Site = tuple[str, int]
 Names = Mapping[str, Any]
-
-
-class Origin(NamedTuple):
-    """See csrc/sim/origins/sites.h."""
-
-    born: Site | None
-    root: Site | None = None
-    copied: Site | None = None  # where it was last copied to another device
-    epoch: int = 0
 
 
 @dataclasses.dataclass

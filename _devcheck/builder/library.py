@@ -9,7 +9,8 @@ import sys
 import sysconfig
 from pathlib import Path
 
-PACKAGE = Path(__file__).resolve().parent.parent
+from _devcheck.support.folders import PACKAGE
+
 # Wheels carry the sources inside the package; a checkout keeps them beside it.
 CSRC = PACKAGE / "csrc" if (PACKAGE / "csrc").is_dir() else PACKAGE.parent / "csrc"
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from _devcheck.findings import json_format, text
 from _devcheck.findings.record import merge
-from _devcheck.session import owner, verdict
+from _devcheck.session import exit_policy, owner
 from _devcheck.session.baseline import Baseline
 from _devcheck.session.settings import Settings
 from _devcheck.session.values import SettingError
@@ -15,8 +15,9 @@ from _devcheck.support.console import write_line
 
 def merge_reports(settings: Settings, paths: Sequence[Path]) -> int:
     owner.check_report_paths(settings)
-    if (page := settings.memory_html) and Path(page).resolve() in map(Path.resolve, paths):
-        raise SettingError(f"the page would replace the report {page}")
+    for form, output in (("page", settings.memory_html), ("SARIF file", settings.sarif)):
+        if output and Path(output).resolve() in map(Path.resolve, paths):
+            raise SettingError(f"the {form} would replace the report {output}")
     try:
         report = merge(list(map(json_format.read, paths)))
     except json_format.UnreadableReport as error:
@@ -25,4 +26,4 @@ def merge_reports(settings: Settings, paths: Sequence[Path]) -> int:
         report = Baseline(settings.baseline).apply(report, lists_waits=True)
     report = owner.write_reports(report, settings)  # first, since the reader of our output may go
     write_line(sys.stdout, text.render_report(report, text.wants_colour(sys.stdout)))
-    return int(verdict.fails(report, settings))
+    return int(exit_policy.fails(report, settings))

@@ -8,7 +8,7 @@ from typing import Any
 
 from _devcheck.findings import text
 from _devcheck.findings.record import Report
-from _devcheck.session import banner, options, verdict
+from _devcheck.session import banner, exit_policy, options
 from _devcheck.session.escapes import Lookout
 from _devcheck.session.owner import Owner
 from _devcheck.session.settings import load
@@ -57,7 +57,7 @@ def run(given: Mapping[str, Any], typed: Sequence[str]) -> int:
     """Run the program under the simulator, and return the exit status."""
     settings, command = load(given), resolve(typed)
     for path in settings.report_files:
-        # It may be empty, which any other file is overwritten for.
+        # An empty file may be overwritten, so an empty script needs this check.
         if command.main_file and os.path.realpath(path) == os.path.realpath(command.main_file):
             raise SettingError(f"the report would overwrite {command.main_file}")
     program = command.main_file and os.path.relpath(command.main_file)
@@ -75,4 +75,4 @@ def run(given: Mapping[str, Any], typed: Sequence[str]) -> int:
     )
     if status < 0:
         supervisor.die_of(-status)
-    return verdict.exit_status(report, settings, status)
+    return exit_policy.exit_status(report, settings, status)

@@ -15,7 +15,7 @@ class Kind:
     # Whether --keep-going can carry on after it.
     is_repairable: bool = False
     # Whether it counts even if it is caught, since a GPU takes no more work after it.
-    is_fatal: bool = False
+    counts_if_caught: bool = False
 
 
 KINDS = {
@@ -88,7 +88,7 @@ KINDS = {
         "work after that, so it counts even if it is caught.",
         "Correct the values, or check them before the call.",
         is_one_per_line=True,
-        is_fatal=True,
+        counts_if_caught=True,
     ),
     "compile-error": Kind(
         "error", "Triton's compiler refuses the kernel.", "Follow the compiler's message."

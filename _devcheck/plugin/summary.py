@@ -11,7 +11,7 @@ import pytest
 
 from _devcheck.findings import text
 from _devcheck.findings.record import Report
-from _devcheck.session import banner, settings, verdict
+from _devcheck.session import banner, exit_policy, settings
 from _devcheck.session.deputy import Deputy
 from _devcheck.session.owner import Owner
 from _devcheck.support.console import say
@@ -63,7 +63,7 @@ class Summary:
             findings = (*late, *self._report.findings)
             report = self._owner.publish(dataclasses.replace(self._report, findings=findings))
             say("\n" + text.render_report(Report(late), text.wants_colour(sys.stderr)))
-            if verdict.fails(report, self._settings):
+            if exit_policy.fails(report, self._settings):
                 native.fail_at_exit()
 
     def pytest_report_header(self) -> str:
@@ -77,7 +77,7 @@ class Summary:
         report = self._owner.collect(self._has_failed, stopped_early, ran_something)
         self._report = self._owner.publish(report)
         self._deputy.stand_down()
-        if not self._has_failed and verdict.fails(self._report, self._settings):
+        if not self._has_failed and exit_policy.fails(self._report, self._settings):
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:

@@ -1,1 +1,1 @@
-"""One run across all its processes: settings, what was found, the verdict. Imports no torch."""
+"""One run across all its processes: settings, what was found, the exit status. Imports no torch."""

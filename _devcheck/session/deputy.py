@@ -9,10 +9,10 @@ import signal
 import socket
 import subprocess
 import sys
-from pathlib import Path
 
 from _devcheck.findings import text
 from _devcheck.support.console import say
+from _devcheck.support.folders import PACKAGE
 
 from .escapes import SECONDS_BETWEEN_LOOKS, Lookout
 from .owner import Owner
@@ -36,7 +36,7 @@ class Deputy:
                     "-P",
                     "-c",
                     _START,
-                    str(Path(__file__).parents[2]),
+                    str(PACKAGE.parent),
                     str(os.getpid()),
                 ],
                 stdin=theirs.fileno(),

@@ -9,8 +9,9 @@ import os
 import urllib.parse
 from collections.abc import Iterator
 from pathlib import Path, PurePath
+from typing import Any
 
-_DEEPEST_SOURCE = 3  # folders between a project and its package, as in python/src/pkg
+_DEEPEST_SOURCE = 2  # folders between a project and its package, as in python/src/pkg
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,7 +42,9 @@ def _repository_of(path: Path) -> Path | None:
 def _is_ours(origin: Path, root: Path) -> bool:
     if repository := _repository_of(root):
         return _repository_of(origin) == repository
-    return origin.is_relative_to(root) or root.is_relative_to(origin)
+    # conda's packages name folders of the machine that built them, and containers start in /.
+    is_near = origin.is_relative_to(root) or root.is_relative_to(origin)
+    return is_near and origin.exists() and root != root.parent
 
 
 def _packages_of(distribution: importlib.metadata.Distribution) -> set[PurePath]:
@@ -56,18 +59,34 @@ def _packages_of(distribution: importlib.metadata.Distribution) -> set[PurePath]
 
 
 def _source_of(package: PurePath, project: Path) -> Path | None:
+    folders = [project]
     for depth in range(_DEEPEST_SOURCE + 1):
-        for found in sorted(project.glob("*/" * depth + str(package))):
-            folders = found.relative_to(project).parts[:depth]
-            is_built = any(each == "build" or each.startswith(".") for each in folders)
-            if not is_built and (found.is_file() or (found / "__init__.py").exists()):
+        if depth > 0:
+            below = (each for folder in folders for each in folder.glob("*/"))
+            folders = sorted(filter(_may_hold_sources, below))
+        for found in (folder / package for folder in folders):
+            if os.path.isfile(found) or os.path.isfile(found / "__init__.py"):
                 return found
     return None
 
 
+def _may_hold_sources(folder: Path) -> bool:
+    is_built = folder.name == "build" or folder.name.startswith(".")
+    is_package_or_venv = any(os.path.exists(folder / it) for it in ("__init__.py", "pyvenv.cfg"))
+    return not (is_built or is_package_or_venv)
+
+
+def _origin_record(distribution: importlib.metadata.Distribution) -> dict[str, Any]:
+    """PEP 610. Another package's broken record is no reason to refuse a run."""
+    try:
+        return dict(json.loads(distribution.read_text("direct_url.json") or "{}"))
+    except (ValueError, TypeError):
+        return {}
+
+
 def _find(root: Path) -> Iterator[Copy]:
     for distribution in importlib.metadata.distributions():
-        record = json.loads(distribution.read_text("direct_url.json") or "{}")  # PEP 610
+        record = _origin_record(distribution)
         url = urllib.parse.urlsplit(record.get("url", ""))
         if url.scheme != "file" or record.get("dir_info", {}).get("editable"):
             continue

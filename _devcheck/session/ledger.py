@@ -30,13 +30,13 @@ Outcome = Literal[
 _SECONDS_BETWEEN_SAVES = 1.0
 
 
-def is_fatal(finding: Finding) -> bool:
+def counts_if_caught(finding: Finding) -> bool:
     """Such a finding is "found" as it is raised, since no program could carry on after it."""
-    return KINDS[finding.kind].is_fatal
+    return KINDS[finding.kind].counts_if_caught
 
 
 def count_of(finding: Finding, found: int, ended: int) -> int:
-    return max(found, ended) if is_fatal(finding) else found + ended
+    return max(found, ended) if counts_if_caught(finding) else found + ended
 
 
 @dataclasses.dataclass(eq=False)

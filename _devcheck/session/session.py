@@ -3,16 +3,16 @@
 import dataclasses
 import json
 import os
-from pathlib import Path
 from typing import Any
+
+from _devcheck.support.folders import PACKAGE
 
 from .settings import Settings
 
 VARIABLE = "DEVCHECK_SESSION"  # empty in a process that stays out on purpose
 # The test, and the block that expects an error, in which a child process was started.
 TEST_VARIABLE, BLOCK_VARIABLE = "DEVCHECK_TEST", "DEVCHECK_EXPECTING"
-_PACKAGE = Path(__file__).resolve().parents[1]
-CHILD_SITE = str(_PACKAGE / "child_site")
+CHILD_SITE = str(PACKAGE / "child_site")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,9 +34,7 @@ class Session:
     @property
     def stand_in_folders(self) -> list[str]:
         """For the import path, ahead of any real copy, whose kernels could not run."""
-        return [
-            str(_PACKAGE / "stand_ins" / name) for name in dict.fromkeys(self.settings.stand_in)
-        ]
+        return [str(PACKAGE / "stand_ins" / name) for name in dict.fromkeys(self.settings.stand_in)]
 
     def environment(self) -> dict[str, str]:
         """What a Python child needs in order to join."""

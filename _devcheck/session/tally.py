@@ -9,7 +9,7 @@ from _devcheck.findings.memory import TOO_SMALL, Peak
 from _devcheck.findings.record import Finding, Report, fold, merge
 
 from . import coverage
-from .ledger import count_of, is_fatal
+from .ledger import count_of, counts_if_caught
 from .spool import Event
 
 
@@ -44,10 +44,10 @@ def _read_entries(events: Sequence[Event]) -> list[_Entry]:
                     counted.counts[outcome] += count
         elif event["event"] == "excuse":  # the errors so far were what a test expected
             for entry in in_scope[event["scope"]]:
-                if entry.finding.severity == "error" and event["kind"] in (
-                    None,
-                    entry.finding.kind,
-                ):
+                is_meant = event["kind"] in (None, entry.finding.kind)
+                # On a GPU, the process's later tests would fail with it.
+                spoils_others = counts_if_caught(entry.finding) and entry.is_own_test
+                if entry.finding.severity == "error" and is_meant and not spoils_others:
                     entry.counts.clear()
     return list(entries.values())
 
@@ -60,7 +60,7 @@ def _judge(same: Sequence[_Entry], failed: Sequence[_Entry]) -> Iterator[Finding
         ended = max(entry.counts["ended"], entry.counts["stored"] if is_abandoned else 0)
         if count := count_of(entry.finding, entry.counts["found"], ended):
             yield dataclasses.replace(entry.finding, count=count, stopped=ended > 0)
-    if total["ended"] or is_abandoned or (total["found"] and is_fatal(same[0].finding)):
+    if total["ended"] or is_abandoned or (total["found"] and counts_if_caught(same[0].finding)):
         return
     if total["relayed"]:
         arrival = next(entry for entry in same if entry.counts["relayed"])

@@ -79,9 +79,8 @@ def _strings(value: Any) -> tuple[str, ...]:
 
 
 def stand_ins(value: Any, base: Path) -> tuple[str, ...]:
-    names = {
-        re.sub(r"[-_.]+", "-", each).lower(): each for each in _strings(value)
-    }  # as pip reads them
+    # As pip reads them.
+    names = {re.sub(r"[-_.]+", "-", each).lower(): each for each in _strings(value)}
     for name, given in names.items():
         if name not in STAND_INS:
             raise SettingError(

@@ -11,12 +11,11 @@ from typing import Any
 
 import torch
 
-from _devcheck.blame.hints import Move
-from _devcheck.blame.source import Origin, Site
-from _devcheck.builder.library import PACKAGE
+from _devcheck.blame.origin import Move, Origin, Site
 from _devcheck.session import installed
 from _devcheck.session.session import Session
 from _devcheck.support.console import say
+from _devcheck.support.folders import PACKAGE
 
 from . import native
 from .patching import wrap

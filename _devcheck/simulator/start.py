@@ -23,12 +23,14 @@ from . import (
     distributed,
     libraries,
     native,
+    native_reports,
     origins,
     shapes,
+    steps,
 )
-from .errors import expected, native_reports, process_exit, reporter, unhandled
+from .errors import expected, process_exit, reporter, unhandled
 from .graphs import graph
-from .memory import census, steps
+from .memory import census
 
 _failure: RuntimeError | None = None
 

@@ -17,10 +17,10 @@ def write_all(descriptor: int, data: bytes) -> None:
         data = data[os.write(descriptor, data) :]
 
 
-def write_line(stream: TextIO | None, text: str) -> bool:
-    """Returns whether it was written. A closed standard stream is None."""
+def write_line(stream: TextIO | None, text: str) -> None:
+    """Never raises. A closed standard stream is None."""
     if stream is None:
-        return False
+        return
     with contextlib.suppress(OSError, ValueError):
         line = encodable(text, stream) + "\n"
         if any(stream is each for each in (sys.__stdout__, sys.__stderr__)):
@@ -30,8 +30,6 @@ def write_line(stream: TextIO | None, text: str) -> bool:
         else:
             stream.write(line)
             stream.flush()
-        return True
-    return False
 
 
 def say(text: str) -> None:

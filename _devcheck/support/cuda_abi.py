@@ -5,7 +5,7 @@ import ctypes
 from .gpus import KIB, Gpu
 
 THREADS_PER_BLOCK, REGISTERS, WARP, SHARED_MEMORY_PER_BLOCK = 1024, 65536, 32, 48 * KIB
-_BLOCK, _GRID = [1024, 1024, 64], [2**31 - 1, 65535, 65535]
+_BLOCK, GRID = [1024, 1024, 64], [2**31 - 1, 65535, 65535]
 _BYTES_OF_DEVICE_PROP = 1008  # CUDA 13's; CUDA 12's has only reserved fields beyond
 
 
@@ -16,7 +16,7 @@ def device_name(gpu: Gpu) -> str:
 def device_attributes(gpu: Gpu) -> dict[int, int]:
     """By cudaDeviceAttr. The others are 0."""
     return {
-        **dict(enumerate([THREADS_PER_BLOCK, *_BLOCK, *_GRID, SHARED_MEMORY_PER_BLOCK], start=1)),
+        **dict(enumerate([THREADS_PER_BLOCK, *_BLOCK, *GRID, SHARED_MEMORY_PER_BLOCK], start=1)),
         10: WARP,
         12: REGISTERS,
         13: gpu.clock_mhz * 1000,
@@ -51,7 +51,7 @@ def device_properties(gpu: Gpu) -> bytes:
         "warpSize": WARP,
         "maxThreadsPerBlock": THREADS_PER_BLOCK,
         "maxThreadsDim": _BLOCK,
-        "maxGridSize": _GRID,
+        "maxGridSize": GRID,
         "regsPerBlock": REGISTERS,
         "regsPerMultiprocessor": REGISTERS,
         "maxThreadsPerMultiProcessor": gpu.threads_per_multiprocessor,

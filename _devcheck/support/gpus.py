@@ -37,7 +37,7 @@ class Gpu:
     clock_mhz: int
     memory_clock_mhz: int
     memory_bus_bits: int
-    source: str
+    source: str  # of these figures, for the reader
     other_size: str = ""  # as typed after the colon
 
     @property

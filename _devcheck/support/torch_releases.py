@@ -1,4 +1,4 @@
-"""Every difference between the supported torch releases that the package must allow for.
+"""Every difference between the supported torch releases that Python code must allow for.
 
 Each is probed rather than inferred from a number, so that nightlies and source builds work. Only
 CUDA's verdicts go by the number, since nothing can be asked for them without a GPU.

@@ -43,9 +43,8 @@ def start(gpu: str = gpus.DEFAULT, devices: int = 2) -> None:
     if torch.version.cuda is None:
         raise SystemExit(f"the referee needs a CUDA wheel, and this is torch {torch.__version__}")
     profile, libraries = gpus.find(gpu), Path(torch.__path__[0], "lib")
-    ctypes.CDLL(
-        str(libraries / "libtorch_cuda_linalg.so")
-    )  # or it would come too late to be patched
+    # Or it would come too late to be patched.
+    ctypes.CDLL(str(libraries / "libtorch_cuda_linalg.so"))
     _runtime = ctypes.CDLL(str(_build()))
     for name, outputs in prototypes.read(libraries.parent.parent / "nvidia").items():
         fields = (ctypes.c_int64 * (3 * len(outputs)))(*itertools.chain(*outputs))

@@ -12,6 +12,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 from _devcheck.simulator.rules import native_functions, table
 from _devcheck.support import torch_releases
+from _devcheck.support.names import cxx_name
 
 from .batches import Record
 from .calls import Call
@@ -21,11 +22,6 @@ FUNCTIONS = native_functions.read()
 RULES = table.derive(FUNCTIONS, torch_releases.nearest_swept(), {})
 _KEYS = ("NestedTensorCUDA", "SparseCsrCUDA", "SparseCUDA", "CUDA")  # by priority
 _NUMBERED_OPTIONS = ("mode", "reduction", "interpolation_mode")
-
-
-@functools.cache
-def cxx_name(dtype: torch.dtype) -> str:
-    return str(torch.empty(0, dtype=dtype).type()).removeprefix("torch.").removesuffix("Tensor")
 
 
 def families() -> dict[str, str]:

@@ -13,9 +13,11 @@ from typing import Any
 
 import torch
 
+from _devcheck.support.import_hook import when_imported
+
 from ..errors import reporter
 from ..patching import assign, wrap
-from .record import note_kept, real_path, record
+from .protection import note_kept, protection, real_path
 
 
 def _guard(module: Any, name: str, guard: Callable[..., Any]) -> None:
@@ -29,23 +31,23 @@ def _guard(module: Any, name: str, guard: Callable[..., Any]) -> None:
 
 def _open(original: Any, file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
     __tracebackhide__ = True
-    if "w" in mode and record.is_protected(file):
+    if "w" in mode and protection.is_protected(file):
         note_kept(file)
         file = os.memfd_create("discarded")  # not /dev/null, which refuses fsync()
     elif "w" in mode or "x" in mode:
-        record.will_write(file)
+        protection.will_write(file)
     else:
-        record.pretend_saved(file)
+        protection.pretend_saved(file)
     return original(file, mode, *args, **kwargs)
 
 
 def _open_descriptor(original: Any, path: Any, flags: int, *args: Any, **kwargs: Any) -> int:
     __tracebackhide__ = True
     if flags & os.O_TRUNC and kwargs.get("dir_fd") is None:
-        if record.is_protected(path):
+        if protection.is_protected(path):
             note_kept(path)
             return os.memfd_create("discarded")
-        record.will_write(path)
+        protection.will_write(path)
     return original(path, flags, *args, **kwargs)
 
 
@@ -55,10 +57,10 @@ def _guard_archives() -> None:
     @wrap(torch._C.PyTorchFileWriter, "__init__")
     def begin(original: Any, writer: Any, file: Any, *args: Any) -> None:
         __tracebackhide__ = True
-        if record.is_protected(file):
+        if protection.is_protected(file):
             note_kept(file)
             file = os.devnull
-        record.will_write(file)
+        protection.will_write(file)
         original(writer, file, *args)
 
 
@@ -68,32 +70,32 @@ def _move(original: Any, src: Any, dst: Any, **folders: Any) -> None:
         real_path(src) and real_path(dst)
     ):
         original(src, dst, **folders)
-    elif record.is_protected(dst):
+    elif protection.is_protected(dst):
         note_kept(dst)
-        record.discard(src)
-    elif record.was_skipped(src) or record.is_empty_save(src, dst):
-        record.skip(dst)
-        record.discard(src)
-    elif record.holds_protected(src):
+        protection.discard(src)
+    elif protection.was_skipped(src) or protection.is_empty_save(src, dst):
+        protection.skip(dst)
+        protection.discard(src)
+    elif protection.holds_protected(src):
         note_kept(src)
     else:
         original(src, dst)
-        record.has_written(dst)
+        protection.has_written(dst)
 
 
 def _delete(original: Any, path: Any, *args: Any, **kwargs: Any) -> None:
     __tracebackhide__ = True
     if kwargs.get("dir_fd") is not None:  # within rmtree, which has been judged as a whole
         original(path, *args, **kwargs)
-    elif record.holds_protected(path):
+    elif protection.holds_protected(path):
         note_kept(path)
-    elif os.path.lexists(path) or not record.was_skipped(path):
+    elif os.path.lexists(path) or not protection.was_skipped(path):
         original(path, *args, **kwargs)
 
 
 def _look(original: Any, path: Any, *args: Any, **kwargs: Any) -> Any:
     __tracebackhide__ = True
-    record.pretend_saved(path)
+    protection.pretend_saved(path)
     return original(path, *args, **kwargs)
 
 
@@ -101,10 +103,10 @@ def _link(original: Any, src: Any, dst: Any, *args: Any, **kwargs: Any) -> None:
     """Such as `last.ckpt`, which the program has just tried to remove."""
     __tracebackhide__ = True
     target = real_path(dst) and os.path.join(os.path.dirname(os.fsdecode(dst)), os.fsdecode(src))
-    if record.holds_protected(dst):
+    if protection.holds_protected(dst):
         note_kept(dst)
-    elif record.was_skipped(src) or record.was_skipped(target):
-        record.skip(dst)
+    elif protection.was_skipped(src) or protection.was_skipped(target):
+        protection.skip(dst)
     else:
         original(src, dst, *args, **kwargs)
 
@@ -112,6 +114,9 @@ def _link(original: Any, src: Any, dst: Any, *args: Any, **kwargs: Any) -> None:
 def install() -> None:
     _guard(builtins, "open", _open)
     assign(io, open=builtins.open)
+    # These two keep the `open` that they saw when they were imported.
+    when_imported("bz2", lambda module: assign(module, _builtin_open=builtins.open))
+    when_imported("tarfile", lambda module: assign(module, bltn_open=builtins.open))
     guards: dict[str, Callable[..., Any]] = {
         "rename": _move,
         "replace": _move,
@@ -127,4 +132,4 @@ def install() -> None:
     _guard_archives()
     _guard(os.path, "getsize", _look)
     wrap(shutil, "rmtree")(_delete)
-    reporter.current().collectors.append(record.remove_remains)
+    reporter.current().collectors.append(protection.remove_remains)

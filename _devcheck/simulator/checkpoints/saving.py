@@ -15,8 +15,8 @@ from _devcheck.support.import_hook import when_imported
 from .. import native
 from ..errors import reporter
 from ..patching import assign, wrap
-from . import outlines
-from .record import note, note_kept, real_path, record
+from . import valueless
+from .protection import note, note_kept, protection, real_path
 
 
 class _Found(Exception):
@@ -33,9 +33,9 @@ def _holds_made_up(value: Any, pickle_module: Any = pickle) -> bool:
         def persistent_id(self, member: Any) -> Any:
             if issubclass(type(member), torch.Tensor) and native.is_made_up(member):
                 raise _Found
-            if not outlines.is_storage(member):
+            if not valueless.is_storage(member):
                 return None
-            if native.is_made_up_storage(outlines.untyped(member)):
+            if native.is_made_up_storage(valueless.untyped(member)):
                 raise _Found
             return "storage"
 
@@ -54,20 +54,20 @@ def _skips(saver: str, file: Any, is_made_up: Callable[[], bool]) -> bool:
     is_in_memory = file is None or isinstance(file, io.BytesIO)
     if reporter.current().settings.shapes_only and is_made_up():
         note(f"{saver} wrote nothing{target}, because the values were never computed")
-    elif record.is_cut_short and not is_in_memory:
+    elif protection.is_cut_short and not is_in_memory:
         note(f"{saver} wrote nothing{target}, because --steps had ended the run")
-    elif record.is_protected(file):
+    elif protection.is_protected(file):
         note_kept(file)
     else:
-        record.will_write(file)
+        protection.will_write(file)
         return False
-    record.skip(file)
+    protection.skip(file)
     return True
 
 
 def _check_was_saved(file: Any) -> None:
     __tracebackhide__ = True
-    if record.explains_absence(file):
+    if protection.explains_absence(file):
         raise reporter.current().not_simulated("reading a checkpoint that this run did not write")
 
 
@@ -80,20 +80,20 @@ def _guard_torch() -> None:
         if not _skips("torch.save", f, lambda: _holds_made_up(obj, pickle_module)):
             original(obj, f, pickle_module, *args, **kwargs)
         elif isinstance(f, io.BytesIO):
-            outlines.write(obj, f, pickle_module, original)
+            valueless.write(obj, f, pickle_module, original)
 
     @wrap(torch.serialization, "load")
     def load(original: Any, f: Any, map_location: Any = None, *args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
-        if outlines.is_next_in(f):
-            return outlines.read(f, map_location, original)
+        if valueless.is_next_in(f):
+            return valueless.read(f, map_location, original)
         _check_was_saved(f)
         return original(f, map_location, *args, **kwargs)
 
     # How a storage is unpickled, which does not always go through torch.load.
     @wrap(torch.storage, "_load_from_bytes")
     def from_bytes(original: Any, data: bytes) -> Any:
-        return torch.load(io.BytesIO(data)) if data.startswith(outlines.START) else original(data)
+        return torch.load(io.BytesIO(data)) if data.startswith(valueless.START) else original(data)
 
     assign(torch, save=torch.serialization.save, load=torch.serialization.load)
 
@@ -171,7 +171,7 @@ def _guard_distributed(saver: Any) -> None:
         folder = getattr(storage_writer, "checkpoint_id", None)
         index = folder and os.path.join(folder, ".metadata")
         is_made_up = reporter.current().settings.shapes_only and _holds_made_up(state_dict)
-        votes = [is_made_up or record.is_cut_short or record.is_protected(index)]
+        votes = [is_made_up or protection.is_cut_short or protection.is_protected(index)]
         if kwargs.get("use_collectives", True):  # a rank that saved alone would hang
             ranks = saver._DistWrapper(process_group, not no_dist, coordinator_rank)
             votes = ranks.all_gather_object(votes[0])
@@ -186,7 +186,7 @@ def _guard_distributed(saver: Any) -> None:
                 **kwargs,
             )
         note(f"the distributed checkpoint {folder} was not written")
-        record.skip(index)
+        protection.skip(index)
         return saver.Metadata(state_dict_metadata={})
 
 

@@ -4,7 +4,7 @@ import torch
 
 from _devcheck.support.import_hook import when_imported
 
-from ..errors.stand_ins import unavailable
+from ..errors.replacements import unavailable
 from ..patching import assign
 from . import dynamo, flex, triton
 

@@ -19,7 +19,7 @@ from _devcheck.support import cuda_abi
 
 from .. import native
 from ..errors import reporter
-from ..errors.stand_ins import nothing, unavailable
+from ..errors.replacements import nothing, unavailable
 from ..memory import allocator, shortage, snapshots
 from ..patching import assign
 

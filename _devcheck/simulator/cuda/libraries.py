@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from .. import native
-from ..errors.stand_ins import nothing
+from ..errors.replacements import nothing
 from ..patching import assign, wrap
 
 _CUDNN_VERSION = (9, 10, 2)

@@ -9,7 +9,7 @@ import torch
 
 from .. import native
 from ..errors.refusals import refuse
-from ..errors.stand_ins import unavailable
+from ..errors.replacements import unavailable
 from ..patching import assign
 
 _priorities: dict[int, int] = {}  # by stream id; only those that are not 0

@@ -8,6 +8,7 @@ from typing import Any
 from torch import Tensor
 
 from _devcheck.findings.record import Finding
+from _devcheck.support.names import dtype_name
 
 from ..errors import reporter
 from .watcher import watcher
@@ -20,7 +21,7 @@ def contents(tensor: Tensor | None) -> str:
     """NCCL is told a count and a dtype, so shapes may differ."""
     if tensor is None or not tensor.numel():
         return ""
-    return f"{tensor.numel()} {str(tensor.dtype).removeprefix('torch.')}"
+    return f"{tensor.numel()} {dtype_name(tensor.dtype)}"
 
 
 @dataclasses.dataclass(frozen=True)

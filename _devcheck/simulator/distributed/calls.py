@@ -39,8 +39,8 @@ class Call:
     def _flat(self, tensor: Tensor, is_written: bool = False) -> Tensor:
         return in_memory_order(self._view(tensor, is_written))
 
-    def _raw(self, tensors: Sequence[Tensor], is_written: bool = False) -> list[Tensor]:
-        return [in_memory_order(self._view(tensor, is_written)) for tensor in tensors]
+    def _flats(self, tensors: Sequence[Tensor], is_written: bool = False) -> list[Tensor]:
+        return [self._flat(tensor, is_written) for tensor in tensors]
 
     def _only(self, rank: int, view: Tensor) -> list[Tensor | None]:
         return [view if each == rank else None for each in range(self.size)]
@@ -124,7 +124,7 @@ class Call:
     ) -> list[Step]:
         return [
             self._reduce(
-                "reduce_scatter", self._shares(whole, out), self._raw([out], True)[0], reduce_op
+                "reduce_scatter", self._shares(whole, out), self._flat(out, True), reduce_op
             )
             for out, whole in zip(outputs, inputs, strict=True)
         ]
@@ -158,7 +158,7 @@ class Call:
     ) -> list[Step]:
         return [
             self._exchange(
-                "all_gather", self._raw([share]) * self.size, self._shares(whole, share, True)
+                "all_gather", [self._flat(share)] * self.size, self._shares(whole, share, True)
             )
             for whole, share in zip(outputs, inputs, strict=True)
         ]
@@ -167,13 +167,13 @@ class Call:
         return self.allgather_into_tensor_coalesced_([output_tensor], [input_tensor])
 
     def _gather(self, outs: Sequence[Tensor], share: Tensor, root_rank: int) -> list[Step]:
-        sends = self._only(root_rank, self._raw([share])[0])
+        sends = self._only(root_rank, self._flat(share))
         return [self._exchange(f"gather to root {root_rank}", sends, outs or [None] * self.size)]
 
     def gather_(
         self, output_tensors: list[Any], input_tensors: list[Tensor], root_rank: int, **_: Any
     ) -> list[Step]:
-        outs = self._raw(output_tensors[0], True) if self.rank == root_rank else []
+        outs = self._flats(output_tensors[0], True) if self.rank == root_rank else []
         return self._gather(outs, input_tensors[0], root_rank)
 
     def gather_into_tensor_(
@@ -185,12 +185,12 @@ class Call:
     def scatter_(
         self, output_tensors: list[Tensor], input_tensors: list[Any], root_rank: int, **_: Any
     ) -> list[Step]:
-        sends = self._raw(input_tensors[0]) if self.rank == root_rank else [None] * self.size
+        sends = self._flats(input_tensors[0]) if self.rank == root_rank else [None] * self.size
         return [
             self._exchange(
                 f"scatter from root {root_rank}",
                 sends,
-                self._only(root_rank, self._raw(output_tensors, True)[0]),
+                self._only(root_rank, self._flat(output_tensors[0], True)),
             )
         ]
 
@@ -198,7 +198,9 @@ class Call:
         self, output_tensors: Sequence[Tensor], input_tensors: Sequence[Tensor], **_: Any
     ) -> list[Step]:
         return [
-            self._exchange("all_to_all", self._raw(input_tensors), self._raw(output_tensors, True))
+            self._exchange(
+                "all_to_all", self._flats(input_tensors), self._flats(output_tensors, True)
+            )
         ]
 
     def alltoall_base_(
@@ -231,13 +233,13 @@ class Call:
         ]
 
     def send(self, tensors: list[Tensor], dst: int, tag: int, **_: Any) -> list[Step]:
-        view = self._raw(tensors)[0]
+        view = self._flat(tensors[0])
         if hasattr(self.backend, "communicator"):
             return [Transfer(self.backend, dst, view, self.is_on_own_lane).send()]
         return [Step(functools.partial(transfers.send, self.backend, view, dst, tag))]
 
     def recv_(self, tensors: list[Tensor], src: int, tag: int, **_: Any) -> list[Step]:
-        view = self._raw(tensors, True)[0]
+        view = self._flat(tensors[0], True)
         if hasattr(self.backend, "communicator"):
             return [Transfer(self.backend, src, view, self.is_on_own_lane).receive()]
         return [Step(functools.partial(transfers.receive, self.backend, view, src, tag))]

@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_leaves
 from _devcheck.blame.explainer import Operand
 
 from .. import native
-from ..errors import native_reports, reporter
+from ..errors import misplacement, reporter
 from ..errors.patterns import NCCL_NEEDS_CUDA
 from . import launching, nccl_checks
 from .backend import ProcessGroupNCCL, backend_of
@@ -36,7 +36,7 @@ def _admit(op: str, backend: Any, arguments: dict[str, Any], peer: int | None) -
         return device
     operands = [Operand(name, t, misplaced=t.device != device) for name, t in tensors]
     if any(operand.misplaced for operand in operands):
-        native_reports.misplaced_call(op, operands, "Tensors must be CUDA and dense, on one GPU")
+        misplacement.misplaced_call(op, operands, "Tensors must be CUDA and dense, on one GPU")
     if isinstance(backend, ProcessGroupNCCL):
         nccl_checks.check(name := op.removeprefix("c10d::"), arguments, backend.size())
         backend.communicator.join(device, op, nccl_checks.title_of(name), peer)
@@ -46,11 +46,11 @@ def _admit(op: str, backend: Any, arguments: dict[str, Any], peer: int | None) -
 
 
 def _admit_from_cpu(op: str, backend: Any, operand: Operand, peer: int | None) -> torch.device:
-    """Under --keep-going."""
+    """Count the mistake, for --keep-going, and choose the device whose stream takes the call."""
     current = torch.device("cuda", torch.cuda.current_device())
     device: torch.device = next(iter(backend.communicator.devices), current)
     problem = "and the group takes CUDA tensors only"
-    native_reports.misplaced_operand(op, operand, device, problem, "", hint=NCCL_NEEDS_CUDA)
+    misplacement.misplaced_operand(op, operand, device, problem, "", hint=NCCL_NEEDS_CUDA)
     if peer is None:
         backend.communicator.connect(nccl_checks.title_of(op.removeprefix("c10d::")))
     return device
@@ -129,9 +129,8 @@ def install() -> None:
         warnings.simplefilter("ignore")  # about overriding
         for name in torch._C._dispatch_get_all_op_names():
             if name.startswith("c10d::") and name != "c10d::check_for_nan":
-                kernel = functools.partial(_kernel, name.removeprefix("c10d::"))
+                kernel = functools.partial(_kernel, short := name.removeprefix("c10d::"))
                 for key in (key for key in ("CUDA", "SparseCUDA") if has_kernel(name, key)):
                     _registrations.impl(name, kernel, key)
-                short = name.removeprefix("c10d::")
                 if keeps_going and hasattr(Call, short) and short != "barrier":
                     _carry_on_from_cpu(short)

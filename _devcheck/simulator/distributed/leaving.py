@@ -28,7 +28,7 @@ def close(groups: Sequence[tuple[str, Schedule]]) -> None:
             schedule.wait()
 
 
-def deliver_sends(groups: Sequence[str]) -> None:
+def deliver_sends(groups: Sequence[str] | None) -> None:
     background.drain(lambda: sys.exception() is None and watcher.is_anyone_using(groups))
 
 
@@ -43,7 +43,7 @@ def _leave(has_failed: bool) -> None:
                 say(f"devcheck: {error}")
                 native.fail_at_exit()
                 break
-        deliver_sends(["any"])
+        deliver_sends(None)
     else:
         background.drain(lambda: False, patience=1)
     watcher.stop()

@@ -9,8 +9,10 @@ from torch import Tensor
 from torch._prims_common import suggest_memory_format
 from torch.utils._pytree import tree_leaves
 
+from _devcheck.support.names import cxx_name
+
 from .. import native
-from ..errors.refusals import cxx_name, refuse
+from ..errors.refusals import refuse
 from .transfers import is_dense
 
 _DTYPES = (

@@ -7,7 +7,7 @@ import torch
 import torch.distributed as dist
 
 from _devcheck.blame import hints
-from _devcheck.blame.source import Origin
+from _devcheck.blame.origin import Origin
 from _devcheck.findings.record import Finding
 
 from .. import native

@@ -114,12 +114,15 @@ class Watcher:
         if self._thread not in (None, threading.current_thread()):
             self._thread.join()  # type: ignore[union-attr]
 
-    def is_anyone_using(self, groups: Iterable[str]) -> bool:
-        """Whether a rank on this machine may still receive in one of these groups."""
+    def is_anyone_using(self, groups: Iterable[str] | None) -> bool:
+        """Whether a rank on this machine may still receive in one of these groups, or in any."""
         states = [peer.read() for peer in self._peers.values()]
         return any(
             state.get("calls")
-            or (state.get("status") == "running" and not set(groups) <= set(state["closed"]))
+            or (
+                state.get("status") == "running"
+                and (groups is None or {*groups} - {*state["closed"]})
+            )
             for state in states
             if state.get("status") != "failed"
         )

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from _devcheck.blame.explainer import Operand
+from _devcheck.support.names import short_name
 
 from ..rules.table import Rule
 
@@ -60,5 +61,5 @@ def for_missing_kernel(op: str, key: str) -> str:
 
 
 def describe_wait(op: str) -> str:
-    name = op.removeprefix("aten::").partition(".")[0] if "::" in op else f"{op}()"
+    name = short_name(op) if "::" in op else f"{op}()"
     return f"{_WAITS.get(name, name)} waits for the GPU"

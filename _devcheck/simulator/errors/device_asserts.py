@@ -9,19 +9,18 @@ from typing import NamedTuple
 import torch
 
 from _devcheck.blame.explainer import Operand
+from _devcheck.support.names import short_name
 
 from ..rules.table import matching
 from . import reporter
-from .refusals import short_name
 
 _CANNOT_BE_CAUGHT = "on a GPU this cannot be caught, and every later CUDA call fails"
 
 
 class Check(NamedTuple):
     ops: str  # as in rules.tsv
-    words: (
-        str  # a pattern for the CPU's message, which leaves out the checks that CUDA's host makes
-    )
+    # A pattern for the CPU's message, which leaves out the checks that CUDA makes on the host.
+    words: str
     argument: str
     hint: str
 

@@ -1,12 +1,13 @@
 """Calls that CUDA refuses for something other than placement."""
 
 import builtins
-import functools
 import warnings
 from collections.abc import Sequence
 from typing import NoReturn
 
 import torch
+
+from _devcheck.support.names import cxx_name, dtype_name, short_name
 
 from . import reporter
 
@@ -16,10 +17,6 @@ _DTYPE_HINTS = {
     ),
     "native_layer_norm": "convert the layer or its input, or run it under torch.autocast",
 }
-
-
-def short_name(op: str) -> str:
-    return op.removeprefix("aten::").partition(".")[0]
 
 
 def refuse(
@@ -66,13 +63,13 @@ def refuse_dtypes(
     dtypes = {argument.partition("[")[0]: tensor.dtype for argument, tensor in tensors}
     inexact = {key: dtype for key, dtype in dtypes.items() if dtype.is_floating_point}
     if "not implemented for" not in words and len(set(inexact.values())) > 1:
-        mix = ", ".join(f"`{key}` {_plain(dtype)}" for key, dtype in inexact.items())
+        mix = ", ".join(f"`{key}` {dtype_name(dtype)}" for key, dtype in inexact.items())
         message = f"{name} has no CUDA kernel for this mix of dtypes: {mix}"
         hint = "convert these to one dtype"
     else:
         named = (each for each in dtypes.values() if f"'{cxx_name(each)}'" in words)
         dtype = next(named, next(iter(dtypes.values()), None))
-        message = f"{name} has no CUDA kernel for {_plain(dtype) if dtype else 'this dtype'}"
+        message = f"{name} has no CUDA kernel for {dtype_name(dtype) if dtype else 'this dtype'}"
         hint = "convert to a dtype that it has, such as float32, or compute on the CPU"
     finding = active.here("unsupported-dtype", message, op, _DTYPE_HINTS.get(name, hint))
     raise active.error(getattr(builtins, exception), words, finding)
@@ -81,16 +78,6 @@ def refuse_dtypes(
 def _is_depthwise(x: torch.Tensor, weight: torch.Tensor) -> bool:
     has_channels = x.dim() == weight.dim() > 2 and x.size(1) > 1
     return has_channels and weight.size(1) == 1 and len(weight) % x.size(1) == 0
-
-
-def _plain(dtype: torch.dtype) -> str:
-    return str(dtype).removeprefix("torch.")
-
-
-@functools.cache
-def cxx_name(dtype: torch.dtype) -> str:
-    with warnings.catch_warnings(action="ignore"), torch._C.DisableTorchFunction():
-        return torch.empty(0, dtype=dtype, device="cpu").type()[len("torch.") : -len("Tensor")]
 
 
 def alert_nondeterministic(op: str, kernel: str) -> None:

@@ -10,12 +10,12 @@ from collections.abc import Callable, Hashable, Iterator
 from typing import TypeVar
 
 from _devcheck.blame.explainer import Explainer
-from _devcheck.blame.source import Site
+from _devcheck.blame.origin import Site
 from _devcheck.findings.kinds import KINDS
 from _devcheck.findings.record import Finding, Related
 from _devcheck.findings.text import render_finding
 from _devcheck.session import installed
-from _devcheck.session.ledger import Ledger, Outcome, is_fatal
+from _devcheck.session.ledger import Ledger, Outcome, counts_if_caught
 from _devcheck.session.session import Session
 from _devcheck.session.suppression import is_suppressed
 from _devcheck.support.console import encodable
@@ -34,9 +34,8 @@ class Ride:
     finding: Finding | None  # None on an expected error that nobody needed explained
     explanation: str = ""  # as appended to the message
     is_relayed: bool = False  # whether it came as the text of another exception
-    ended_in: tuple[
-        str | None, ...
-    ] = ()  # the tests, or the program, that it is known to have ended
+    # The tests, or the program, that it is known to have ended.
+    ended_in: tuple[str | None, ...] = ()
 
 
 def ride_on(error: BaseException) -> Ride | None:
@@ -62,7 +61,7 @@ class Reporter:
             self.collect_waits,
             self._collect_usage,
         ]
-        # Called when a host access is about to end the process.
+        # Called just before process_exit.die() ends the process.
         self.last_words: Callable[[], None] = lambda: None
         self.has_started_cuda = False
         self._expectations = 0
@@ -93,13 +92,15 @@ class Reporter:
         finally:
             self._expectations -= 1
 
-    def error(self, kind: Callable[[str], ErrorT], pytorchs_words: str, finding: Finding) -> ErrorT:
+    def error(
+        self, exception: Callable[[str], ErrorT], pytorchs_words: str, finding: Finding
+    ) -> ErrorT:
         """The exception to raise: PyTorch's own words, then the explanation."""
         # A program that prints PyTorch's message must be able to print ours.
         explanation = encodable(render_finding(finding), sys.stdout)
-        outcome: Outcome = "found" if is_fatal(finding) else "raised"
+        outcome: Outcome = "found" if counts_if_caught(finding) else "raised"
         self.ledger.add(finding, outcome, explanation.partition("\n")[0])
-        error = kind(f"{pytorchs_words}\n\n{explanation}")
+        error = exception(f"{pytorchs_words}\n\n{explanation}")
         vars(error)[RIDE] = Ride(finding, explanation)
         return error
 
@@ -138,9 +139,9 @@ class Reporter:
         return self.here("not-simulated", f"{feature} is not simulated", op, hint)
 
     def not_simulated(self, feature: str, op: str = "") -> NotSimulatedError:
-        return self.limit(self.not_simulated_finding(feature, op))
+        return self.not_simulated_error(self.not_simulated_finding(feature, op))
 
-    def limit(self, finding: Finding) -> NotSimulatedError:
+    def not_simulated_error(self, finding: Finding) -> NotSimulatedError:
         words = f"{finding.message}: this is a limit of torch_devcheck, not a bug in your program."
         return self.error(NotSimulatedError, words, finding)
 

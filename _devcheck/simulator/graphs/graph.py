@@ -10,7 +10,7 @@ import torch
 from _devcheck.support import torch_releases
 
 from .. import native
-from ..errors.stand_ins import nothing, unavailable
+from ..errors.replacements import nothing, unavailable
 from ..patching import rebase
 from .pools import FUNCTIONS, Handle, MemPoolBase, own_handle, pool_of
 from .refusals import misuse

@@ -5,7 +5,7 @@ import weakref
 from typing import Any
 
 from .. import native
-from ..errors.stand_ins import unavailable
+from ..errors.replacements import unavailable
 
 Handle = tuple[int, int]
 

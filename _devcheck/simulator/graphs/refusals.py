@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import torch
 
-from _devcheck.blame.source import Origin, Site
+from _devcheck.blame.origin import Origin, Site
 from _devcheck.findings.record import Finding
+from _devcheck.support.names import short_name
 
 from .. import native
 from ..errors import cuda_messages, reporter
-from ..errors.refusals import short_name
 
 
 class _Refusal(NamedTuple):

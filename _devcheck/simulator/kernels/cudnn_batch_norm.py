@@ -5,7 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..errors.refusals import cxx_name, refuse
+from _devcheck.support.names import cxx_name
+
+from ..errors.refusals import refuse
 
 _NAMES = ("input", "weight", "bias", "running_mean", "running_var")
 _DTYPES = (torch.float16, torch.float32, torch.float64)

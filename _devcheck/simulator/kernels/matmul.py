@@ -6,8 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from _devcheck.support.names import cxx_name
+
 from ..errors import reporter
-from ..errors.refusals import cxx_name, refuse, require_gpu
+from ..errors.refusals import refuse, require_gpu
 from .refining import into, refining
 
 _HALVES = (torch.float16, torch.bfloat16)

@@ -13,7 +13,7 @@ from torch.autograd.graph import get_gradient_edge
 from _devcheck.blame.explainer import Operand
 
 from .. import native
-from ..errors import native_reports, reporter
+from ..errors import misplacement, reporter
 from . import cudnn_rnn
 from .cudnn_rnn import Gradients
 
@@ -184,7 +184,7 @@ def _on_one_device(op: str, x: Tensor, states: list[Tensor], weights: list[Tenso
     ]
     stray = next(operand for operand in operands if operand.misplaced)
     noun = "hidden" if stray.name.startswith("hx") else "parameter"
-    device = native_reports.misplaced_call(
+    device = misplacement.misplaced_call(
         op,
         operands,
         f"Input and {noun} tensors are not at the same device, found input tensor at "
@@ -202,8 +202,7 @@ def _layer(op: torch._ops.OpOverload, has_autograd: bool, x: Tensor, *args: Any)
             Operand("batch_sizes", lengths[0], "host", True),
         ]
         words = f"batch_sizes tensor should be on CPU, but got {lengths[0].device}"
-        native_reports.misplaced_call(op.name(), operands, words)
-        lengths = (lengths[0].cpu(),)
+        lengths = (misplacement.moved_to_host(op.name(), operands, words),)
     states = state if isinstance(state, list) else [state]
     call = _Call(op, lengths, len(states), options, cudnn_rnn.runs(x))
     tensors = _on_one_device(op.name(), x, states, weights)

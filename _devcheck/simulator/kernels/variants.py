@@ -6,8 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from _devcheck.support.names import cxx_name, short_name
+
 from .. import native
-from ..errors.refusals import cxx_name, refuse, short_name
+from ..errors.refusals import refuse
 from .refining import refining
 
 _LONG_ROW = 4096

@@ -13,7 +13,7 @@ from _devcheck.support.simulation_state import state
 
 from .. import native
 from ..errors import reporter
-from ..errors.stand_ins import nothing
+from ..errors.replacements import nothing
 from ..patching import assign, wrap
 
 Kernel = Callable[..., Any]

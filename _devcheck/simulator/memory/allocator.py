@@ -11,7 +11,7 @@ from _devcheck.support.gpus import KIB, MIB
 
 from .. import native
 from ..errors import refusals, reporter
-from ..errors.stand_ins import nothing
+from ..errors.replacements import nothing
 
 _C: Any = torch._C
 _set_settings = _C._accelerator_setAllocatorSettings

@@ -10,7 +10,7 @@ import torch
 
 from _devcheck.blame import source
 from _devcheck.blame.keepers import Keepers, common_name
-from _devcheck.blame.source import Site
+from _devcheck.blame.origin import Site
 from _devcheck.findings.memory import format_size
 from _devcheck.findings.record import Finding
 

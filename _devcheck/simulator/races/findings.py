@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import torch
 
-from _devcheck.blame.source import Origin, Site
+from _devcheck.blame.origin import Origin, Site
 from _devcheck.findings.record import Finding
 
 from ..errors import reporter

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import torch
 
-from _devcheck.blame.source import Site
+from _devcheck.blame.origin import Site
+from _devcheck.support.names import short_name
 
 from .. import native
 from ..errors import reporter
-from ..errors.refusals import short_name
 
 
 class Role(enum.IntEnum):
@@ -45,9 +45,6 @@ class Party:
     @property
     def name(self) -> str:
         return short_name(self.op).removeprefix("c10d::").removeprefix("triton::")
-
-    def is_on(self, role: Role) -> bool:
-        return self.stream is not None and self.stream.role == role
 
 
 class StreamNames:

@@ -5,10 +5,10 @@ from typing import Any
 import torch
 
 from _devcheck.findings.record import Finding
+from _devcheck.support.names import short_name
 
 from .. import native
 from ..errors import reporter
-from ..errors.refusals import short_name
 from ..patching import wrap
 from . import weights
 

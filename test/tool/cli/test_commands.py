@@ -43,3 +43,11 @@ def test_a_python_file_keeps_its_meaning_whatever_its_name(sh, tmp_path):
 
 def test_a_command_gets_the_default_for_a_closed_pipe(sh):
     assert "Broken pipe" not in sh(f"{RUN} sh -c 'yes | head -1'").stderr
+
+
+@pytest.mark.parametrize("option", ["--sarif", "--memory-html"])
+def test_report_does_not_replace_its_input_with_another_form(sh, tmp_path, option):
+    (tmp_path / "old.json").write_text(content := '{"schema": 1, "findings": []}')
+    done = sh(f"devcheck report {option} old.json old.json")
+    assert done.returncode == 2 and "would replace the report" in done.stderr
+    assert (tmp_path / "old.json").read_text() == content

@@ -66,3 +66,18 @@ def test_whose_it_is(tmp_path, package, monkeypatch, origin, record, keeps_sourc
     monkeypatch.setattr("sys.path", [str(site)])
     found = installed.copies(str(tmp_path / "src"))
     assert found == (installed.Copy(site / "pkg", package if keeps_source else None),) * is_ours
+
+
+def test_other_peoples_packages_stay_theirs(tmp_path, package, monkeypatch):
+    site = tmp_path / ".venv/site-packages"
+    shutil.copytree(package, tmp_path / "theirs")
+    install(tmp_path / "theirs", site, tmp_path / "vendor/theirs.whl", archive_info={})
+    (tmp_path / "theirs").rename(package / "theirs")  # a subpackage that only has its name
+    install(package, site, tmp_path)
+    (site / "pkg-1.0.dist-info/direct_url.json").write_text("{")
+    monkeypatch.setattr("sys.path", [str(site)])
+    assert installed.copies(str(tmp_path)) == ()
+    (tmp_path / ".git").rmdir()
+    install(package / "theirs", site / "more", tmp_path, dir_info={})
+    monkeypatch.setattr("sys.path", [str(site / "more")])
+    assert installed.copies("/") == () and len(installed.copies(str(package))) == 1

@@ -26,6 +26,15 @@ def test_a_model_that_was_never_moved_is_one_finding(sh):
     ]
 
 
+def test_a_silenced_line_hides_no_other_use_of_that_model(sh):
+    source = """
+    model, x = torch.nn.Linear(2, 2), torch.ones(2, device="cuda")
+    model.weight + x  # devcheck: ignore
+    model.bias * x
+    """
+    assert sh(f"{RUN} --keep-going s.py", source).lines == [4]
+
+
 def test_lengths_on_the_gpu(sh):
     source = """
     from torch.nn.utils.rnn import pack_padded_sequence as pack

@@ -107,3 +107,9 @@ def test_a_test_that_expects_the_error_fails(sh, comment):
         succeeded(done)
     else:
         assert "1 failed" in done.stdout and done.kinds == ["device-assert"]
+
+
+def test_xfail_does_not_excuse_it(sh):
+    source = "import pytest\n@pytest.mark.xfail\ndef test(): torch.ones(2, device='cuda')[[2]]"
+    done = sh(f"{PYTEST} s.py", source)
+    assert (done.returncode, done.kinds) == (1, ["device-assert"]) and "1 xfailed" in done.stdout

@@ -45,6 +45,15 @@ def test_the_stub_names_what_the_module_has(native):
     assert listed - {"_Reports"} == {name for name in vars(native._module) if name[0] != "_"}
 
 
+def test_the_stub_names_every_report(native):
+    from _devcheck.simulator.native_reports import NativeReports
+
+    stub = ast.parse(Path(native.__file__).with_suffix(".pyi").read_text())
+    (reports,) = (node for node in stub.body if getattr(node, "name", "") == "_Reports")
+    listed = {node.name for node in reports.body if isinstance(node, ast.FunctionDef)}
+    assert listed == {name for name in vars(NativeReports) if name[0] != "_"}
+
+
 def test_a_passage_has_its_op_stream_line_and_strided_footprints(passages_of):
     table, stream = torch.ones(4, 6, device="cuda:1"), torch.cuda.Stream(1)
     torch.cuda.synchronize(1)

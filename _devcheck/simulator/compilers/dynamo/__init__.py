@@ -12,9 +12,9 @@ from _devcheck.session.coverage import unchecked
 from _devcheck.support.import_hook import when_imported
 
 from ...errors import reporter
-from ...errors.stand_ins import nothing, unavailable
+from ...errors.replacements import nothing, unavailable
 from ...patching import assign, wrap
-from . import placement, source_lines, verdicts
+from . import placement, refusals, source_lines
 
 
 def _compile_graph(*args: Any, **kwargs: Any) -> Any:
@@ -72,7 +72,7 @@ def _turn_tracing_off() -> None:
 
 def install() -> None:
     source_lines.install()
-    when_imported("torch._dynamo.convert_frame", verdicts.install)
+    when_imported("torch._dynamo.convert_frame", refusals.install)
     when_imported("torch._dynamo.utils", placement.install)
     when_imported("torch._dynamo.utils", _declare_constants)
     when_imported("torch._dynamo.backends.cudagraphs", _replace_cudagraphs_backend)

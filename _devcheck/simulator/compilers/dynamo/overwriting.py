@@ -18,7 +18,7 @@ from torch._inductor.utils import get_first_incompatible_cudagraph_node
 from torch.fx import GraphModule
 from torch.utils._pytree import tree_leaves
 
-from _devcheck.blame.source import Site
+from _devcheck.blame.origin import Site
 
 from ... import native, origins
 

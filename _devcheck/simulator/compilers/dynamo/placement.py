@@ -10,11 +10,11 @@ from torch.utils._pytree import tree_map
 
 from _devcheck.blame.explainer import Operand, describe_tensor
 from _devcheck.blame.hints import Evidence
-from _devcheck.blame.source import Origin
+from _devcheck.blame.origin import Origin
 from _devcheck.findings.record import Finding
 
 from ... import origins
-from ...errors import native_reports, recognition, reporter
+from ...errors import misplacement, recognition, reporter
 from ...patching import wrap
 from .source_lines import site_of
 
@@ -63,7 +63,7 @@ def _explain(node: Node, culprit: Node, wanted: torch.device) -> Finding:
     finding = active.within(
         active.here("device-mismatch", message), site_of(node), origins.COMPILED_CALL
     )
-    explainer, frames = active.explainer, native_reports.live_frames()
+    explainer, frames = active.explainer, misplacement.live_frames()
     given = getattr(ancestor.meta.get("grapharg"), "example", None)
     if isinstance(given, torch.Tensor):
         return explainer.blame(finding, Operand("", given), wanted, frames)

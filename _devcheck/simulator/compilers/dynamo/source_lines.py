@@ -5,7 +5,7 @@ from typing import Any
 
 import torch.fx
 
-from _devcheck.blame.source import Site
+from _devcheck.blame.origin import Site
 
 from ... import native
 from ...patching import wrap

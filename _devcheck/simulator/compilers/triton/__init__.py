@@ -1,4 +1,4 @@
-"""Triton on simulated devices: its real compiler gives the verdicts, and the source is interpreted.
+"""Triton on simulated devices: its real compiler gives the refusals, and the source is interpreted.
 
 Only a program that imports Triton gets the modules here that need it.
 """
@@ -11,7 +11,7 @@ from _devcheck.support.import_hook import when_imported
 
 from ...errors import reporter
 from ...patching import assign, wrap
-from . import tuning, verdicts
+from . import refusals, tuning
 
 
 def _create_driver() -> Any:
@@ -38,7 +38,7 @@ def install() -> None:
     # Before simulate(), it may have found that there is no GPU.
     when_imported("torch.utils._triton", lambda module: module.has_triton.cache_clear())
     when_imported("triton.runtime.driver", _replace_driver)
-    when_imported("triton.runtime.jit", verdicts.install)
-    when_imported("triton.compiler.code_generator", verdicts.note_lines)
+    when_imported("triton.runtime.jit", refusals.install)
+    when_imported("triton.compiler.code_generator", refusals.note_lines)
     when_imported("triton.runtime.autotuner", tuning.install)
     when_imported("triton.runtime.interpreter", _watch_stock_interpreter)

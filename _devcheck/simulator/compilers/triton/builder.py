@@ -8,7 +8,7 @@ import numpy as np
 import triton.language as tl
 from triton._C.libtriton import ir
 
-from _devcheck.blame.source import Site
+from _devcheck.blame.origin import Site
 
 from ... import native
 from . import faults

@@ -6,6 +6,8 @@ import torch
 from triton.backends.driver import GPUDriver
 from triton.backends.nvidia.driver import CudaDriver
 
+from _devcheck.support import cuda_abi
+
 from ...errors import reporter
 from .launch import Launcher
 
@@ -16,7 +18,7 @@ _NOMINAL_REGISTERS = 32
 class _Utilities:
     def load_binary(self, name: str, binary: bytes, shared: int, device: int) -> tuple[int, ...]:
         """Handles for a module and a function, registers, spills, and the most threads."""
-        return 1, 1, _NOMINAL_REGISTERS, 0, 1024
+        return 1, 1, _NOMINAL_REGISTERS, 0, cuda_abi.THREADS_PER_BLOCK
 
     def unload_module(self, module: int) -> None:
         pass
@@ -28,9 +30,9 @@ class _Utilities:
         gpu = reporter.current().settings.profile
         return {
             "max_shared_mem": gpu.shared_memory_per_block_optin,
-            "max_num_regs": 65536,
+            "max_num_regs": cuda_abi.REGISTERS,
             "multiprocessor_count": gpu.multiprocessors,
-            "warpSize": 32,
+            "warpSize": cuda_abi.WARP,
             "sm_clock_rate": gpu.clock_mhz * 1000,
             "mem_clock_rate": gpu.memory_clock_mhz * 1000,
             "mem_bus_width": gpu.memory_bus_bits,

@@ -4,7 +4,7 @@ import dataclasses
 from typing import NoReturn, Protocol
 
 from _devcheck.blame.explainer import describe_tensor
-from _devcheck.blame.source import Site
+from _devcheck.blame.origin import Site
 from _devcheck.findings.record import Finding
 from _devcheck.support.simulation_state import NotSimulatedError
 
@@ -91,4 +91,4 @@ def unsupported(program: Program, feature: str) -> NotSimulatedError:
     finding = active.not_simulated_finding(
         f"in Triton's {program.name}, {feature}", f"triton::{program.name}"
     )
-    return active.limit(_in_kernel(program, finding))
+    return active.not_simulated_error(_in_kernel(program, finding))

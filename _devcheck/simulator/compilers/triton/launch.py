@@ -14,16 +14,15 @@ from triton.runtime import _allocation
 from triton.runtime.jit import TensorWrapper
 
 from _devcheck.blame.explainer import Operand
+from _devcheck.support.cuda_abi import GRID
 
 from ... import native
-from ...errors import native_reports, refusals, reporter
+from ...errors import misplacement, refusals, reporter
 from . import faults, tuning
 from .builder import Builder
 from .evaluator import Interpreter, Source, as_argument, line_before, tuple_like
 from .formats import POINTER, Value
 from .stops import Faulted, Unsupported
-
-_LARGEST_GRID = (2**31 - 1, 65535, 65535)
 
 
 def _tensor_in(argument: Any) -> Any:
@@ -47,9 +46,8 @@ def _frozen(argument: Any) -> Any:
         return argument._make(members) if hasattr(argument, "_make") else tuple(members)
     if isinstance(argument, torch.Tensor):
         return native.frozen(argument)
-    if isinstance(
-        getattr(argument, "base", None), torch.Tensor | TensorWrapper
-    ):  # a descriptor too
+    # A descriptor has one too.
+    if isinstance(getattr(argument, "base", None), torch.Tensor | TensorWrapper):
         argument = copy.copy(argument)
         argument.base = _frozen(argument.base)
     return argument
@@ -113,18 +111,18 @@ class Launcher:
             guard = f"with torch.cuda.device({operand.tensor.device.index}):"
             hint = f"Triton uses the current device; launch it under `{guard}`"
         words = "Pointer argument cannot be accessed from Triton (cpu tensor?)"
-        native_reports.misplaced_operand(
+        misplacement.misplaced_operand(
             self._op, operand, device, f"but is launched on {device}", words, ValueError, hint
         )
 
     def _check_grid(self, grid: Sequence[int]) -> None:
         __tracebackhide__ = True
-        if any(not 0 < size <= limit for size, limit in zip(grid, _LARGEST_GRID, strict=True)):
+        if any(not 0 < size <= limit for size, limit in zip(grid, GRID, strict=True)):
             refusals.refuse(
                 self._op,
                 "Triton Error [CUDA]: invalid argument",
                 "put the largest count on the grid's first axis",
-                f"its grid is {tuple(grid)}, and CUDA's largest is {_LARGEST_GRID}",
+                f"its grid is {tuple(grid)}, and CUDA's largest is {tuple(GRID)}",
             )
 
     def _run(self, grid: Sequence[int], arguments: Sequence[Any], device: torch.device) -> None:

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from _devcheck.blame.explainer import Operand
 from _devcheck.simulator import native
-from _devcheck.simulator.errors import native_reports, refusals
+from _devcheck.simulator.errors import misplacement, refusals
 
 OP = "flash_attn"
 
@@ -52,9 +52,7 @@ def on_one_gpu(**given: Tensor | None) -> list[Any]:
             )
         elif tensor.is_cuda:
             words = "CUDA error: an illegal memory access was encountered"
-        native_reports.misplaced_operand(
-            OP, Operand(name, tensor), device, problem, words, exception
-        )
+        misplacement.misplaced_operand(OP, Operand(name, tensor), device, problem, words, exception)
     return [tensor if tensor is None else tensor.to(device) for tensor in given.values()]
 
 

@@ -150,7 +150,7 @@ def test_shared_memory_and_the_tuner_that_gets_round_it(finding_of):
 
 @triton.jit
 def asserting(x):
-    tl.device_assert(tl.load(x) > 0, "not positive")
+    tl.device_assert(tl.load(x) > 0, "not positive")  # devcheck: ignore[device-assert]
 
 
 def test_assertions_count_only_in_debug_mode(finding_of):

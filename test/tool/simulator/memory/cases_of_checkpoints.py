@@ -1,11 +1,14 @@
 """Run by test_shapes_only.py."""
 
+import bz2
 import gzip
 import io
+import lzma
 import os
 import shutil
 import subprocess
 import sys
+import tarfile
 from pathlib import Path
 
 import pytest
@@ -14,7 +17,7 @@ from torch import nn
 
 import torch_devcheck
 from _devcheck.simulator import native
-from _devcheck.simulator.checkpoints.record import record
+from _devcheck.simulator.checkpoints.protection import protection
 from _devcheck.simulator.shapes import weights
 
 pytestmark = pytest.mark.simulated
@@ -32,7 +35,7 @@ def state(tmp_path, monkeypatch):
         check=True,
     )
     yield {"step": 3, "model": nn.Linear(1024, 1024).cuda().state_dict()}
-    record.remove_remains()
+    protection.remove_remains()
     assert sorted(os.listdir()) == ["old"]
     assert sorted(os.listdir("old")) == ["best.pt", "config.json", "last.pt", "log.txt"]
     assert {Path("old", name).read_text() for name in ("best.pt", "last.pt", "config.json")} == {
@@ -117,6 +120,12 @@ def test_nothing_is_written_and_nothing_lost(state, save, path):
     save(state, path)
 
 
+@pytest.mark.parametrize("module", [bz2, gzip, lzma, tarfile])
+def test_an_archiver_leaves_an_older_checkpoint(state, module):
+    module.open("old/last.pt", "w").close()
+    assert Path("old/last.pt").read_text() == REAL
+
+
 def test_a_small_tensor_that_comes_from_a_large_one_is_not_saved(state):
     torch.save(state["model"]["weight"].sum(0).cpu(), "new.pt")
     with pytest.raises(torch_devcheck.NotSimulatedError, match="did not write"):
@@ -143,7 +152,7 @@ def test_a_folder_with_an_older_file_stays(state):
     os.utime("old/log.txt", (0, 0))
     os.rename("old/log.txt", "checkpoint-5/log.txt")
     torch.save(state, "checkpoint-5/optimizer.pt")
-    record.remove_remains()
+    protection.remove_remains()
     os.rename("checkpoint-5/log.txt", "old/log.txt")
 
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
-from _devcheck.blame.source import Site
-from _devcheck.builder.library import PACKAGE
+from _devcheck.blame.origin import Site
 from _devcheck.findings.record import Finding, Related
+from _devcheck.support.folders import PACKAGE
 
 from ... import native, origins
 from ...errors import reporter

@@ -3,7 +3,7 @@
 import traceback
 from typing import Any
 
-from _devcheck.blame.source import Site
+from _devcheck.blame.origin import Site
 from _devcheck.findings.record import Finding
 
 from ...errors import reporter

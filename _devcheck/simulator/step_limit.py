@@ -1,25 +1,18 @@
-"""Following a program's steps: to tell what grows with them, and for --steps."""
+"""--steps: ending the run after a number of optimizer steps."""
 
-import functools
 import os
 import sys
 import threading
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch.multiprocessing.spawn import ProcessContext
-from torch.utils.data.dataloader import _BaseDataLoaderIter
 from torch.utils.weak import WeakIdKeyDictionary
 
-from _devcheck.session.settings import Settings
-
-from .. import autograd, native
-from ..checkpoints.record import record
-from ..distributed.watcher import watcher
-from ..errors import process_exit, reporter
-from ..patching import assign, wrap
-from . import census
+from .checkpoints.protection import protection
+from .distributed.watcher import watcher
+from .errors import process_exit, reporter
+from .patching import wrap
 
 Optimizer = torch.optim.Optimizer
 
@@ -29,7 +22,7 @@ def _subject(optimizer: Optimizer) -> Any:
     return next((it for group in optimizer.param_groups for it in group["params"]), optimizer)
 
 
-class _Limit:
+class Limit:
     """Each optimizer gets its steps, so that both halves of a GAN are seen."""
 
     def __init__(self, steps: int) -> None:
@@ -66,7 +59,7 @@ class _Limit:
             ledger.notify("a second step usually needs more memory, for the optimizer's state")
         ledger.record("stopped")
         watcher.cut_short()
-        record.is_cut_short = True  # an exit handler would save a model that is hardly trained
+        protection.is_cut_short = True  # an exit handler would save a model that is hardly trained
         # SystemExit lets the program close its files, but may be swallowed or end a mere thread.
         if self._has_stopped or threading.current_thread() is not threading.main_thread():
             process_exit.die(0)
@@ -78,27 +71,9 @@ def _is_in_a_test() -> bool:
     return "PYTEST_CURRENT_TEST" in os.environ and "_pytest" in sys.modules
 
 
-def _watched(step: Callable[..., Any], limit: _Limit | None, takes_census: bool) -> Any:
-    @functools.wraps(step)
-    def watched(optimizer: Optimizer, *args: Any, **kwargs: Any) -> Any:
-        __tracebackhide__ = True
-        is_nested = native.set_in_optimizer(True)
-        try:
-            if limit:
-                limit.before_step(optimizer, not is_nested)
-            result = step(optimizer, *args, **kwargs)
-        finally:
-            native.set_in_optimizer(is_nested)
-            if takes_census:
-                census.after_step(optimizer)
-        if limit and not is_nested:
-            limit.after_outermost_step()
-        return result
+def install(steps: int) -> Limit:
+    limit = Limit(steps)
 
-    return watched
-
-
-def _watch_limit(limit: _Limit) -> None:
     @wrap(Optimizer, "__init__")
     def initialise(original: Any, optimizer: Optimizer, *args: Any, **kwargs: Any) -> None:
         __tracebackhide__ = True
@@ -116,24 +91,4 @@ def _watch_limit(limit: _Limit) -> None:
                 limit.stop()
         return are_done
 
-
-def install(settings: Settings) -> None:
-    autograd.after_backward.append(native.next_step)
-
-    @wrap(_BaseDataLoaderIter, "__next__")
-    def next_batch(original: Any, batches: Any) -> Any:
-        __tracebackhide__ = True
-        native.next_step()
-        return original(batches)
-
-    limit = _Limit(settings.steps) if settings.steps else None
-    if limit:
-        _watch_limit(limit)
-    if limit or settings.reports_memory:
-        hook = Optimizer.profile_hook_step
-        assign(
-            Optimizer,
-            profile_hook_step=staticmethod(
-                lambda step: _watched(hook(step), limit, settings.reports_memory)
-            ),
-        )
+    return limit

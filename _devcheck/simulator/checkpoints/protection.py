@@ -3,31 +3,15 @@
 import builtins
 import contextlib
 import os
-import pickle
 import re
 import shutil
-import stat
 import time
 from typing import Any
 
-import torch
-
 from .. import native
 from ..errors import reporter
-from . import outlines
+from . import formats
 
-_SUFFIXES: tuple[str, ...] = (
-    ".pt",
-    ".pth",
-    ".ckpt",
-    ".bin",
-    ".safetensors",
-    ".distcp",
-    ".metadata",
-)
-_SUFFIXES += (".pt2", ".onnx", ".gguf", ".tar", ".pkl", ".pickle", ".joblib", ".npy", ".npz")
-_SUFFIXES += tuple(it + packed for it in _SUFFIXES for packed in (".gz", ".bz2", ".xz", ".zst"))
-_LEGACY_START = pickle.dumps(torch.serialization.MAGIC_NUMBER, 2)
 _NUMBERED_FOLDER = re.compile(r"checkpoint[-_][0-9]+")  # which transformers resumes from
 _open, _remove, _remove_tree = builtins.open, os.remove, shutil.rmtree  # before they are guarded
 
@@ -40,30 +24,6 @@ def real_path(file: Any) -> str | None:
 def _path_of(file: Any) -> str | None:
     """Of a name, or of an open file."""
     return real_path(file) or real_path(getattr(file, "name", None))
-
-
-def _size(path: str) -> int | None:
-    """None unless it is a regular file."""
-    with contextlib.suppress(OSError, ValueError):
-        status = os.stat(path)
-        return status.st_size if stat.S_ISREG(status.st_mode) else None
-    return None
-
-
-def _start_of(path: Any) -> bytes:
-    with contextlib.suppress(OSError), _open(path, "rb") as file:
-        return file.read(512)
-    return b""
-
-
-def _is_from_torch_save(path: str) -> bool:
-    start = _start_of(path)
-    return (start.startswith(b"PK") and b"data.pkl" in start) or start.startswith(_LEGACY_START)
-
-
-def _holds_no_values(path: Any) -> bool:
-    size = _size(path)
-    return size == 0 or (size is not None and _start_of(path).startswith(outlines.START))
 
 
 def _files_in(folder: Any) -> list[str]:
@@ -79,7 +39,7 @@ def note_kept(file: Any) -> None:
     note(f"the checkpoint {os.fsdecode(file)} was left as it is")
 
 
-class Record:
+class Protection:
     def __init__(self) -> None:
         self.is_cut_short = False
         self._began = time.time()
@@ -94,15 +54,17 @@ class Record:
 
     def is_protected(self, file: Any) -> bool:
         path = real_path(file) if self._is_on_guard else None
-        if path is None or path in self._ours or not _size(path):
+        if path is None or path in self._ours or not formats.size_of(path):
             return False
         if path.endswith(".json"):  # a checkpoint's index, configuration or trainer's state
             siblings = os.scandir(os.path.dirname(path))
             return any(
-                self.is_protected(it) for it in list(siblings) if it.name.endswith(_SUFFIXES)
+                self.is_protected(it) for it in list(siblings) if it.name.endswith(formats.SUFFIXES)
             )
         names = os.fsdecode(file), path
-        return any(name.endswith(_SUFFIXES) for name in names) or _is_from_torch_save(path)
+        return any(name.endswith(formats.SUFFIXES) for name in names) or formats.is_from_torch_save(
+            path
+        )
 
     def holds_protected(self, place: Any) -> bool:
         """Whether it is such a file, or a folder with one."""
@@ -111,7 +73,7 @@ class Record:
         return any(map(self.is_protected, [place, *_files_in(place)]))
 
     def will_write(self, file: Any) -> None:
-        if (path := real_path(file)) and (path in self._ours or not _size(path)):
+        if (path := real_path(file)) and (path in self._ours or not formats.size_of(path)):
             self.has_written(path)
 
     def has_written(self, file: Any) -> None:
@@ -126,21 +88,25 @@ class Record:
         if path := _path_of(file):
             self._unwritten.add(path)
             reporter.current().ledger.record("unwritten", path=path)
-            if real_path(file) is None and not _size(path):
+            if real_path(file) is None and not formats.size_of(path):
                 self._spoilt.add(path)  # by a header, if it is compressed
 
     def was_skipped(self, file: Any) -> bool:
         """Whether it is missing or empty for that reason."""
         path = _path_of(file)
-        return path in self._spoilt or (path in self._unwritten and not _size(path or ""))
+        return path in self._spoilt or (path in self._unwritten and not formats.size_of(path or ""))
 
     def explains_absence(self, file: Any) -> bool:
         """Whether a save of any process, into that folder, has written nothing."""
-        if (path := _path_of(file)) is None or (_size(path) and not _holds_no_values(path)):
+        if (path := _path_of(file)) is None or (
+            formats.size_of(path) and not formats.holds_no_values(path)
+        ):
             return self.was_skipped(file)
         events = reporter.current().ledger.events_so_far("unwritten")
         folders = {os.path.dirname(it["path"]) for it in events}
-        return os.path.dirname(path) in folders or (self._has_skipped and _holds_no_values(path))
+        return os.path.dirname(path) in folders or (
+            self._has_skipped and formats.holds_no_values(path)
+        )
 
     def pretend_saved(self, file: Any) -> None:
         """For a program that goes on to copy or measure it: an empty file, until the run ends."""
@@ -150,11 +116,11 @@ class Record:
 
     def is_empty_save(self, source: Any, target: Any) -> bool:
         """As when a program saves into a buffer, and writes that to a file which it renames."""
-        is_checkpoint = os.fsdecode(target).endswith(_SUFFIXES)
-        return self._has_skipped and is_checkpoint and _holds_no_values(source)
+        is_checkpoint = os.fsdecode(target).endswith(formats.SUFFIXES)
+        return self._has_skipped and is_checkpoint and formats.holds_no_values(source)
 
     def discard(self, file: Any) -> None:
-        if real_path(file) in self._ours or _holds_no_values(file):
+        if real_path(file) in self._ours or formats.holds_no_values(file):
             with contextlib.suppress(OSError):
                 _remove(file)
 
@@ -172,4 +138,4 @@ class Record:
                     note(f"{os.path.relpath(folder)} was removed, since it got no weights")
 
 
-record = Record()
+protection = Protection()

@@ -1,85 +1,23 @@
-"""A call that the rules refuse: raised as CUDA would raise it, or counted by --keep-going."""
+"""What the native code calls when it has something to report."""
 
 import dataclasses
-import sys
 import warnings
-from collections.abc import Sequence
-from types import FrameType
 from typing import Any, NoReturn
 
 import torch
 
 from _devcheck.blame.explainer import Operand
-from _devcheck.blame.source import Origin, Site
-from _devcheck.findings.record import Finding
+from _devcheck.blame.origin import Origin, Site
 from _devcheck.support import cuda_abi
+from _devcheck.support.names import short_name
 
-from .. import native, origins
-from ..graphs import refusals as graph_refusals
-from ..memory import shortage
-from ..races import findings as races
-from ..rules.table import Rule
-from . import cuda_messages, device_asserts, process_exit, refusals, reporter
-from .refusals import short_name
-
-_BAKED = (
-    "tracing made its device a constant of the graph; export on the device, or use "
-    "torch.export.passes.move_to_device_pass"
-)
-
-
-def live_frames() -> list[FrameType]:
-    frames = []
-    frame: FrameType | None = sys._getframe()
-    while frame is not None:
-        if not str(frame.f_globals.get("__name__")).startswith("_devcheck."):
-            frames.append(frame)
-        frame = frame.f_back
-    return frames
-
-
-def misplaced_operand(
-    op: str,
-    operand: Operand,
-    wanted: torch.device,
-    problem: str,
-    words: str,
-    exception: type[Exception] = RuntimeError,
-    hint: str | None = None,
-) -> None:
-    """Raise with the library's own `words`, or count it if the run keeps going."""
-    __tracebackhide__ = True
-    active, tensor = reporter.current(), operand.tensor
-    # Neither op can be repaired by running it regardless.
-    is_repairable = short_name(op) not in ("set_", "_pin_memory")
-    carries_on = is_repairable and active.carries_on_after("device-mismatch")
-
-    def explain() -> Finding:
-        message = f"{short_name(op)} got `{operand.name}` on {tensor.device}, {problem}"
-        made = origins.origin_of(tensor)
-        is_baked = {made.root or made.born} <= origins.lines_of_running_graph() - {None}
-        finding = active.here(
-            "device-mismatch", message, op, hint or (_BAKED if is_baked else None)
-        )
-        with torch._C.DisableTorchFunction():  # or the program's subclasses and modes would run
-            finding = active.explainer.blame(finding, operand, wanted, live_frames(), carries_on)
-        if operand.role == "scalar" and tensor.shape == (1,) and tensor.is_cpu:
-            hints = (finding.hint, "Only a 0-dim CPU tensor counts as a scalar")
-            return dataclasses.replace(finding, hint=". ".join(filter(None, hints)))
-        return finding
-
-    if not carries_on:
-        raise active.error(exception, words, explain())
-    active.ledger.add_lazily((op, native.current_site(), native.origin(tensor)[:2]), explain)
-
-
-def misplaced_call(op: str, operands: Sequence[Operand], pytorchs_words: str) -> torch.device:
-    """Raise for a placement error, or count it and return the device to carry on with."""
-    __tracebackhide__ = True
-    operand, wanted = reporter.current().explainer.choose(operands)
-    problem = "but needs it on cpu" if wanted.type == "cpu" else f"the rest on {wanted}"
-    misplaced_operand(op, operand, wanted, problem, pytorchs_words)
-    return operands[0].tensor.device if wanted.type == "cpu" else wanted
+from . import native
+from .errors import cuda_messages, device_asserts, process_exit, refusals, reporter
+from .errors.misplacement import live_frames, misplaced_call
+from .graphs import refusals as graph_refusals
+from .memory import shortage
+from .races import findings as races
+from .rules.table import Rule
 
 
 def _unverified(op: str, reason: str) -> None:
