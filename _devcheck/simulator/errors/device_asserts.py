@@ -66,11 +66,13 @@ def ops_among(names: list[str]) -> set[str]:
 
 def _describe_values(operand: Operand) -> str:
     tensor = operand.tensor.detach()
-    if tensor.dtype == torch.bool or tensor.numel() < 2:
+    if tensor.dtype == torch.bool or tensor.numel() == 0:
         return ""
     if tensor.isnan().any():
         return f"; `{operand.name}` has NaN"
-    return f"; `{operand.name}` runs from {tensor.min().item():.9g} to {tensor.max().item():.9g}"
+    low, high = tensor.min().item(), tensor.max().item()
+    values = f"holds {low:.9g}" if low == high else f"runs from {low:.9g} to {high:.9g}"
+    return f"; `{operand.name}` {values}"
 
 
 def raise_if_cuda_asserts(
