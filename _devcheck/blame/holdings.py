@@ -9,12 +9,11 @@ from typing import Any, NamedTuple
 
 import torch
 
-from _devcheck.support.containers import children, is_host_side_field
+from _devcheck.support.containers import MODULE_INTERNALS, children, is_host_side_field
 
 from .inspection import attributes, class_attribute, is_a
 
 _MODULE_TABLES = ("_parameters", "_buffers", "_modules")
-_MODULE_INTERNALS = frozenset(vars(torch.nn.Module())) | {"_flat_weights"}
 _OPAQUE: tuple[type, ...] = (
     *(int, str, float, types.NoneType, bytes),
     *(type, types.ModuleType, types.FunctionType, types.MethodType),
@@ -63,7 +62,7 @@ def _module_members(holding: Holding) -> Iterator[Holding]:
         for key, value in _items(stored.get(table)):
             yield Holding(_join(holding.name, key), value, link, None, holding.value, holding)
     for key, value in stored.items():
-        if key not in _MODULE_INTERNALS and not is_a(value, _OPAQUE):
+        if key not in MODULE_INTERNALS and not is_a(value, _OPAQUE):
             link = "attribute" if is_a(value, torch.Tensor) else "contained"
             yield Holding(_join(holding.name, key), value, link, module=holding.value)
 
