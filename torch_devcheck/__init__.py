@@ -29,14 +29,8 @@ if TYPE_CHECKING or not _is_starting_the_command():
     from ._misplaced import misplaced
     from ._ops import unary as _unary
     from ._ops.decompositions import decompositions
-    from ._ops.functions import (
-        Comparison,
-        compare,
-        expect_device,
-        expect_same_device,
-        is_type,
-        shape_as_tensor,
-    )
+    from ._ops.functions import Comparison, compare, is_type, shape_as_tensor
+    from ._ops.guards import expect_device, expect_same_device
     from ._outputs import check_out, checked_outputs
     from ._simulate import simulate
     from ._syncs import allow_sync, forbid_sync

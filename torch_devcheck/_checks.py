@@ -15,10 +15,15 @@ def is_lazy(value: object) -> bool:
     return isinstance(value, (torch.nn.UninitializedParameter, torch.nn.UninitializedBuffer))
 
 
-def check_tensor(op: str, name: str, value: object) -> None:
+def refuses_our_ops(x: torch.Tensor) -> bool:
+    # DTensor, jagged tensors, lazy parameters and their like refuse ops that they do not know.
+    return type(x) is not torch.Tensor and (hasattr(x, "__tensor_flatten__") or is_lazy(x))
+
+
+def check_tensor(op: str, name: str, value: object, advice: str = "") -> None:
     if not isinstance(value, torch.Tensor):
         got = "None" if value is None else type(value).__name__
-        raise TypeError(f"{op}: expected a tensor for `{name}`, but got {got}.")
+        raise TypeError(f"{op}: expected a tensor for `{name}`, but got {got}.{advice}")
 
 
 def check_device(op: str, name: str, tensor: torch.Tensor, device: torch.device) -> None:

@@ -1,34 +1,48 @@
 """Output-device validation for Python functions."""
 
+import dataclasses
 import functools
 import inspect
 import warnings
-from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple, ParamSpec, TypeVar, overload
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple, TypeVar, overload
 
 import torch
+from torch.fx.node import has_side_effect
 
 from _devcheck.support.containers import Found, Path, find_tensors
 
 from . import _checks
-from ._device import as_torch_device
+from ._device import DeviceLike, as_torch_device
+from ._ops import scriptable
 from ._producers import Check, checking_wrapper
+from ._symbolic import record, tracer_for
 
-P = ParamSpec("P")
-R = TypeVar("R")
+F = TypeVar("F", bound=Callable[..., Any])
 HostOutputs = bool | int | str | Iterable[int | str | Path]
+# A method's module or, in a traced graph, one of its tensors on each device.
+_Owner = torch.nn.Module | list[torch.Tensor]
+_ABSTRACT_FORWARDS = [
+    inspect.getattr_static(base, "forward", None)
+    for base in (object, torch.nn.Module, torch.autograd.Function)
+]
 
 
 def _is_scalar(tensor: torch.Tensor) -> bool:
     return not _checks.is_lazy(tensor) and tensor.dim() == 0
 
 
+@has_side_effect
+@scriptable.scripted_as(scriptable.check_out)
 def check_out(out: object, *inputs: object) -> None:
     """Raise RuntimeError unless every tensor in `out` is on the device of every input.
 
     Both sides may be nested containers; ``None`` and other non-tensors are skipped. As in PyTorch's
     arithmetic, a 0-dim CPU input may accompany inputs on another device.
     """
+    if (tracer := tracer_for(out)) is not None:
+        record(tracer, check_out, out, *inputs)
+        return
     found = _placed(inputs, "inputs")
     placed = [each for each in found if not each.tensor.is_cpu or not _is_scalar(each.tensor)]
     deciding = _first_on_each_device(placed or found)
@@ -41,41 +55,71 @@ def check_out(out: object, *inputs: object) -> None:
 
 
 @overload
-def checked_outputs(function: Callable[P, R], /, *, host: HostOutputs = ()) -> Callable[P, R]: ...
+def checked_outputs(function: F, /, *, host: HostOutputs = ()) -> F: ...
 @overload
-def checked_outputs(*, host: HostOutputs = ()) -> Callable[[Callable[P, R]], Callable[P, R]]: ...
-def checked_outputs(function: Callable[P, R] | None = None, /, *, host: HostOutputs = ()) -> Any:
+def checked_outputs(*, host: HostOutputs = ()) -> Callable[[F], F]: ...
+def checked_outputs(
+    function: Callable[..., Any] | None = None, /, *, host: HostOutputs = ()
+) -> Any:
     """Check a function's ``out`` before each call, and the tensors that it returns afterwards.
 
     They must be on the function's ``device`` argument or that parameter's default, else on the
     device of its tensor inputs (CPU inputs count only if there are no others), else on that of
     ``out``, else on its module's, else on the default device. What a generator yields and what a
-    coroutine returns are checked too.
+    coroutine returns are checked too. On a class, this checks its ``forward``.
 
     `host` declares outputs that must be on the CPU instead: ``True`` for all, an index, key or
     field name, or a list of them, in which a tuple is a path into nested containers.
     """
     if function is None:
         return functools.partial(checked_outputs, host=host)
-    op = getattr(function, "__qualname__", repr(function))
-    declared = host_paths(host)
+    op, declared = getattr(function, "__qualname__", repr(function)), host_paths(host)
+    if not isinstance(function, type):
+        return _checked(function, op, declared)
+    forward = inspect.getattr_static(function, "forward", None)
+    if forward not in _ABSTRACT_FORWARDS:
+        return _with_checked_forward(function, forward, declared)
+    if issubclass(function, list | tuple | Mapping) or dataclasses.is_dataclass(function):
+        return _checked(function, op, declared)  # a factory of containers
+    warnings.warn(f"checked_outputs: the class {op} has no `forward` to check.", stacklevel=2)
+    return function
+
+
+def _with_checked_forward(cls: Any, forward: Any, declared: list[Path]) -> type:
+    op = f"{cls.__qualname__}.forward"
+    if isinstance(forward, staticmethod | classmethod):
+        cls.forward = type(forward)(_checked(forward.__func__, op, declared))
+    else:
+        cls.forward = _checked(forward, op, declared)
+    return cls
+
+
+def _checked(function: Callable[..., Any], op: str, declared: list[Path]) -> Callable[..., Any]:
     positional = positional_names(function)
 
     default_device, owner = _default_of_device(function), getattr(function, "__self__", None)
 
-    def start(*args: P.args, **kwargs: P.kwargs) -> tuple[R, Check]:
+    def start(*args: Any, **kwargs: Any) -> tuple[Any, Check]:
         arguments: dict[str, Any] = {
             positional[i] if i < len(positional) else f"args[{i}]": value
             for i, value in enumerate(args)
         }
         arguments.update(kwargs)
         out = arguments.pop("out", None)
-        expected = _expected_devices(arguments, out, default_device, owner)
+        module = next(iter(arguments.values()), None) if owner is None else owner
+        module = module if isinstance(module, torch.nn.Module) else []
+        expected = _expected_devices(arguments, out, default_device, module)
         check_outputs(op, out, "out", expected, declared)
         result = function(*args, **kwargs)
         return result, lambda value, name: check_outputs(op, value, name, expected, declared)
 
-    return functools.wraps(function)(checking_wrapper(function, start))
+    def unchecked() -> Callable[..., Any]:
+        scriptable.warn_of_lost_checks(op)
+        return getattr(function, "__prepare_scriptable__", lambda: function)()
+
+    wrapper = functools.wraps(function)(checking_wrapper(function, start))
+    vars(wrapper)["__prepare_scriptable__"] = unchecked
+    return wrapper
 
 
 def host_paths(host: HostOutputs) -> list[Path]:
@@ -108,25 +152,32 @@ def _default_of_device(function: Callable[..., object]) -> torch.device | None:
         return None
 
 
+@scriptable.left_out
 def _expected_devices(
-    arguments: dict[str, Any], out: object, default_device: torch.device | None, owner: object
+    arguments: dict[str, Any], out: object, default_device: DeviceLike | None, module: _Owner
 ) -> list[Allowed]:
+    if (tracer := tracer_for(out)) is not None:
+        held = list({each.device: each for each in _held_by(module)}.values())
+        return record(tracer, _expected_devices, arguments, out, default_device, held)
     if arguments.get("device") is not None:
         return [Allowed(as_torch_device(arguments["device"]), "the `device` argument")]
     if "device" not in arguments and default_device is not None:
-        return [Allowed(default_device, "the default of `device`")]
+        return [Allowed(as_torch_device(default_device), "the default of `device`")]
     inputs = [each for name, value in arguments.items() for each in _placed(value, name)]
     deciding = [each for each in inputs if not each.tensor.is_cpu] or inputs
     deciding = deciding or _placed(out, "out")
     if deciding:
         firsts = _first_on_each_device(deciding)
         return [Allowed(each.tensor.device, f"the device of `{each.name}`") for each in firsts]
-    module = next(iter(arguments.values()), None) if owner is None else owner
-    held = [*module.parameters(), *module.buffers()] if isinstance(module, torch.nn.Module) else []
+    held = _held_by(module)
     own = [Allowed(d, "its module's device") for d in dict.fromkeys([each.device for each in held])]
     # dynamo cannot trace get_default_device().
     usual = torch.empty(0).device if torch.compiler.is_compiling() else torch.get_default_device()
     return [*own, Allowed(usual, "the default device", is_doubtful=bool(own))]
+
+
+def _held_by(module: _Owner) -> list[torch.Tensor]:
+    return module if isinstance(module, list) else [*module.parameters(), *module.buffers()]
 
 
 def _first_on_each_device(found: list[Found]) -> list[Found]:
@@ -141,9 +192,15 @@ def _placed(value: object, name: str) -> list[Found]:
     return [each for each in find_tensors(value, name) if not each.is_host_side]
 
 
+@has_side_effect
+@scriptable.left_out
 def check_outputs(
     op: str, outputs: object, name: str, expected: list[Allowed], declared: list[Path]
 ) -> None:
+    if (tracer := tracer_for(expected)) is not None:
+        if outputs is not None:
+            record(tracer, check_outputs, op, outputs, name, expected, declared)
+        return
     for output in find_tensors(outputs, name):
         on_host = output.is_host_side or any(_is_under(output, path, outputs) for path in declared)
         allowed = (

@@ -78,12 +78,17 @@ def checking_wrapper(function: Callable[..., Any], start: Start) -> Callable[...
         if is_of_this_kind(function):
             return make(start)
 
+    producers = _PRODUCERS  # the wrapper cannot see this module's names
+
     def checked(*args: Any, **kwargs: Any) -> Any:
         result, check = start(*args, **kwargs)
-        for _, kind, make in _PRODUCERS:
+        for _, kind, make in producers:
             if isinstance(result, kind):
                 return make(lambda: (result, check))()
         check(result, "result")
         return result
 
-    return checked
+    # TorchScript and fx read the wrapped function's source, but look its names up in the wrapper's
+    # globals. Dynamo counts recompilations by code object, so each wrapper gets its own.
+    names = getattr(function, "__globals__", globals())
+    return types.FunctionType(checked.__code__.replace(), names, closure=checked.__closure__)

@@ -1,5 +1,6 @@
 #include <torch/library.h>
 
+#include "ops/nested.h"
 #include "ops/unary.h"
 
 TORCH_LIBRARY(devcheck, m) {
@@ -22,6 +23,7 @@ TORCH_LIBRARY(devcheck, m) {
   devcheck::ops::define_unary_ops(m);
 
   m.def(guard("_expect_named_device(Tensor x, str device, str label) -> ()"));
+  devcheck::ops::define_nested_guards(m);
   m.def("_unary_names() -> str[]", [] {
     return std::vector<std::string>(
         devcheck::ops::kUnaryOps.begin(), devcheck::ops::kUnaryOps.end());

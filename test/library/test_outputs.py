@@ -3,6 +3,7 @@ import collections
 import dataclasses
 import functools
 import inspect
+import pickle
 import warnings
 
 import pytest
@@ -203,3 +204,67 @@ def test_a_lazy_parameter_as_input():
     weight = torch.nn.LazyLinear(2).weight
     with pytest.raises(RuntimeError, match="expected `out` on cpu"):
         check_out(torch.ones(1, device="meta"), weight)
+
+
+@checked_outputs
+class Forgetful(torch.nn.Module):
+    def forward(self, x):
+        return torch.ones(1)
+
+
+def test_a_class_stays_one_and_has_its_forward_checked(other_device, fresh_compiler):
+    class Child(Forgetful):
+        pass
+
+    for model in (Forgetful(), Child(), pickle.loads(pickle.dumps(Forgetful()))):
+        assert isinstance(model, Forgetful) and model(torch.ones(1)).is_cpu
+        with pytest.raises(RuntimeError, match=r"Forgetful\.forward: expected `result` on"):
+            model(torch.ones(1, device=other_device))
+    x = torch.ones(1)
+    assert torch.compile(Child(), fullgraph=True, backend="eager")(x).item() == 1
+    for strict in (False, True):
+        assert torch.export.export(Child(), (x,), strict=strict).module()(x).item() == 1
+
+
+def test_an_inherited_forward_is_checked_in_the_subclass_only():
+    @checked_outputs(host=True)
+    class OnHost(torch.nn.Identity):
+        pass
+
+    x = torch.ones(1, device="meta")
+    assert torch.nn.Identity()(x) is x
+    with pytest.raises(RuntimeError, match=r"OnHost\.forward: expected `result` on cpu"):
+        OnHost()(x)
+
+
+def test_an_autograd_functions_forward_stays_static():
+    @checked_outputs
+    class Ones(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            return torch.ones(1)
+
+    assert Ones.apply(torch.zeros(1)).item() == 1
+    with pytest.raises(RuntimeError, match="on meta, the device of `x`"):
+        Ones.apply(torch.ones(1, device="meta"))
+
+
+@pytest.mark.parametrize("base", [object, torch.nn.Module, torch.autograd.Function])
+def test_a_class_without_a_forward_is_left_alone(base):
+    bare = type("Bare", (base,), {})
+    with pytest.warns(UserWarning, match="the class Bare has no `forward`"):
+        assert checked_outputs(bare) is bare
+
+
+def test_a_containers_class_is_checked_as_a_factory():
+    make = checked_outputs(collections.namedtuple("Two", "first second"), host="second")
+    here, there = torch.ones(1), torch.ones(1, device="meta")
+    assert make(there, here).first is there
+    with pytest.raises(RuntimeError, match=r"Two: expected `result\.second` on cpu"):
+        make(there, there)
+
+
+def test_many_checked_functions_each_compile(fresh_compiler):
+    for number in range(torch._dynamo.config.recompile_limit + 1):
+        add = checked_outputs(eval(f"lambda x: x + {number}"))
+        assert torch.compile(add, fullgraph=True, backend="eager")(torch.zeros(())) == number

@@ -1,69 +1,51 @@
-"""Python functions over the metadata ops and ``compare``."""
+"""Python functions over the ops that return metadata, and over ``compare``."""
 
-from collections.abc import Iterable
 from typing import NamedTuple
 
 import torch
+from torch.fx import Proxy
 
-from .._checks import is_lazy
+from .._checks import check_tensor, is_lazy, refuses_our_ops
 from .._device import DeviceLike, as_torch_device
-from . import fakes
+from .._symbolic import record
+from . import fakes, scriptable
 from .library import ops
+from .scriptable import scripted_as
 
 _shape_as_tensor = ops.shape_as_tensor.default
 _is_type = ops.is_type.default
-_expect_device = ops.expect_device.default
-_expect_same_device = ops.expect_same_device.default
 _compare = ops.compare.default
 
 
-def _refuses_our_ops(x: torch.Tensor) -> bool:
-    # DTensor, jagged tensors, lazy parameters and their like refuse ops that they do not know.
-    return type(x) is not torch.Tensor and (hasattr(x, "__tensor_flatten__") or is_lazy(x))
-
-
+@scripted_as(scriptable.shape_as_tensor)
 def shape_as_tensor(x: torch.Tensor) -> torch.Tensor:
     """The sizes of `x` as an int64 tensor that is always on the CPU. Never waits for the GPU."""
-    if is_lazy(x):
-        return fakes.shape_as_tensor(x)  # which raises as x.shape does
+    if type(x) is not torch.Tensor:
+        if isinstance(x, Proxy):
+            return record(x.tracer, shape_as_tensor, x)
+        if is_lazy(x):
+            return fakes.shape_as_tensor(x)  # which raises as x.shape does
+        check_tensor("devcheck::shape_as_tensor", "x", x)
     return _shape_as_tensor(x)
 
 
+@scripted_as(scriptable.is_type)
 def is_type(x: object, device: DeviceLike, dtype: torch.dtype | None = None) -> bool:
     """Whether `x` is a tensor on `device` and, if given, of `dtype`.
 
     A device with no index matches any index.
     """
+    for each in (x, device, dtype):
+        if isinstance(each, Proxy):
+            return record(each.tracer, is_type, x, device, dtype)
     if not isinstance(x, torch.Tensor):
         return False
-    # A compiled graph cannot return a bool from an op, nor can a trace.
-    if torch.compiler.is_compiling() or torch.jit.is_tracing() or _refuses_our_ops(x):
-        return fakes.is_type(x, as_torch_device(device), dtype)
-    return _is_type(x, as_torch_device(device), dtype)
-
-
-def expect_device(x: torch.Tensor, device: DeviceLike, label: str = "") -> None:
-    """Raise RuntimeError unless `x` is on `device`; `label` names `x` in the message.
-
-    A device with no index matches any index. The check stays in compiled and exported graphs.
-    """
     if type(device) is not torch.device:
         device = as_torch_device(device)
-    if _refuses_our_ops(x):
-        fakes.expect_device(x, device, label)
-    else:
-        _expect_device(x, device, label)
-
-
-def expect_same_device(tensors: Iterable[torch.Tensor], label: str = "") -> None:
-    """Raise RuntimeError unless all `tensors`, 0-dim ones too, are on one device."""
-    if isinstance(tensors, torch.Tensor):
-        raise TypeError("expect_same_device takes one list: expect_same_device([a, b]).")
-    tensors = list(tensors)
-    for tensor in tensors:
-        if tensor is None or _refuses_our_ops(tensor):
-            return fakes.expect_same_device(tensors, label)
-    _expect_same_device(tensors, label)
+    # A compiled graph cannot return a bool from an op, nor can a trace.
+    if torch.compiler.is_compiling() or torch.jit.is_tracing() or refuses_our_ops(x):
+        return fakes.is_type(x, device, dtype)
+    return _is_type(x, device, dtype)
 
 
 class Comparison(NamedTuple):
@@ -80,8 +62,19 @@ class Comparison(NamedTuple):
     max_rel_index: torch.Tensor
 
 
+def _scripted_compare(
+    actual: torch.Tensor, expected: torch.Tensor, rtol: float, atol: float, equal_nan: bool = False
+) -> Comparison:
+    a, b, c, d, e = torch.ops.devcheck.compare(actual, expected, rtol, atol, equal_nan)
+    return Comparison(a, b, c, d, e)
+
+
+@scripted_as(_scripted_compare)
 def compare(
     actual: torch.Tensor, expected: torch.Tensor, rtol: float, atol: float, equal_nan: bool = False
 ) -> Comparison:
     """Summarise ``~torch.isclose(...)`` in one pass, for one device, dtype and shape."""
+    for each in (actual, expected):
+        if isinstance(each, Proxy):
+            return record(each.tracer, compare, actual, expected, rtol, atol, equal_nan)
     return Comparison(*_compare(actual, expected, rtol, atol, equal_nan))

@@ -2,24 +2,41 @@
 
 from collections.abc import Callable
 
-import torch
+from torch import Tensor
+from torch.fx import Proxy
+from torch.fx.node import has_side_effect
 
+from .._symbolic import record
+from . import scriptable
 from .library import UNARY_NAMES, ops
+from .scriptable import scripted_as
 
-UnaryFunction = Callable[..., torch.Tensor]
+UnaryFunction = Callable[..., Tensor]
 
 
 def _functions(name: str) -> dict[str, UnaryFunction]:
-    packet, in_place_op = getattr(ops, name), getattr(ops, f"{name}_").default
-    functional_op, out_op = packet.default, packet.out
+    packet, in_place_packet = getattr(ops, name), getattr(ops, f"{name}_")
+    functional_op, out_op, in_place_op = packet.default, packet.out, in_place_packet.default
+    scripted_function, scripted_in_place = scriptable.unary(packet, in_place_packet)
 
-    def function(x: torch.Tensor, *, out: torch.Tensor | None = None) -> torch.Tensor:
+    # A traced graph calls these functions and not the overloads, which TorchScript cannot read.
+    @has_side_effect
+    @scripted_as(scripted_function)
+    def function(x: Tensor, *, out: Tensor | None = None) -> Tensor:
+        if type(x) is not Tensor and isinstance(x, Proxy):
+            return record(x.tracer, function, x, out=out)
         if out is None:
             return functional_op(x)
+        if type(out) is not Tensor and isinstance(out, Proxy):
+            return record(out.tracer, function, x, out=out)
         out_op(x, out=out)
         return out
 
-    def in_place(x: torch.Tensor) -> torch.Tensor:
+    @has_side_effect
+    @scripted_as(scripted_in_place)
+    def in_place(x: Tensor) -> Tensor:
+        if type(x) is not Tensor and isinstance(x, Proxy):
+            return record(x.tracer, in_place, x)
         in_place_op(x)
         return x
 
@@ -32,4 +49,6 @@ def _functions(name: str) -> dict[str, UnaryFunction]:
     return made
 
 
-FUNCTIONS = {key: value for name in UNARY_NAMES for key, value in _functions(name).items()}
+FUNCTIONS: dict[str, UnaryFunction] = {
+    key: value for name in UNARY_NAMES for key, value in _functions(name).items()
+}
