@@ -62,6 +62,8 @@ class Ledger:
         self._entries: dict[str | None, dict[Hashable, _Entry]] = collections.defaultdict(dict)
         self._count = 0
         self._by_text: dict[str, list[Finding]] = collections.defaultdict(list)
+        self._heard: list[tuple[str, Finding]] = []  # from the log, which is read only once
+        self._heard_until = 0
         self._unsaved: collections.Counter[tuple[int, Outcome]] = collections.Counter()
         self._saved_at = 0.0
         self._notices: set[str] = set()
@@ -156,7 +158,7 @@ class Ledger:
 
     def events_so_far(self, event: str) -> list[spool.Event]:
         """Those of that name, from all of the session's processes."""
-        events = spool.peek(self.session.spool) if self.session.spool else []
+        events = spool.peek(self.session.spool)[0] if self.session.spool else []
         return [each for each in events if each["event"] == event]
 
     def raised_with(self, message: str) -> Iterator[Finding]:
@@ -164,6 +166,12 @@ class Ledger:
         for text, findings in reversed(list(self._by_text.items())):
             if text in message:
                 yield from reversed(findings)
-        for event in reversed(self.events_so_far("finding")):
-            if event["text"] and event["text"] in message:
-                yield finding_from_json(event["finding"])
+        with self._lock:
+            if self.session.spool:
+                events, self._heard_until = spool.peek(self.session.spool, self._heard_until)
+                self._heard += [
+                    (each["text"], finding_from_json(each["finding"]))
+                    for each in events
+                    if each["event"] == "finding" and each["text"]
+                ]
+        yield from (finding for text, finding in reversed(self._heard) if text in message)

@@ -45,11 +45,13 @@ def _decode(data: bytes) -> list[Event]:
     return events
 
 
-def peek(folder: str) -> list[Event]:
-    """The events so far, for a process that is not the owner."""
+def peek(folder: str, start: int = 0) -> tuple[list[Event], int]:
+    """For a process that is not the owner: the events from an offset on, and where they end."""
     with contextlib.suppress(OSError, ValueError), open(f"{folder}/{LOG}", "rb") as log:
-        return _decode(log.read())
-    return []
+        log.seek(start)
+        data = log.read()
+        return _decode(data), start + data.rfind(b"\n") + 1
+    return [], start
 
 
 class Spool:
