@@ -14,12 +14,13 @@ from torch.fx import GraphModule
 
 from ... import native
 from ...errors import reporter
-from . import layouts, leniency, overwriting
+from . import in_place, layouts, leniency, overwriting
 
 
 def _runnable(graph: GraphModule, inputs: Any, role: str, settings: dict[str, Any]) -> Any:
     with config.patch(settings):  # a backward graph is compiled long after its forward graph
         watch = overwriting.watcher(graph, role)
+        in_place.write_inputs_directly(graph.graph)
         for module in graph.modules():
             if isinstance(module, GraphModule):
                 layouts.hold_to_traced(module.graph)

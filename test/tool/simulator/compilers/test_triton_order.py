@@ -65,3 +65,26 @@ def test_a_launch_is_captured_without_running(survived):
     del places
     graph.replay()
     assert [finding.kind for finding in survived()] == ["freed-graph-input"]
+
+
+def test_compiled_launches_write_only_their_elements_of_an_input(survived):
+    def add_twice(x, places):
+        before = x[:8] * 1
+        for _ in range(2):
+            add_at[(1,)](x, places, 1.0, False)
+        return before
+
+    def sum_around(x, places):
+        before = x.sum()
+        for _ in range(2):
+            add_at[(1,)](x, places, 1.0, False)
+        return before, x.sum()
+
+    x, places = torch.zeros(16, device="cuda"), torch.arange(8, device="cuda")
+    assert torch.compile(add_twice, fullgraph=True)(x, places).tolist() == [0] * 8
+    assert [it.item() for it in torch.compile(sum_around, fullgraph=True)(x, places)] == [16, 32]
+    with torch.cuda.stream(torch.cuda.Stream()):
+        x[8:].fill_(7)
+    torch.compile(lambda: add_at[(1,)](x, places, 1.0, False), fullgraph=True)()
+    torch.cuda.synchronize()
+    assert x.tolist() == [5] * 8 + [7] * 8 and not survived()
