@@ -16,6 +16,7 @@ from _devcheck.support import cuda_abi
 
 from .. import native, origins
 from ..graphs import refusals as graph_refusals
+from ..graphs import replaying
 from ..memory import shortage
 from ..races import findings as races
 from ..rules.table import Rule
@@ -70,7 +71,8 @@ def misplaced_operand(
 
     if not carries_on:
         raise active.error(exception, words, explain())
-    active.ledger.add_lazily((op, native.current_site(), native.origin(tensor)[:2]), explain)
+    if not replaying.state.is_on:
+        active.ledger.add_lazily((op, native.current_site(), native.origin(tensor)[:2]), explain)
 
 
 def misplaced_call(op: str, operands: Sequence[Operand], pytorchs_words: str) -> torch.device:

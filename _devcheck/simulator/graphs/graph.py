@@ -12,6 +12,7 @@ from _devcheck.support import torch_releases
 from .. import native
 from ..errors.stand_ins import nothing, unavailable
 from ..patching import rebase
+from . import replaying
 from .pools import FUNCTIONS, Handle, MemPoolBase, own_handle, pool_of
 from .refusals import misuse
 
@@ -106,7 +107,12 @@ class GraphBase:
     def replay(self) -> None:
         __tracebackhide__ = True
         words = "Called CUDAGraph::replay without a preceding successful capture."
-        self._require_capture(words).replay()
+        graph = self._require_capture(words)
+        replaying.state.is_on = True
+        try:
+            graph.replay()
+        finally:
+            replaying.state.is_on = False
         self._has_graph_exec = True
 
     def reset(self) -> None:
