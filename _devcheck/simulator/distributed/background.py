@@ -1,7 +1,11 @@
-"""Lanes of jobs. Each lane runs its jobs in order, on a thread that ends when there are none."""
+"""Lanes of jobs. Each lane runs its jobs in order, on a thread that it has while there are any.
+
+Threads are reused, because PyTorch's gloo backend keeps memory for each one that has called it.
+"""
 
 import collections
 import os
+import queue
 import threading
 import time
 from collections.abc import Callable, Hashable
@@ -12,16 +16,26 @@ _THREAD_NAME = "devcheck-collective"
 _lock = threading.Lock()
 _last_progress = 0.0
 _lanes: dict[Hashable, collections.deque[Callable[[], object]]] = {}
+_Mailbox = queue.SimpleQueue[Hashable | None]  # a thread's next lane, or None to end it
+_idle: list[_Mailbox] = []
 os.register_at_fork(after_in_child=_lanes.clear)
+os.register_at_fork(after_in_child=_idle.clear)
 
 
-def _serve(lane: Hashable) -> None:
+def _work(mailbox: _Mailbox) -> None:
+    while (lane := mailbox.get()) is not None:
+        _serve(lane, mailbox)
+        del lane  # so that an idle thread keeps no group alive
+
+
+def _serve(lane: Hashable, mailbox: _Mailbox) -> None:
     global _last_progress
     while True:
         with _lock:
             _last_progress = time.monotonic()
             if not _lanes[lane]:
                 del _lanes[lane]
+                _idle.append(mailbox)
                 return
             job = _lanes[lane].popleft()
         job()
@@ -31,12 +45,15 @@ def run(lane: Hashable, job: Callable[[], object]) -> bool:
     """`job` must not raise. False if it is left to the caller: at exit, 3.12 starts no threads."""
     with _lock:
         if lane not in _lanes:
-            try:
-                threading.Thread(
-                    target=_serve, args=(lane,), name=_THREAD_NAME, daemon=True
-                ).start()
-            except RuntimeError:
-                return False
+            if not _idle:
+                mailbox = _Mailbox()
+                thread = threading.Thread(None, _work, _THREAD_NAME, (mailbox,), daemon=True)
+                try:
+                    thread.start()
+                except RuntimeError:
+                    return False
+                _idle.append(mailbox)
+            _idle.pop().put(lane)
         _lanes.setdefault(lane, collections.deque()).append(job)
     return True
 
@@ -45,8 +62,11 @@ def drain(is_awaited: Callable[[], bool], patience: float = _SECONDS_OF_STANDSTI
     """Let the jobs finish while they make progress, or other ranks may yet need what they send."""
     started = time.monotonic()
     while time.monotonic() - max(started, _last_progress) < patience or is_awaited():
+        with _lock:
+            while _idle:
+                _idle.pop().put(None)
         # Joined, because a thread that frees a tensor while Python finalises aborts the process.
         threads = [each for each in threading.enumerate() if each.name == _THREAD_NAME]
         if not threads:
             return
-        threads[0].join(1)
+        threads[0].join(0.01)
