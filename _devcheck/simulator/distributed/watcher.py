@@ -6,6 +6,7 @@ import dataclasses
 import itertools
 import os
 import threading
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NoReturn
 
@@ -18,6 +19,7 @@ from . import deadlocks, threads
 from .board import Board, State
 
 _SECONDS_BETWEEN_LOOKS = 0.25
+_SHARE_OF_TIME = 0.03
 _HINTS = (
     "every rank of a group must make the same calls in the same order; look for a branch on the "
     "rank, or for loops of different lengths",
@@ -144,8 +146,12 @@ class Watcher:
         return state
 
     def _watch(self) -> None:
-        while not self._stopping.wait(_SECONDS_BETWEEN_LOOKS):
+        spent = 0.0
+        # A look costs as much as there are unfinished calls, so a long queue gets fewer.
+        while not self._stopping.wait(max(_SECONDS_BETWEEN_LOOKS, spent / _SHARE_OF_TIME)):
+            started = time.thread_time()
             self.look()
+            spent = time.thread_time() - started
 
     def look(self) -> None:
         """Ends the process if the job cannot go on."""
