@@ -6,7 +6,7 @@ import json
 import re
 
 import pytest
-from support import PYTEST, forked, shell
+from support import PROGRAMS, PYTEST, forked, shell
 
 HAS_TRITON = importlib.util.find_spec("triton") is not None
 
@@ -19,20 +19,18 @@ def double(x, y):
     tl.store(y + at, 2 * tl.load(x + at))
 
 @torch.compile(fullgraph=True)
-def doubled(x):
-    y = torch.empty_like(x)
-    double[(1,)](x, y)
-    return y + 1
+def quadruple(x, y):
+    for each in (x, x * 2):
+        double[(1,)](each, y)
 
 def main(form):
-    x, side = torch.zeros(8, device="cuda"), torch.cuda.Stream()
-    side.wait_stream(torch.cuda.current_stream())
+    x, y = torch.ones(8, device="cuda"), torch.zeros(16, device="cuda")
+    (side := torch.cuda.Stream()).wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(side):
-        x.fill_(3)
-    if form == "fixed":
-        torch.cuda.current_stream().wait_stream(side)
-    assert doubled(x).tolist() == [7] * 8
+        y[8 if form == "fixed" else 7 :].fill_(3)
+    quadruple(x, y)
     torch.cuda.synchronize()
+    assert y.tolist() == [4] * 8 + [3] * 8
 """
 
 # The layer's weight is 16 GiB, so nothing but --shapes-only could train it here.
@@ -43,11 +41,12 @@ def main(form):
     layer = torch.nn.Linear(2**16, 2**16, device="cuda")
     optimizer = torch.optim.SGD(layer.parameters(), 0.1)
     x, scale = torch.ones(64, 2**16, device="cuda"), torch.ones(64, 2**16, device="cuda")
-    steps, side = torch.zeros((), device="cuda"), torch.cuda.Stream()
+    steps, side = torch.zeros(1, device="cuda"), torch.cuda.Stream()
+    one = torch.ones(1, device="cuda" if form == "fixed" else "cpu")
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
         (layer(x) * scale).sum().backward()
         optimizer.step()
-        steps += 1
+        steps += one
     for _ in range(3):
         side.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(side):
@@ -82,7 +81,7 @@ def main(form):
 """
 
 SUITE = """
-import pytest, socket
+import pytest, subprocess
 
 @pytest.mark.parametrize("form", ["faulty", "fixed"])
 @pytest.mark.parametrize("program", ["compiled", "graphed"])
@@ -90,16 +89,11 @@ def test_alone(program, form):
     pytest.importorskip("triton" if program == "compiled" else "torch")
     __import__(program).main(form)
 
-def run_rank(rank, port, form):
-    os.environ.update(RANK=str(rank), WORLD_SIZE="2", MASTER_ADDR="127.0.0.1", MASTER_PORT=port)
-    __import__("ranks").main(form)
-
 @pytest.mark.parametrize("form", ["worse", "fixed"])
 def test_ranks(form):
-    with socket.socket() as reservation:
-        reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        reservation.bind(("127.0.0.1", 0))
-        torch.multiprocessing.spawn(run_rank, (str(reservation.getsockname()[1]), form), 2)
+    test = f"s.py::test_ranks[{form}]"
+    start = f"from forked import *; print(run_job({test!r}, 2, run_program, 'ranks.py', {form!r}))"
+    assert subprocess.check_output([sys.executable, "-c", start]) == b"[0, 0]\\n"
 """
 
 
@@ -133,19 +127,20 @@ def test_a_race_in_a_triton_kernel_inside_compiled_code(tmp_path):
     (race,) = both_forms(write(tmp_path, "compiled", COMPILED))
     assert story(race) == (
         "stream-race",
-        "double[(1,)](x, y)",
-        "x.fill_(3)",
-        "assert doubled(x).tolist() == [7] * 8",
+        "double[(1,)](each, y)",
+        'y[8 if form == "fixed" else 7 :].fill_(3)',
+        "quadruple(x, y)",
     )
-    assert race["message"].startswith("double on the default stream reads memory that fill_")
+    assert race["message"].startswith("double on the default stream writes memory that fill_")
 
 
 def test_a_graph_under_shapes_only(tmp_path):
-    findings = both_forms(write(tmp_path, "graphed", GRAPHED), "--shapes-only")
-    assert {story(each)[:2] for each in findings} == {
+    findings = both_forms(write(tmp_path, "graphed", GRAPHED), "--shapes-only", "--keep-going")
+    assert sorted(story(each)[:2] for each in findings) == [
+        ("device-mismatch", "steps += one"),
         ("freed-graph-input", "graph.replay()"),
         ("stream-race", "graph.replay()"),
-    }
+    ]
 
 
 MISMATCH, RACE = ("device-mismatch", "x = x + offset"), ("stream-race", "total = x.sum()")
@@ -187,7 +182,7 @@ def test_all_of_them_under_xdist(baseline, tmp_path):
     write(tmp_path, "graphed", GRAPHED)
     write(tmp_path, "compiled", COMPILED)
     options = f"-n 2 -rA --devcheck-{{shapes-only,keep-going,baseline={baseline}}}"
-    done = shell(tmp_path, f"{PYTEST} {options} s.py", SUITE)
+    done = shell(tmp_path, f"{PYTEST} {options} s.py", SUITE, env={"PYTHONPATH": PROGRAMS})
     found = collections.defaultdict(list)
     for finding in done.findings:
         for test in finding["tests"]:
@@ -195,7 +190,7 @@ def test_all_of_them_under_xdist(baseline, tmp_path):
     worse = found.pop("ranks[worse]")
     new = {("device-mismatch", "total * torch.ones(2)"): ([1], False)}
     assert ranks_and_known(worse) == KNOWN | new, done.stdout
-    faulty = {"alone[graphed-faulty]": {"freed-graph-input", "stream-race"}}
+    faulty = {"alone[graphed-faulty]": {"device-mismatch", "freed-graph-input", "stream-race"}}
     faulty |= {"alone[compiled-faulty]": {"stream-race"}} if HAS_TRITON else {}
     assert {test: {each["kind"] for each in found[test]} for test in found} == faulty
     assert set(re.findall(r"^FAILED s.py::test_(\S+)", done.stdout, re.M)) == set(faulty)
