@@ -1,6 +1,8 @@
-"""Long runs of the simulator: memory must stay flat, threads must not hang, exits must be right.
+"""Long and large runs of the simulator. Exits with 1 if any misses its goal.
 
-python tools/soak.py [memory] [threads] [exits]
+python tools/soak.py [memory] [scaling] [threads] [exits]
+
+Memory must stay flat, costs must grow linearly, threads must not hang, and exits must be right.
 """
 
 import concurrent.futures
@@ -13,64 +15,10 @@ import threading
 from collections.abc import Callable
 from pathlib import Path
 
+from soak_scaling import scaling
+
 RUN = [sys.executable, "-m", "torch_devcheck", "run"]
-ALLOWED_GROWTH_MIB = 2
-
-
-def _resident_mib() -> float:
-    gc.collect()
-    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 2**20
-
-
-def _memory_inside() -> None:
-    import numpy as np
-    import torch
-
-    x, host = torch.ones(4, device="cuda"), np.ones(4, dtype=np.float32)
-    model = torch.nn.Sequential(
-        torch.nn.Linear(4, 8), torch.nn.Dropout(), torch.nn.Linear(8, 1)
-    ).cuda()
-    optimizer = torch.optim.Adam(model.parameters())
-
-    def ten_ops() -> None:
-        y = torch.from_numpy(host).cuda()
-        ((x + y).mul_(2)[1:].sin().sum().cpu() * 2).item()
-
-    streams = [torch.cuda.Stream(device) for device in (0, 0, 0, 1)]
-    pinned = torch.ones(4).pin_memory()
-
-    def twenty_ops_on_streams() -> None:
-        """The host never waits, so nothing that the detector knows is ever over."""
-        last, y = torch.cuda.current_stream(), x
-        for stream in streams:
-            stream.wait_stream(last)
-            with torch.cuda.stream(last := stream):
-                y.record_stream(stream)
-                y = (y.to(stream.device, copy=True) + pinned.to("cuda", non_blocking=True)).sin()
-                y.mul_(2)
-
-    def step() -> None:
-        optimizer.zero_grad()
-        model(x).sum().backward()
-        optimizer.step()
-
-    def misplaced_and_waiting() -> None:
-        (x + torch.ones(4)).sum().item()
-
-    for title, work, count in [
-        ("10 million ops", ten_ops, 10**6),
-        ("10 million ops on four streams", twenty_ops_on_streams, 10**6 // 2),
-        ("10 thousand steps", step, 10**4),
-        ("100 thousand errors under --keep-going", misplaced_and_waiting, 10**5),
-    ]:
-        for _ in range(count // 20):
-            work()
-        before = _resident_mib()
-        for _ in range(count):
-            work()
-        growth = _resident_mib() - before
-        print(f"{title}: resident memory grew by {growth:.2f} MiB", flush=True)
-        assert growth < ALLOWED_GROWTH_MIB
+TORCHRUN = ["-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
 
 
 def _threads_inside() -> None:
@@ -111,12 +59,19 @@ def _threads_inside() -> None:
     assert [torch.cuda.memory_allocated(device) for device in range(4)] == [0] * 4
 
 
-def _inside(name: str, *options: str) -> bool:
-    command = [*RUN, "--devices", "4", *options, __file__, "--inside", name]
-    done = subprocess.run(command, timeout=1800, stderr=subprocess.PIPE, text=True)
+def _succeeds(*arguments: str) -> bool:
+    command = [*RUN, "--devices", "4", *arguments]
+    env = {**os.environ, "GLOO_SOCKET_IFNAME": "lo"}
+    done = subprocess.run(command, timeout=3600, env=env, stderr=subprocess.PIPE, text=True)
     if done.returncode != 0:
         print(done.stderr, file=sys.stderr)
     return done.returncode == 0
+
+
+def memory() -> bool:
+    program = str(Path(__file__).with_name("soak_memory.py"))
+    are_ranks_flat = _succeeds(*TORCHRUN, "--nproc-per-node", "2", program)
+    return _succeeds("--keep-going", "--exit-zero", "--syncs", program) and are_ranks_flat
 
 
 BEGINNING = """
@@ -159,11 +114,12 @@ def exits() -> bool:
 def main() -> int:
     if sys.argv[1:2] == ["--inside"]:
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        {"memory": _memory_inside, "threads": _threads_inside}[sys.argv[2]]()
+        _threads_inside()
         return 0
     checks: dict[str, Callable[[], bool]] = {
-        "memory": lambda: _inside("memory", "--keep-going", "--exit-zero", "--syncs"),
-        "threads": lambda: _inside("threads"),
+        "memory": memory,
+        "scaling": scaling,
+        "threads": lambda: _succeeds(__file__, "--inside"),
         "exits": exits,
     }
     if not set(sys.argv[1:]) <= checks.keys():
