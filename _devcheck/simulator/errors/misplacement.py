@@ -15,7 +15,7 @@ from _devcheck.support.names import short_name
 from _devcheck.support.simulation_state import state
 
 from .. import native, origins
-from . import reporter
+from . import replaying, reporter
 
 # By the id of a model that was never moved, since its class may define equality.
 _first_findings: dict[int, tuple[weakref.ref[torch.nn.Module], Finding]] = {}
@@ -80,7 +80,8 @@ def misplaced_operand(
 
     if not carries_on:
         raise active.error(exception, words, explain())
-    active.ledger.add_lazily((op, native.current_site(), native.origin(tensor)[:2]), explain)
+    if not replaying.state.is_on:
+        active.ledger.add_lazily((op, native.current_site(), native.origin(tensor)[:2]), explain)
 
 
 def misplaced_call(op: str, operands: Sequence[Operand], pytorchs_words: str) -> torch.device:
