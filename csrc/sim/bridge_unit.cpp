@@ -1,5 +1,6 @@
 // One translation unit for these folders: parsing PyTorch's headers is most of the build time.
 #include "sim/bridge/bridge.cpp"
+#include "sim/bridge/conditions.cpp"
 #include "sim/bridge/custom_ops.cpp"
 #include "sim/bridge/declare.cpp"
 #include "sim/bridge/kernels.cpp"

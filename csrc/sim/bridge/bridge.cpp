@@ -35,6 +35,15 @@ void use_host_generator(c10::IValue& argument, c10::Device device) {
   }
 }
 
+// Only an operand on the host keeps its precision in a binary op.
+bool is_loaded_in_half(
+    const Rule::Parameter& parameter, const c10::IValue& argument, const WideCall& wide) {
+  return parameter.role == Role::kScalar &&
+         (wide.varied == at::kHalf || wide.varied == at::kBFloat16) && argument.isTensor() &&
+         argument.toTensor().defined() && argument.toTensor().is_cuda() &&
+         argument.toTensor().dim() == 0;
+}
+
 }  // namespace
 
 c10::Device admit(const Rule& rule, c10::Stack* stack, const Operands& operands) {
@@ -122,7 +131,11 @@ void run_on_host(
   {
     const Bridging bridging(device.is_cuda() ? device.index() : -1);
     for (size_t i = 0; i < rule.parameters.size(); ++i) {
+      const bool is_rounded = wide && is_loaded_in_half(rule.parameters[i], arguments[i], *wide);
       views.to_host(arguments[i], rule.parameters[i].is_written);
+      if (is_rounded) {
+        arguments[i] = arguments[i].toTensor().to(wide->varied);
+      }
     }
     if (rule.device_argument >= 0 && device.is_cuda()) {
       arguments[rule.device_argument] = c10::Device(c10::kCPU);

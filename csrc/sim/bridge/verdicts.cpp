@@ -63,6 +63,7 @@ Verdict parse_row(std::string_view fields) {
     if (word.find('=') != std::string_view::npos) {
       row.option = take(word, '=');
       row.option_value = word;
+      row.condition = find_condition(word);
     } else {
       row.sizes |= word == "many"  ? Verdict::kMany
                    : word == "one" ? Verdict::kOne
@@ -225,10 +226,16 @@ Verdict::Size Verdicts::size_of(c10::ArrayRef<c10::IValue> arguments) const {
   return (has_dim ? lead->size(*dim) : lead->numel()) == 1 ? Verdict::kOne : Verdict::kMany;
 }
 
-bool Verdicts::has_option(c10::ArrayRef<c10::IValue> arguments, const Verdict& row) const {
+bool Verdicts::has_option(
+    c10::ArrayRef<c10::IValue> arguments, const Verdict& row, c10::ScalarType varied) const {
   for (size_t i = 0; i < parameters_.size(); ++i) {
     if (parameters_[i].name() == row.option) {
-      return describe_option(parameters_[i], arguments[i]) == row.option_value;
+      return row.condition != nullptr
+                 ? row.condition(arguments, i, varied)
+                 : describe_option(parameters_[i], arguments[i]) == row.option_value;
+    }
+    if (row.option == "*" && row.condition(arguments, i, varied)) {
+      return true;
     }
   }
   return row.option.empty();
@@ -259,7 +266,7 @@ Match Verdicts::find(c10::ArrayRef<c10::IValue> arguments, bool for_determinism)
     if ((row->varied & bit_of(varied)) != 0 &&
         (row->kind == Verdict::Kind::kNondeterministic) == for_determinism &&
         std::ranges::equal(row->pattern, dtypes, fits) && (row->sizes & size_of(arguments)) != 0 &&
-        has_option(arguments, *row)) {
+        has_option(arguments, *row, varied)) {
       return {row, varied};
     }
   }

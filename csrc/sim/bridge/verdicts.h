@@ -9,6 +9,8 @@
 #include <string_view>
 #include <vector>
 
+#include "sim/bridge/conditions.h"
+
 namespace devcheck::sim {
 
 struct Verdict {
@@ -22,6 +24,7 @@ struct Verdict {
   std::vector<c10::ScalarType> pattern;
   int sizes = 0;
   std::string_view option, option_value;
+  Condition condition = nullptr;  // if that is what option_value names
   std::string_view exception;
   std::string_view detail;  // CUDA's words, or the results' dtypes
 };
@@ -53,7 +56,8 @@ class Verdicts {
   using Dtypes = c10::SmallVector<c10::ScalarType, 8>;
   bool describe(c10::ArrayRef<c10::IValue> arguments, Dtypes& dtypes) const;
   Verdict::Size size_of(c10::ArrayRef<c10::IValue> arguments) const;
-  bool has_option(c10::ArrayRef<c10::IValue> arguments, const Verdict& row) const;
+  bool has_option(
+      c10::ArrayRef<c10::IValue> arguments, const Verdict& row, c10::ScalarType varied) const;
 
   std::vector<const Verdict*> rows_;
   std::vector<c10::Argument> parameters_;

@@ -1,5 +1,7 @@
 // Dtypes that only CUDA's kernel takes or gives: the CPU computes in wider ones, and the results
 // are converted to CUDA's.
+#include <ATen/MemoryOverlap.h>
+
 #include "sim/bridge/bridge.h"
 
 namespace devcheck::sim {
@@ -29,6 +31,32 @@ struct Widening {
   }
 };
 
+// An expanded tensor stays so: the results' strides depend on it, and it may not be written.
+at::Tensor convert(const at::Tensor& tensor, ScalarType dtype) {
+  if (tensor.scalar_type() == dtype || tensor.layout() != at::kStrided || tensor.is_nested()) {
+    return tensor.to(dtype);
+  }
+  at::Tensor distinct = tensor;
+  for (int64_t dim = 0; dim < tensor.dim(); ++dim) {
+    if (tensor.stride(dim) == 0 && tensor.size(dim) > 1) {
+      distinct = distinct.narrow(dim, 0, 1);
+    }
+  }
+  return distinct.is_same(tensor) ? tensor.to(dtype) : distinct.to(dtype).expand(tensor.sizes());
+}
+
+// A binary op refuses this, but the kernel will see only copies.
+void check_overlap(const Rule& rule, const Operands& operands) {
+  for (const Operand& output : operands) {
+    for (const Operand& input : operands) {
+      if (rule.parameters[output.argument].is_written &&
+          rule.parameters[input.argument].role == Role::kScalar) {
+        at::assert_no_partial_overlap(*output.tensor, *input.tensor);
+      }
+    }
+  }
+}
+
 using Written = std::vector<std::pair<at::Tensor, at::Tensor>>;  // an argument, and its wide copy
 
 Written widen_arguments(
@@ -40,7 +68,7 @@ Written widen_arguments(
       if (!tensor.defined() || tensor.unsafeGetTensorImpl()->is_wrapped_number()) {
         return tensor;
       }
-      const at::Tensor wide = tensor.to(wider(tensor.scalar_type()));
+      const at::Tensor wide = convert(tensor, wider(tensor.scalar_type()));
       if (rule.writes(given, i)) {
         written.emplace_back(tensor, wide);
       }
@@ -96,6 +124,7 @@ void call_widened(
     const c10::OperatorHandle& op, const Rule& rule, c10::DispatchKeySet keys, const WideCall& wide,
     c10::Stack* stack) {
   const c10::Stack given = torch::jit::pop(*stack, rule.parameters.size());
+  check_overlap(rule, find_operands(given));
   const bool is_double = std::ranges::any_of(find_operands(given), [](const Operand& operand) {
     return c10::toRealValueType(operand.tensor->scalar_type()) == at::kDouble &&
            !operand.tensor->unsafeGetTensorImpl()->is_wrapped_number();

@@ -1,0 +1,17 @@
+// The conditions of verdict_overrides.tsv that depend on an argument's value or size.
+#pragma once
+
+#include <ATen/core/ivalue.h>
+
+#include <string_view>
+
+namespace devcheck::sim {
+
+// Whether it holds for the argument at `position`, in a call that computes in half-precision
+// `dtype`.
+using Condition = bool (*)(c10::ArrayRef<c10::IValue> arguments, size_t position, c10::ScalarType);
+
+// Null for a word that names none.
+Condition find_condition(std::string_view word);
+
+}  // namespace devcheck::sim
