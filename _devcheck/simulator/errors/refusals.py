@@ -65,7 +65,11 @@ def refuse_dtypes(
             words = f"\"{kernel}\" not implemented for '{cxx_name(x.dtype)}'"
     dtypes = {argument.partition("[")[0]: tensor.dtype for argument, tensor in tensors}
     inexact = {key: dtype for key, dtype in dtypes.items() if dtype.is_floating_point}
-    if "not implemented for" not in words and len(set(inexact.values())) > 1:
+    if words.endswith("without overflow"):
+        half = _plain(tensors[0][1].dtype)
+        message = f"{name} got a number that {half} cannot hold, which only the CPU lets pass"
+        hint = f"use torch.finfo(torch.{half}).min or .max, or an infinity"
+    elif "not implemented for" not in words and len(set(inexact.values())) > 1:
         mix = ", ".join(f"`{key}` {_plain(dtype)}" for key, dtype in inexact.items())
         message = f"{name} has no CUDA kernel for this mix of dtypes: {mix}"
         hint = "convert these to one dtype"
