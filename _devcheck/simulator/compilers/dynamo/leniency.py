@@ -19,6 +19,14 @@ from ..triton import tuning
 aten = torch.ops.aten
 Decompositions = dict[Any, Callable[..., Any]]
 _USUAL = {torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.int64, torch.bool}
+_HALVES = (torch.float16, torch.bfloat16)
+# CUDA's kernels for these convert a number or a 0-dim operand to half precision.
+_ROUNDING_OPERANDS = {
+    aten.mul.Tensor,
+    aten.div.Tensor,
+    aten.threshold.default,
+    aten.threshold_backward.default,
+}
 # CUDA's kernels do no arithmetic in these. Each is computed in a dtype that holds all its values.
 _WIDER = {
     torch.uint16: torch.int64,
@@ -69,6 +77,23 @@ def _elementwise(op: OpOverload, result: torch.Tensor) -> Callable[..., Any]:
     return elementwise
 
 
+def _in_float32(op: OpOverload, dtype: torch.dtype) -> Callable[..., Any]:
+    def in_float32(*args: Any) -> torch.Tensor:
+        __tracebackhide__ = True
+        return op(*tree_map_only(torch.Tensor, torch.Tensor.float, args)).to(dtype)
+
+    return in_float32
+
+
+def _would_round(node: Node, inputs: list[torch.Tensor], dtype: torch.dtype) -> bool:
+    if node.target not in _ROUNDING_OPERANDS or dtype not in _HALVES:
+        return False
+    numbers = [each for each in node.args if isinstance(each, int | float)]
+    return any(abs(each) > torch.finfo(dtype).max for each in numbers) or any(
+        x.is_cuda and x.dim() == 0 and x.dtype != dtype for x in inputs
+    )
+
+
 def _is_elementwise(node: Node) -> bool:
     op = node.target
     if not isinstance(op, OpOverload) or op._schema.is_mutable or op is aten.clone.default:
@@ -98,3 +123,5 @@ def accept_more(graph: Graph) -> None:
             is_odd = any(x.dtype in _WIDER or x.device != results[0].device for x in inputs)
             if is_odd and all(result.device == results[0].device for result in results):
                 node.target = _elementwise(node.target, results[0])
+            elif _would_round(node, inputs, results[0].dtype):
+                node.target = _in_float32(node.target, results[0].dtype)

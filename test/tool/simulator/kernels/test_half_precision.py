@@ -122,3 +122,14 @@ def test_the_finding_says_that_the_number_is_at_fault(finding_of):
     x = torch.ones(2, device="cuda").half()
     finding = finding_of(RuntimeError, torch.where, x > 0, x, -1e9)
     assert "a number that float16 cannot hold" in finding.message and "finfo" in finding.hint
+
+
+def test_inductor_keeps_operands_in_float32():
+    @torch.compile
+    def scaled(x, scale):
+        return x * scale, F.threshold(x, -1e9, 0)
+
+    x = torch.full((2,), 0.25, device="cuda").half()
+    product, kept = scaled(x, torch.tensor(2.0**17, device="cuda"))
+    assert product.dtype == torch.float16 and product.tolist() == [2**15] * 2
+    assert torch.equal(kept, x)
