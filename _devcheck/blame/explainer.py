@@ -150,7 +150,7 @@ class Explainer:
             frame: [
                 Holding(class_name(type(value)) if name == "self" else name, value)
                 for name, value in list(source.variables(frame).items())
-                if type(name) is str and not name.startswith("_")
+                if type(name) is str and not name.startswith(("_", "@"))  # "@" is pytest's
             ]
             for frame in outermost_first
         }

@@ -204,3 +204,14 @@ def test_unused_it_imports_nothing_heavy(pytester):
 def test_the_fixture_without_the_simulator(pytester):
     pytester.makepyfile("def test_any(devcheck_device): assert devcheck_device.type == 'cpu'")
     pytester.runpytest_subprocess().assert_outcomes(passed=1, skipped=1)
+
+
+def test_a_tensor_is_not_named_after_pytests_temporaries(pytester):
+    pytester.makepyfile("""
+        import torch
+
+        def test_bug():
+            assert (torch.ones(2) + torch.ones(2, device="cuda")).all()
+    """)
+    text = summary(pytester.runpytest_subprocess("--devcheck"))
+    assert "error[device-mismatch]" in text and "@py_assert" not in text
