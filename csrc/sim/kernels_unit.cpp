@@ -10,5 +10,5 @@
 #include "sim/shapes/made_up.cpp"
 #include "sim/shapes/masks.cpp"
 #include "sim/shapes/outline.cpp"
+#include "sim/shapes/placeholders.cpp"
 #include "sim/shapes/skipping.cpp"
-#include "sim/shapes/stand_ins.cpp"

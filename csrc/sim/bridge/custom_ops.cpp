@@ -85,8 +85,7 @@ void route(const c10::OperatorHandle& op, c10::DispatchKeySet keys, c10::Stack* 
   if (c10::toBackendComponent(key) != c10::BackendComponent::CUDABit) {
     return op.redispatchBoxed(keys, stack);
   }
-  const DispatchKey cpu_key = c10::toRuntimePerBackendFunctionalityKey(
-      c10::toFunctionalityKey(key), c10::BackendComponent::CPUBit);
+  const DispatchKey cpu_key = cpu_key_for(key);
   const std::string name = c10::toString(op.operator_name());
 
   if (name == "devcheck::compare" && !auditing) {

@@ -62,9 +62,7 @@ class Kernel final : public c10::OperatorKernel {
         action_(action),
         may_assert_(spec.may_assert),
         key_(key),
-        cpu_key_(
-            c10::toRuntimePerBackendFunctionalityKey(
-                c10::toFunctionalityKey(key), c10::BackendComponent::CPUBit)) {
+        cpu_key_(cpu_key_for(key)) {
     if (action == Action::kEmulate) {
       emulation_ = op.getComputedKernelForDispatchKey(key);
     }

@@ -92,9 +92,8 @@ class Plain final : public PlainKernel {
     if (is_plain_cuda(other)) {
       return other.dtype() == self.dtype() && other.device() == self.device();
     }
-    return other.unsafeGetTensorImpl()->is_wrapped_number() && other.is_cpu() &&
-           rule.parameters[position].role == Role::kScalar && self.is_floating_point() &&
-           !other.is_complex() && sizeof...(Rest) <= 2;
+    return is_number(other) && other.is_cpu() && rule.parameters[position].role == Role::kScalar &&
+           self.is_floating_point() && !other.is_complex() && sizeof...(Rest) <= 2;
   }
   bool goes_with(const at::Tensor&, const at::Scalar& number, size_t position) const {
     return static_cast<int>(position) != rule.beta_argument || !number.equal(0);

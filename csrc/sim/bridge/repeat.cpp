@@ -123,8 +123,7 @@ void run_repeatably(
       // A launch takes a CPU scalar by value.
       const bool is_copied = tensor.is_cpu() && (rule.wait != OpWait::kCopy ||
                                                  (door.capture() && !tensor.is_pinned()));
-      const bool is_number = tensor.unsafeGetTensorImpl()->is_wrapped_number();
-      return is_number ? tensor : is_copied ? tensor.clone() : frozen(tensor);
+      return is_number(tensor) ? tensor : is_copied ? tensor.clone() : frozen(tensor);
     });
   }
   door.rerun_with([op, call = std::move(call), results = std::move(results)] {

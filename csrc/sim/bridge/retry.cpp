@@ -5,6 +5,7 @@
 
 #include "sim/bridge/bridge.h"
 #include "sim/bridge/kernels.h"
+#include "sim/bridge/views.h"
 #include "sim/support/registration.h"
 
 namespace devcheck::sim {
@@ -26,20 +27,11 @@ bool needs_offer(const Operands& operands) {
 }
 
 void move_to(c10::Device device, c10::IValue& argument) {
-  if (argument.isTensor()) {
-    const at::Tensor& tensor = argument.toTensor();
-    if (tensor.defined() && !tensor.unsafeGetTensorImpl()->is_wrapped_number()) {
-      // Non-blocking upwards only, where it adds no host wait to the report and pins nothing.
-      argument = tensor.to(tensor.options().device(device), /*non_blocking=*/device.is_cuda());
-    }
-  } else if (argument.isList()) {
-    c10::impl::GenericList moved(argument.toList().elementType());
-    for (c10::IValue member : argument.toListRef()) {
-      move_to(device, member);
-      moved.push_back(std::move(member));
-    }
-    argument = std::move(moved);
-  }
+  map_tensors(argument, [&](const at::Tensor& tensor) {
+    // Non-blocking upwards only, where it adds no host wait to the report and pins nothing.
+    const bool is_non_blocking = device.is_cuda();
+    return is_number(tensor) ? tensor : tensor.to(tensor.options().device(device), is_non_blocking);
+  });
 }
 
 class Retry final : public c10::OperatorKernel {

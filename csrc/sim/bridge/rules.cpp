@@ -31,11 +31,6 @@ std::string look_up(
   return found != table.end() ? found->second : otherwise;
 }
 
-c10::TypeKind kind_of(const c10::Argument& argument) {
-  const auto* optional = argument.type()->castRaw<c10::OptionalType>();
-  return (optional != nullptr ? optional->getElementType() : argument.type())->kind();
-}
-
 bool is_mask(const at::Tensor& tensor) {
   return tensor.scalar_type() == at::kBool || tensor.scalar_type() == at::kByte;
 }
@@ -84,7 +79,7 @@ Rule::Rule(const c10::FunctionSchema& schema, const RuleSpec& spec)
     parameter.unlisted =
         parse<Unlisted>(kUnlistedNames, look_up(spec.touches, argument.name(), "never"));
 
-    const c10::TypeKind kind = kind_of(argument);
+    const c10::TypeKind kind = unwrapped(argument.type()).kind();
     if (kind == c10::TypeKind::DeviceObjType) {
       device_argument = position;
     } else if (kind == c10::TypeKind::GeneratorType) {

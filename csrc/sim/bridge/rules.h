@@ -38,6 +38,12 @@ struct Operand {
 };
 using Operands = c10::SmallVector<Operand, 8>;
 
+// Without any Optional around it.
+inline const c10::Type& unwrapped(const c10::TypePtr& type) {
+  const auto* optional = type->castRaw<c10::OptionalType>();
+  return optional != nullptr ? *optional->getElementType() : *type;
+}
+
 Operands find_operands(c10::ArrayRef<c10::IValue> arguments);
 
 class Rule {

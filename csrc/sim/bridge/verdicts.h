@@ -9,6 +9,8 @@
 #include <string_view>
 #include <vector>
 
+#include "sim/bridge/conditions.h"
+
 namespace devcheck::sim {
 
 struct Verdict {
@@ -22,6 +24,7 @@ struct Verdict {
   std::vector<c10::ScalarType> pattern;
   int sizes = 0;
   std::string_view option, option_value;
+  Condition condition = nullptr;  // if that is what option_value names
   std::string_view exception;
   std::string_view detail;  // CUDA's words, or the results' dtypes
 };
@@ -41,7 +44,6 @@ void load_verdicts(std::string table, const std::string& release);
 
 class Verdicts {
  public:
-  Verdicts() = default;
   Verdicts(const c10::FunctionSchema& schema, c10::DispatchKey key, bool promotes);
 
   // Deterministic mode's refusals are found only while it is on, and apart from the others.
@@ -53,7 +55,8 @@ class Verdicts {
   using Dtypes = c10::SmallVector<c10::ScalarType, 8>;
   bool describe(c10::ArrayRef<c10::IValue> arguments, Dtypes& dtypes) const;
   Verdict::Size size_of(c10::ArrayRef<c10::IValue> arguments) const;
-  bool has_option(c10::ArrayRef<c10::IValue> arguments, const Verdict& row) const;
+  bool has_option(
+      c10::ArrayRef<c10::IValue> arguments, const Verdict& row, c10::ScalarType varied) const;
 
   std::vector<const Verdict*> rows_;
   std::vector<c10::Argument> parameters_;

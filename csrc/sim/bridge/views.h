@@ -17,6 +17,11 @@ inline bool has_parts(const at::Tensor& tensor) {
   return tensor.key_set().has_any(kKeys);
 }
 
+// Whether it is a Python number, which ops get as a tensor.
+inline bool is_number(const at::Tensor& tensor) {
+  return tensor.unsafeGetTensorImpl()->is_wrapped_number();
+}
+
 // The strided tensors that hold a tensor's data: itself, unless it is sparse or nested.
 std::vector<at::Tensor> dense_parts(const at::Tensor& tensor);
 

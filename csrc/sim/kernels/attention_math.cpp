@@ -10,7 +10,7 @@
 
 #include <cmath>
 
-#include "sim/shapes/stand_ins.h"
+#include "sim/shapes/placeholders.h"
 
 namespace devcheck::sim {
 namespace {

@@ -47,7 +47,7 @@ struct HostAllocator final : c10::Allocator {
     }
     const Origin origin = bridging >= 0 ? Origin{} : new_origin(c10::Device(c10::kCPU));
     if (bytes == 0) {
-      const Site site = origin.root != 0 ? origin.root : origin.born;
+      const Site site = origin.chose_device();
       char* mark = &empty_marks[site < sizeof(empty_marks) ? site : 0];
       return {nullptr, nullptr, reinterpret_cast<c10::DeleterFnPtr>(mark), c10::kCPU};
     }
@@ -141,7 +141,7 @@ Origin origin_of(const c10::Storage& storage) {
 Origin origin_of(const at::TensorBase& tensor) {
   Origin origin = origin_of(data_of(tensor));
   if (origin.assembled != 0 && (tensor.is_sparse() || is_compressed(tensor))) {
-    origin.root = origin.root != 0 ? origin.root : origin.born;
+    origin.root = origin.chose_device();
     origin.born = origin.assembled;
   }
   return origin;

@@ -30,7 +30,7 @@ class InheritFrom {
   explicit InheritFrom(const at::TensorBase& parent) : current_(lineage), saved_(current_) {
     const Origin origin = origin_of(parent);
     current_.device = parent.device();
-    current_.root = origin.root != 0 ? origin.root : origin.born;
+    current_.root = origin.chose_device();
   }
   InheritFrom(const InheritFrom&) = delete;
   ~InheritFrom() { current_ = saved_; }

@@ -21,6 +21,8 @@ struct Origin {
   Site copied = 0;     // last copied it to another device
   Site assembled = 0;  // made it the values of a sparse tensor
   uint32_t epoch = 0;  // when it was born
+
+  Site chose_device() const { return root != 0 ? root : born; }
 };
 
 // Advances whenever a module is moved, which tells what was made before the move from what after.

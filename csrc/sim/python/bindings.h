@@ -6,11 +6,12 @@
 #include <torch/csrc/Exceptions.h>
 #include <torch/csrc/utils/pybind.h>
 
+#include "sim/device/runtime.h"
 #include "sim/origins/sites.h"
 
 namespace devcheck::sim {
 
-// `reports` has a method for each function of support/reports.h, and `host_access`.
+// `reports` is a `_Reports` of native.pyi.
 void set_report_handler(py::object reports);
 void report_host_access(const void* address);
 
@@ -27,6 +28,24 @@ py::list counts_to_python(const auto& counts) {
 }
 
 py::handle report_handler();
+
+// A caller whose arguments are Python objects must hold the GIL already.
+template <typename... Args>
+void tell(const char* method, const Args&... arguments) {
+  const py::gil_scoped_acquire gil;
+  report_handler().attr(method)(arguments...);
+}
+
+template <typename... Args>
+[[noreturn]] void raise_through(const char* method, const Args&... arguments) {
+  tell(method, arguments...);
+  TORCH_INTERNAL_ASSERT(false, "the handler of ", method, " must raise");
+}
+
+inline c10::DeviceIndex to_index(int device) {
+  // Beyond the range, but still an index that no device has.
+  return static_cast<c10::DeviceIndex>(std::clamp(device, -1, kMaxDevices));
+}
 
 void bind_door(py::module_& m);
 void bind_error_watch(py::module_& m);

@@ -5,17 +5,17 @@ namespace devcheck::sim {
 
 void report_violation(const Violation& violation, bool is_echo) {
   const py::gil_scoped_acquire gil;
-  report_handler().attr("forbidden_in_capture")(
-      static_cast<int>(violation.refusal), violation.call, site_to_python(violation.site),
-      site_to_python(violation.other), site_to_python(violation.began), is_echo);
-  TORCH_INTERNAL_ASSERT(false, "the handler must raise");
+  raise_through(
+      "forbidden_in_capture", static_cast<int>(violation.refusal), violation.call,
+      site_to_python(violation.site), site_to_python(violation.other),
+      site_to_python(violation.began), is_echo);
 }
 
 void report_freed_input(const FreedInput& input) {
   const py::gil_scoped_acquire gil;
-  report_handler().attr("freed_graph_input")(
-      input.op, input.is_written, site_to_python(input.captured), site_to_python(input.freed),
-      int{input.device}, input.bytes, origin_to_python(input.origin));
+  tell(
+      "freed_graph_input", input.op, input.is_written, site_to_python(input.captured),
+      site_to_python(input.freed), int{input.device}, input.bytes, origin_to_python(input.origin));
 }
 
 void bind_graphs(py::module_& m) {

@@ -13,8 +13,7 @@ namespace {
 using c10::CachingAllocator::Stat;
 
 c10::DeviceIndex checked(int device) {
-  return resolve({c10::kCUDA, static_cast<c10::DeviceIndex>(std::clamp(device, -1, kMaxDevices))})
-      .index();
+  return resolve({c10::kCUDA, to_index(device)}).index();
 }
 
 py::dict stat_to_python(const Stat& stat) {
@@ -151,11 +150,9 @@ void bind_statistics(py::module_& m) {
 }  // namespace
 
 void report_out_of_memory(const Shortage& it) {
-  const py::gil_scoped_acquire gil;
-  report_handler().attr("out_of_memory")(
-      int{it.device}, it.wanted, it.tried, it.free, it.allowed, it.allocated, it.reserved,
-      it.in_tensors);
-  TORCH_INTERNAL_ASSERT(false, "the handler must raise");
+  raise_through(
+      "out_of_memory", int{it.device}, it.wanted, it.tried, it.free, it.allowed, it.allocated,
+      it.reserved, it.in_tensors);
 }
 
 void bind_memory(py::module_& m) {

@@ -29,11 +29,6 @@ std::u32string to_path(const py::str& text) {
   return path;
 }
 
-c10::DeviceIndex to_index(int device) {
-  // Beyond the range, but still an index that no device has.
-  return static_cast<c10::DeviceIndex>(std::clamp(device, -1, kMaxDevices));
-}
-
 void bind_start_up(py::module_& m) {
   m.def(
       "set_gpu", [](std::string name, size_t memory, size_t allowance, bool limits_tensors_only,

@@ -77,8 +77,7 @@ void report_race_soon(Race race) {
 
 void report_unfinished_event(Site recorded) {
   const py::gil_scoped_acquire gil;
-  report_handler().attr("unfinished_event")(site_to_python(recorded));
-  TORCH_INTERNAL_ASSERT(false, "the handler must raise");
+  raise_through("unfinished_event", site_to_python(recorded));
 }
 
 void bind_races(py::module_& m) {

@@ -11,18 +11,6 @@ namespace {
 // Never released: Python may be gone before static destructors run.
 py::handle handler;
 
-template <typename... Args>
-void tell(const char* method, const Args&... arguments) {
-  const py::gil_scoped_acquire gil;
-  handler.attr(method)(arguments...);
-}
-
-template <typename... Args>
-[[noreturn]] void raise_through(const char* method, const Args&... arguments) {
-  tell(method, arguments...);
-  TORCH_INTERNAL_ASSERT(false, "the handler of ", method, " must raise");
-}
-
 auto as_tuples(const std::vector<ReportedOperand>& operands) {
   std::vector<std::tuple<std::string, at::Tensor, std::string, bool>> tuples;
   for (const ReportedOperand& operand : operands) {

@@ -1,7 +1,7 @@
 #include "sim/bridge/views.h"
 #include "sim/device/memory.h"
 #include "sim/python/bindings.h"
-#include "sim/shapes/stand_ins.h"
+#include "sim/shapes/placeholders.h"
 
 namespace devcheck::sim {
 namespace {

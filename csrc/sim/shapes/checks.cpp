@@ -102,7 +102,7 @@ bool HostCall::grows_in_place(const Outline& outline) const {
          outline.results[0].toTensor().sizes() != operands_[0].tensor->sizes();
 }
 
-// As when a stand-in is no probability. Real indices are the program's own.
+// As when a placeholder is no probability. Real indices are the program's own.
 bool HostCall::may_be_our_fault(const c10::Error& error) const {
   const auto is_made_up_integer = [](const Operand& it) {
     return is_integer(it) && find_made_up(*it.tensor);

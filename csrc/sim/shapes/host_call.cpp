@@ -114,12 +114,12 @@ bool HostCall::makes_large(const Outline& outline) const {
   });
 }
 
-// Small parts of hollow tensors are read as stand-ins.
+// Small parts of hollow tensors are read as placeholders.
 void HostCall::compute(c10::function_ref<void()> kernel) {
   for (size_t i = 0; reads_made_up_ && i < arguments_.size(); ++i) {
     map_tensors((*stack_)[base_ + i], [&](const Tensor& tensor) {
       const bool stays = rule_.writes(arguments_, i) || !is_hollow(tensor) || is_large(tensor);
-      return stays ? tensor : small_stand_in(tensor, tensor.sizes());
+      return stays ? tensor : small_placeholder(tensor, tensor.sizes());
     });
   }
   kernel();
@@ -133,8 +133,8 @@ void HostCall::compute(c10::function_ref<void()> kernel) {
     if (returned.alias_info() == nullptr && reads_made_up_) {
       mark(*result.tensor);
     }
-    if (returned.name() == "info" && reads_made_up_) {  // stand-ins make a singular matrix
-      overwrite_with_stand_in(*result.tensor);
+    if (returned.name() == "info" && reads_made_up_) {  // placeholders make a singular matrix
+      overwrite_with_placeholder(*result.tensor);
     }
   }
 }
@@ -146,7 +146,7 @@ void HostCall::mark(const Tensor& tensor) const {
   const bool stays_hollow = has_large_ && is_hollow(tensor);
   set_made_up(
       tensor.storage(), reads_made_up_ ? std::optional(MadeUp{stays_hollow}) : std::nullopt);
-  // Equal stand-ins give 0/0, and a program may stop at a NaN.
+  // Equal placeholders give 0/0, and a program may stop at a NaN.
   if (reads_made_up_ && tensor.nbytes() <= largest_computed && tensor.is_floating_point() &&
       tensor.itemsize() > 1 && tensor.is_non_overlapping_and_dense()) {
     const at::AutoDispatchBelowADInplaceOrView keeps_its_version;
@@ -167,7 +167,7 @@ void HostCall::skip(const Outline& outline) {
     }
     const bool is_replaced = is_out(operands_[i]) || replaces_self();
     if (is_replaced || (is_hollow(tensor) && op_.hasTag(at::Tag::pointwise))) {
-      overwrite_with_stand_in(tensor, value_of(tensor));
+      overwrite_with_placeholder(tensor, value_of(tensor));
     } else if (!find_made_up(tensor)) {
       set_made_up(tensor.storage());  // so a flag such as GradScaler's stays as it is
     }

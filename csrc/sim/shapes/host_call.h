@@ -3,7 +3,7 @@
 
 #include "sim/bridge/rules.h"
 #include "sim/shapes/outline.h"
-#include "sim/shapes/stand_ins.h"
+#include "sim/shapes/placeholders.h"
 
 namespace devcheck::sim {
 
@@ -37,7 +37,7 @@ class HostCall {
   bool is_mask(const Operand& operand) const;
   c10::Stack with_masks_as_indices() const;
   bool skip_data_dependent();
-  static Tensor small_stand_in(const Tensor& tensor, c10::IntArrayRef sizes);
+  static Tensor small_placeholder(const Tensor& tensor, c10::IntArrayRef sizes);
   std::optional<int64_t> value_of(const Tensor& result) const;
 
   const c10::OperatorHandle& op_;

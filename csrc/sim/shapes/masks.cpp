@@ -11,7 +11,7 @@ namespace {
 
 int64_t count_true(const at::Tensor& mask) {
   if (is_hollow(mask)) {
-    return stand_in_value(mask.scalar_type(), *find_made_up(mask)) * mask.numel();
+    return placeholder_value(mask.scalar_type(), *find_made_up(mask)) * mask.numel();
   }
   return mask.count_nonzero().item<int64_t>();
 }
@@ -67,9 +67,9 @@ bool HostCall::skip_data_dependent() {
   return true;
 }
 
-at::Tensor HostCall::small_stand_in(const Tensor& tensor, c10::IntArrayRef sizes) {
+at::Tensor HostCall::small_placeholder(const Tensor& tensor, c10::IntArrayRef sizes) {
   const MadeUp mark = find_made_up(tensor).value_or(MadeUp{});
-  return at::full(sizes, stand_in_value(tensor.scalar_type(), mark), tensor.options());
+  return at::full(sizes, placeholder_value(tensor.scalar_type(), mark), tensor.options());
 }
 
 // A mask's one value is worked out, so that isnan(x).any() is false and isfinite(x).all() true.
@@ -78,12 +78,13 @@ std::optional<int64_t> HostCall::value_of(const Tensor& result) const {
     return std::nullopt;
   }
   const Tensor& first = *operands_[name_ == "copy_"].tensor;
-  const int64_t given = stand_in_value(first.scalar_type(), find_made_up(first).value_or(MadeUp{}));
+  const int64_t given =
+      placeholder_value(first.scalar_type(), find_made_up(first).value_or(MadeUp{}));
   if (result.scalar_type() == at::kBool && op_.hasTag(at::Tag::pointwise)) {
     c10::Stack call = arguments_;
     for (c10::IValue& argument : call) {
       map_tensors(argument, [](const Tensor& it) {
-        return it.dim() == 0 && !is_hollow(it) ? it.clone() : small_stand_in(it, {1});
+        return it.dim() == 0 && !is_hollow(it) ? it.clone() : small_placeholder(it, {1});
       });
     }
     op_.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), &call);

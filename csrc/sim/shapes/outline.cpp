@@ -5,7 +5,7 @@
 
 #include "sim/bridge/rules.h"
 #include "sim/bridge/views.h"
-#include "sim/shapes/stand_ins.h"
+#include "sim/shapes/placeholders.h"
 #include "sim/support/fork_safe.h"
 
 namespace devcheck::sim {

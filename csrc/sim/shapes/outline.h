@@ -18,8 +18,4 @@ struct Outline {
 std::shared_ptr<const Outline> outline_of(
     const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments);
 
-inline bool is_number(const at::Tensor& tensor) {
-  return tensor.unsafeGetTensorImpl()->is_wrapped_number();
-}
-
 }  // namespace devcheck::sim

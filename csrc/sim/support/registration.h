@@ -11,6 +11,12 @@ namespace devcheck::sim {
 inline constexpr c10::DispatchKeySet kAfterBackendSelect(
     c10::DispatchKeySet::FULL_AFTER, c10::DispatchKey::BackendSelect);
 
+// CPU for CUDA, SparseCPU for SparseCUDA, and so on.
+inline c10::DispatchKey cpu_key_for(c10::DispatchKey key) {
+  return c10::toRuntimePerBackendFunctionalityKey(
+      c10::toFunctionalityKey(key), c10::BackendComponent::CPUBit);
+}
+
 // By "namespace::name.overload".
 inline std::optional<c10::OperatorHandle> find_op(const std::string& name) {
   const size_t dot = name.find('.');

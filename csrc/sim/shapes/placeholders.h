@@ -27,12 +27,13 @@ bool is_hollow(const at::Tensor& host);
 
 bool fills_its_storage(const at::Tensor& tensor);
 
-int64_t stand_in_value(c10::ScalarType dtype, MadeUp mark);
+int64_t placeholder_value(c10::ScalarType dtype, MadeUp mark);
 // A made-up host tensor, hollow or else full of `value`. Without `strides` it is contiguous.
 at::Tensor make_up(
     c10::ScalarType dtype, c10::IntArrayRef sizes, c10::OptionalIntArrayRef strides = std::nullopt,
     std::optional<int64_t> value = std::nullopt);
 // Does the same to a tensor that exists.
-void overwrite_with_stand_in(const at::Tensor& host, std::optional<int64_t> value = std::nullopt);
+void overwrite_with_placeholder(
+    const at::Tensor& host, std::optional<int64_t> value = std::nullopt);
 
 }  // namespace devcheck::sim

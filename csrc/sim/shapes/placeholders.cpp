@@ -1,4 +1,4 @@
-#include "sim/shapes/stand_ins.h"
+#include "sim/shapes/placeholders.h"
 
 #include <ATen/EmptyTensor.h>
 #include <ATen/core/LegacyTypeDispatch.h>
@@ -45,7 +45,7 @@ bool is_hollow(const at::Tensor& host) {
   return host.defined() && is_hollow(host.unsafeGetTensorImpl()->unsafe_storage());
 }
 
-int64_t stand_in_value(c10::ScalarType dtype, MadeUp mark) {
+int64_t placeholder_value(c10::ScalarType dtype, MadeUp mark) {
   return dtype == at::kBool ? mark.truth : !c10::isIntegralType(dtype, false);
 }
 
@@ -66,13 +66,13 @@ at::Tensor make_up(
   if (bytes > largest_computed) {  // even if its strides leave gaps
     set_made_up(tensor.storage(), MadeUp{.is_hollow = true});
   }
-  overwrite_with_stand_in(tensor, value);
+  overwrite_with_placeholder(tensor, value);
   return tensor;
 }
 
-void overwrite_with_stand_in(const at::Tensor& host, std::optional<int64_t> value) {
+void overwrite_with_placeholder(const at::Tensor& host, std::optional<int64_t> value) {
   const c10::ScalarType dtype = host.scalar_type();
-  const int64_t number = value.value_or(stand_in_value(dtype, {}));
+  const int64_t number = value.value_or(placeholder_value(dtype, {}));
   const c10::Storage& storage = host.storage();
   const bool is_lazy = storage.allocator() == lazy_allocator() && fills_its_storage(host);
   const bool is_left_hollow = is_lazy || is_hollow(storage);
