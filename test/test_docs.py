@@ -32,7 +32,7 @@ def test_python_examples(page, tmp_path):
 @pages_with("sh", " examples/")
 def test_commands_on_our_examples_print_what_the_page_shows(page, sh, tmp_path):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
-    commands = re.findall(r"devcheck run .* examples/.*", "".join(blocks(page, "sh")))
+    commands = re.findall(r"devcheck run .*examples/.*", "".join(blocks(page, "sh")))
     runs = [sh(command) for command in commands]
     assert runs and not any("Traceback" in done.stderr for done in runs)
     printed = without_usage(runs[0].stderr).splitlines()
