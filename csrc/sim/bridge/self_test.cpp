@@ -4,6 +4,7 @@
 #include "sim/bridge/kernels.h"
 #include "sim/device/memory.h"
 #include "sim/device/runtime.h"
+#include "sim/support/registration.h"
 
 namespace devcheck::sim {
 
@@ -13,6 +14,10 @@ void self_test() {
       hooks.getCUDADeviceAllocator() == device_allocator() &&
           c10::GetAllocator(c10::kCUDA) == device_allocator(),
       "PyTorch does not use the simulator's hooks or allocator");
+  // Asked first, since on a CUDA wheel a real kernel's launch would end the process.
+  TORCH_CHECK(
+      find_op("aten::fill_.Scalar").value().dumpState().find(kRegistrar) != std::string::npos,
+      "the simulator's kernels are not in PyTorch's dispatcher");
   if (device_count() > 0) {
     const c10::Device device(c10::kCUDA, static_cast<c10::DeviceIndex>(device_count() - 1));
     const at::Tensor sum = at::empty({2}, at::device(device).dtype(at::kInt)).fill_(3).add(4);

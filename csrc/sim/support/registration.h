@@ -8,6 +8,7 @@
 
 namespace devcheck::sim {
 
+inline constexpr const char* kRegistrar = "registered by torch_devcheck";
 inline constexpr c10::DispatchKeySet kAfterBackendSelect(
     c10::DispatchKeySet::FULL_AFTER, c10::DispatchKey::BackendSelect);
 
@@ -34,8 +35,7 @@ inline void register_kernel(
   const NoWarnings quiet;  // overriding a CUDA wheel's kernels is the point
   new c10::RegistrationHandleRAII(
       c10::Dispatcher::singleton().registerImpl(
-          op.operator_name(), key, std::move(kernel), std::nullopt, nullptr,
-          "registered by torch_devcheck"));
+          op.operator_name(), key, std::move(kernel), std::nullopt, nullptr, kRegistrar));
 }
 
 template <typename Kernel, typename... Args>
