@@ -74,9 +74,11 @@ def module_members(module: torch.nn.Module) -> list[tuple[str, object, object]]:
     """As `children`, through all submodules, and with the attributes that ``.to()`` skips."""
     members: list[tuple[str, object, object]] = []
     for prefix, each in module.named_modules():
+        # torch 2.11's dynamo cannot list a module's attributes.
+        stored = {} if torch.compiler.is_dynamo_compiling() else vars(each)
         plain = [
             (name, value)
-            for name, value in each.__dict__.items()
+            for name, value in stored.items()
             if name not in MODULE_INTERNALS and not _is_recomputed(each, name)
         ]
         for name, value in [*each._parameters.items(), *each._buffers.items(), *plain]:
