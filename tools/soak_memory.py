@@ -186,6 +186,9 @@ def is_flat(title: str, prepare: Callable[[], Work], count: int) -> bool:
     work = prepare()
     for _ in range(max(count // 20, 500)):  # gloo's flight recorder fills with 2,000 calls
         work()
+    # Short-lived names make Python double its table of interned strings, once, by megabytes.
+    for number in range(10**6):
+        sys.intern(f"name {number}")
     before = held()
     for _ in range(count):
         work()
