@@ -1,7 +1,7 @@
-"""Triton kernels that write a graph's input do so in place, as inductor arranges.
+"""Writes to a part of a graph's input touch only that part, as inductor arranges.
 
-A traced graph copies the input, launches on the copy and copies all of it back. That would race
-with a stream that uses only elements which the kernel leaves alone.
+A traced graph copies the input, writes to the copy and copies all of it back. That would race with
+a stream that uses only the other elements.
 """
 
 import operator
@@ -12,19 +12,28 @@ import torch
 from torch._ops import OpOverload
 from torch.fx import Graph, Node
 
+aten = torch.ops.aten
 _LAUNCH = "triton_kernel_wrapper_functional"
+_VIEW_OF_SCATTER = {
+    aten.slice_scatter.default: aten.slice.Tensor,
+    aten.select_scatter.default: aten.select.int,
+}
 
 
 def _is_launch(node: Node) -> bool:
     return getattr(node.target, "__name__", "") == _LAUNCH
 
 
+def _makes_no_view(node: Node) -> bool:
+    if isinstance(node.target, OpOverload):
+        return not any(each.alias_info for each in node.target._schema.returns)
+    source: Any = node.args[0] if node.target is operator.getitem else node
+    return _is_launch(source) or (source is not node and _makes_no_view(source))
+
+
 def _has_finished_with(user: Node, node: Node) -> bool:
     """Whether it comes first, and leaves no view of what it was given."""
-    makes_no_view = isinstance(user.target, OpOverload) and not any(
-        each.alias_info for each in user.target._schema.returns
-    )
-    return user < node and (makes_no_view or _is_launch(user))
+    return user < node and _makes_no_view(user)
 
 
 def _writers(copy: Node) -> list[tuple[Node, str]]:
@@ -58,9 +67,35 @@ def _without_copies(launch: Callable[..., Any], names: Sequence[str]) -> Callabl
     return triton_kernel_wrapper_in_place
 
 
+def _is_view(node: Any, view: Node) -> bool:
+    """Whether it is `view`, or takes the same view of the same tensor."""
+    if node is view or view.op == "placeholder":
+        return node is view
+    is_same_call = (node.target, node.args[1:]) == (view.target, view.args[1:])
+    return is_same_call and _is_view(node.args[0], view.args[0])  # type: ignore[arg-type]
+
+
+def _narrow_to_the_view(graph: Graph, copy: Node) -> None:
+    """From x.copy_(slice_scatter(x, part, ...)) to x[...].copy_(part), for each level of views."""
+    target: Any
+    scatter: Any
+    target, scatter = copy.args[:2]
+    while getattr(scatter, "target", None) in _VIEW_OF_SCATTER and len(scatter.users) == 1:
+        whole, part, *place = scatter.args
+        if scatter.kwargs or not (_is_view(whole, target) and _makes_no_view(part)):
+            return
+        copy.replace_all_uses_with(target)
+        with graph.inserting_before(copy):
+            target = graph.call_function(_VIEW_OF_SCATTER[scatter.target], (target, *place))
+        target.meta.update(copy.meta, val=part.meta["val"])
+        copy.args, copy.meta["val"] = (target, part), part.meta["val"]
+        graph.erase_node(scatter)
+        scatter = part
+
+
 def write_inputs_directly(graph: Graph) -> None:
     written: dict[Node, list[str]] = {}
-    for copy in graph.find_nodes(op="call_function", target=torch.ops.aten.copy_.default):
+    for copy in graph.find_nodes(op="call_function", target=aten.copy_.default):
         # What escapes or is saved for the backward pass must not become the input itself.
         users = getattr(copy.args[1], "users", ())
         if all(it is copy or _has_finished_with(it, copy) for it in users) and (
@@ -70,5 +105,7 @@ def write_inputs_directly(graph: Graph) -> None:
                 written.setdefault(launch, []).append(name)
             copy.replace_all_uses_with(copy.args[0])
             graph.erase_node(copy)
+        elif getattr(copy.args[0], "op", None) == "placeholder":
+            _narrow_to_the_view(graph, copy)
     for launch, names in written.items():
         launch.target = _without_copies(launch.target, names)  # type: ignore[arg-type]

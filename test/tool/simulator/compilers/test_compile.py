@@ -305,3 +305,31 @@ def test_with_tracing_off_the_run_says_what_went_unchecked(sh):
     done = sh(f"{RUN} --compile-eagerly s.py", source)
     assert (done.returncode, done.stdout, done.kinds) == (0, "True\n", ["unchecked"])
     assert "graph breaks" in done.findings[0]["message"]
+
+
+def add_to_rows(x):
+    x[:2].add_(1)
+
+
+def add_to_a_corner(x):
+    before = x[:2].sum()
+    x[1, 1:].mul_(before)
+    return before
+
+
+def shift(x):
+    x[0, 1:] = x[0, :-1].clone()
+
+
+@pytest.mark.parametrize("write", [add_to_rows, add_to_a_corner, shift])
+@pytest.mark.parametrize("row", [3, None], ids=["apart", "overlapping"])
+def test_a_write_to_a_slice_of_an_input_races_only_there(write, row, survived):
+    expected = torch.arange(16.0).view(4, 4)
+    x, compiled = expected.cuda(), torch.compile(write, fullgraph=True)
+    compiled(x)
+    write(expected)
+    assert torch.equal(x.cpu(), expected)
+    with torch.cuda.stream(torch.cuda.Stream()):
+        x[row].fill_(7)
+    compiled(x)
+    assert {each.kind for each in survived()} == (set() if row else {"stream-race"})
