@@ -75,6 +75,12 @@ def _is_view(node: Any, view: Node) -> bool:
     return is_same_call and _is_view(node.args[0], view.args[0])  # type: ignore[arg-type]
 
 
+def _copied_like(model: torch.Tensor, source: torch.Tensor, *options: bool) -> torch.Tensor:
+    """aten.copy reads the whole storage of its first argument."""
+    __tracebackhide__ = True
+    return torch.empty_like(model).copy_(source, *options)
+
+
 def _narrow_to_the_view(graph: Graph, copy: Node) -> None:
     """From x.copy_(slice_scatter(x, part, ...)) to x[...].copy_(part), for each level of views."""
     target: Any
@@ -90,6 +96,8 @@ def _narrow_to_the_view(graph: Graph, copy: Node) -> None:
         target.meta.update(copy.meta, val=part.meta["val"])
         copy.args, copy.meta["val"] = (target, part), part.meta["val"]
         graph.erase_node(scatter)
+        if part.target is aten.copy.default and len(part.users) == 1:
+            part.target = _copied_like
         scatter = part
 
 
