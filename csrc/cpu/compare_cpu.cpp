@@ -157,24 +157,17 @@ at::Tensor scalar(T value) {
   return tensor;
 }
 
-}  // namespace
-}  // namespace devcheck::compare
-
-namespace devcheck::ops {
-
-compare::Result compare_cpu(
-    const at::Tensor& actual, const at::Tensor& expected, double rtol, double atol,
-    bool equal_nan) {
-  using namespace compare;
+Result run(
+    const at::Tensor& actual, const at::Tensor& expected, double rtol, double atol, bool equal_nan,
+    bool rounds_tolerance) {
   validate(actual, expected, rtol, atol);
   Summary summary = Summary::none();
   DEVCHECK_DISPATCH_COMPARE(actual.scalar_type(), [&] {
     using Element = stored_t<scalar_t>;
-    // Unlike CUDA's, the CPU's `add` and complex `mul` round a Python number to the dtype first.
     Tolerance<Element> tolerance(rtol, atol, equal_nan);
-    tolerance.atol = rounded<Element>(tolerance.atol);
-    if constexpr (kIsComplex<Element>) {
-      tolerance.rtol = rounded<Element>(tolerance.rtol);
+    if (rounds_tolerance) {
+      tolerance.atol = rounded<Element>(tolerance.atol);
+      tolerance.rtol = kIsComplex<Element> ? rounded<Element>(tolerance.rtol) : tolerance.rtol;
     }
     const Comparison<Element> comparison{
         plan_walk(actual, expected), operand<Element>(actual), operand<Element>(expected),
@@ -186,6 +179,24 @@ compare::Result compare_cpu(
   return {
       scalar(summary.mismatches), scalar(summary.absolute.value), scalar(summary.absolute.index),
       scalar(summary.relative.value), scalar(summary.relative.index)};
+}
+
+}  // namespace
+}  // namespace devcheck::compare
+
+namespace devcheck::ops {
+
+// Unlike CUDA's, the CPU's `add` and complex `mul` round a Python number to the dtype first.
+compare::Result compare_cpu(
+    const at::Tensor& actual, const at::Tensor& expected, double rtol, double atol,
+    bool equal_nan) {
+  return compare::run(actual, expected, rtol, atol, equal_nan, /*rounds_tolerance=*/true);
+}
+
+compare::Result compare_as_on_cuda(
+    const at::Tensor& actual, const at::Tensor& expected, double rtol, double atol,
+    bool equal_nan) {
+  return compare::run(actual, expected, rtol, atol, equal_nan, /*rounds_tolerance=*/false);
 }
 
 }  // namespace devcheck::ops

@@ -93,6 +93,9 @@ Operand<T> operand(const at::Tensor& tensor) {
 
 namespace devcheck::ops {
 
+// For CPU tensors. The simulator runs it in place of the CUDA kernel.
+compare::Result compare_as_on_cuda(
+    const at::Tensor& actual, const at::Tensor& expected, double rtol, double atol, bool equal_nan);
 compare::Result compare_cpu(
     const at::Tensor& actual, const at::Tensor& expected, double rtol, double atol, bool equal_nan);
 

@@ -48,6 +48,7 @@ void expect_named_device(const at::Tensor& x, std::string_view device, std::stri
 TORCH_LIBRARY_IMPL(devcheck, CPU, m) {
   implement_host_ops(m);
   m.impl("compare", TORCH_FN(compare_cpu));
+  m.impl("_compare_as_on_cuda", TORCH_FN(compare_as_on_cuda));
 }
 
 TORCH_LIBRARY_IMPL(devcheck, CUDA, m) {

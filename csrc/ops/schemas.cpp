@@ -23,6 +23,9 @@ TORCH_LIBRARY(devcheck, m) {
   devcheck::ops::define_unary_ops(m);
 
   m.def(guard("_expect_named_device(Tensor x, str device, str label) -> ()"));
+  m.def(
+      "_compare_as_on_cuda(Tensor actual, Tensor expected, float rtol, float atol, bool equal_nan) "
+      "-> (Tensor, Tensor, Tensor, Tensor, Tensor)");
   devcheck::ops::define_nested_guards(m);
   m.def("_unary_names() -> str[]", [] {
     return std::vector<std::string>(

@@ -16,7 +16,8 @@ _history: dict[str, Any] = {"is_on": False, "skipped": ()}
 
 
 def _frames(calls: Calls) -> list[dict[str, Any]]:
-    return [{"name": name, "filename": file, "line": line} for (file, line), name in calls]
+    frames = ({"name": name, "filename": file, "line": line} for (file, line), name in calls)
+    return [each for each in frames if each["filename"] != "<shim>"]  # Python 3.12's own
 
 
 def _segments(device: int) -> Iterator[dict[str, Any]]:
