@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 
+from _devcheck.support.anonymous_file import anonymous_file
 from _devcheck.support.import_hook import when_imported
 
 from ..errors import reporter
@@ -33,7 +34,7 @@ def _open(original: Any, file: Any, mode: str = "r", *args: Any, **kwargs: Any) 
     __tracebackhide__ = True
     if "w" in mode and protection.is_protected(file):
         note_kept(file)
-        file = os.memfd_create("discarded")  # not /dev/null, which refuses fsync()
+        file = anonymous_file("discarded")  # not /dev/null, which refuses fsync()
     elif "w" in mode or "x" in mode:
         protection.will_write(file)
     else:
@@ -46,7 +47,7 @@ def _open_descriptor(original: Any, path: Any, flags: int, *args: Any, **kwargs:
     if flags & os.O_TRUNC and kwargs.get("dir_fd") is None:
         if protection.is_protected(path):
             note_kept(path)
-            return os.memfd_create("discarded")
+            return anonymous_file("discarded")
         protection.will_write(path)
     return original(path, flags, *args, **kwargs)
 

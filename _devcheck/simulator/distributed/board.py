@@ -13,6 +13,8 @@ import zlib
 from collections.abc import Iterator
 from typing import Any
 
+from _devcheck.support.anonymous_file import anonymous_file
+
 State = dict[str, Any]
 
 
@@ -25,7 +27,7 @@ class Board:
     @classmethod
     def create(cls) -> "Board":
         name = uuid.uuid4().hex
-        return cls(name, os.memfd_create(name))
+        return cls(name, anonymous_file(name))
 
     @classmethod
     def open(cls, name: str, path: str) -> "Board | None":

@@ -1,5 +1,6 @@
 """`devcheck run` takes a command as people type it."""
 
+import os
 import shutil
 
 import pytest
@@ -31,7 +32,8 @@ def test_any_command(sh, tmp_path, command):
 
 def test_torchrun_by_name(sh):
     launch = "torchrun --standalone --local-addr 127.0.0.1 --nproc-per-node 2"
-    source = "torch.distributed.init_process_group()\ntorch.distributed.get_rank() and BUG"
+    source = "del os.memfd_create; " * hasattr(os, "memfd_create")  # as in conda's Python
+    source += "torch.distributed.init_process_group()\ntorch.distributed.get_rank() and BUG"
     done = sh(f"{RUN} {launch} s.py", source)
     assert (done.returncode, done.lines, done.findings[0]["ranks"]) == (1, [3], [1])
 
