@@ -103,4 +103,4 @@ x.sum().item()
     assert [each["location"] for each in done.findings] == [
         {"file": "é.py", "line": n} for n in (8, 9)
     ]
-    assert "é.py:9: unknown kind 'device-missmatch'; the kinds are device-mismatch," in done.stderr
+    assert "é.py:9: unknown kind 'device-missmatch' (did you mean device-mismatch?)" in done.stderr
