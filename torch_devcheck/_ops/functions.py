@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch.fx import Proxy
 
-from .._checks import check_tensor, is_lazy, refuses_our_ops
+from .._checks import is_lazy, refuses_our_ops
 from .._device import DeviceLike, as_torch_device
 from .._symbolic import record
 from . import fakes, scriptable
@@ -25,7 +25,6 @@ def shape_as_tensor(x: torch.Tensor) -> torch.Tensor:
             return record(x.tracer, shape_as_tensor, x)
         if is_lazy(x):
             return fakes.shape_as_tensor(x)  # which raises as x.shape does
-        check_tensor("devcheck::shape_as_tensor", "x", x)
     return _shape_as_tensor(x)
 
 

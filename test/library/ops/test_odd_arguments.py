@@ -42,3 +42,8 @@ def test_any_byte_but_zero_is_true(device, step):
     dc.assert_close(odd, raw != 0)
     result = dc.compare(odd, torch.zeros_like(odd), 0, 0)
     assert (result.mismatches, result.max_abs_diff) == (raw.count_nonzero(), 1)
+
+
+def test_shape_as_tensor_of_a_list_raises_as_in_the_first_release():
+    with pytest.raises(RuntimeError, match="Expected a value of type 'Tensor'"):
+        dc.shape_as_tensor([1])
