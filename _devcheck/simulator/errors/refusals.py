@@ -63,9 +63,9 @@ def refuse_dtypes(
     dtypes = {argument.partition("[")[0]: tensor.dtype for argument, tensor in tensors}
     inexact = {key: dtype for key, dtype in dtypes.items() if dtype.is_floating_point}
     if words.endswith("without overflow"):
-        half = dtype_name(tensors[0][1].dtype)
-        message = f"{name} got a number that {half} cannot hold, which only the CPU lets pass"
-        hint = f"use torch.finfo(torch.{half}).min or .max, or an infinity"
+        narrow = dtype_name(tensors[0][1].dtype)
+        message = f"{name} got a number that {narrow} cannot hold, which only the CPU lets pass"
+        hint = f"use torch.finfo(torch.{narrow}).min or .max, or an infinity"
     elif "not implemented for" not in words and len(set(inexact.values())) > 1:
         mix = ", ".join(f"`{key}` {dtype_name(dtype)}" for key, dtype in inexact.items())
         message = f"{name} has no CUDA kernel for this mix of dtypes: {mix}"

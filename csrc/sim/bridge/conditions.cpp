@@ -1,5 +1,7 @@
 #include "sim/bridge/conditions.h"
 
+#include <ATen/Dispatch.h>
+
 #include <algorithm>
 #include <cmath>
 #include <limits>
@@ -43,11 +45,17 @@ bool has_finite_number(const c10::IValue& value, c10::function_ref<bool(double)>
   return number && std::isfinite(*number) && test(*number);
 }
 
+template <typename T>
+bool is_beyond(double number) {
+  return number < static_cast<double>(std::numeric_limits<T>::lowest()) ||
+         number > static_cast<double>(std::numeric_limits<T>::max());
+}
+
 bool is_huge(c10::ArrayRef<c10::IValue> arguments, size_t position, c10::ScalarType dtype) {
-  const float largest = dtype == at::kHalf ? float{std::numeric_limits<c10::Half>::max()}
-                                           : float{std::numeric_limits<c10::BFloat16>::max()};
-  return has_finite_number(
-      arguments[position], [largest](double number) { return std::abs(number) > largest; });
+  return has_finite_number(arguments[position], [dtype](double number) {
+    return AT_DISPATCH_ALL_TYPES_AND2(
+        at::kHalf, at::kBFloat16, dtype, "huge", [&] { return is_beyond<scalar_t>(number); });
+  });
 }
 
 bool is_inexact_in(c10::ArrayRef<c10::IValue> arguments, size_t position, c10::ScalarType dtype) {

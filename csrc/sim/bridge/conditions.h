@@ -7,8 +7,7 @@
 
 namespace devcheck::sim {
 
-// Whether it holds for the argument at `position`, in a call that computes in half-precision
-// `dtype`.
+// Whether it holds for the argument at `position`, in a call that computes in `dtype`.
 using Condition = bool (*)(c10::ArrayRef<c10::IValue> arguments, size_t position, c10::ScalarType);
 
 // Null for a word that names none.

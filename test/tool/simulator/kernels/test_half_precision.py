@@ -133,3 +133,15 @@ def test_inductor_keeps_operands_in_float32():
     product, kept = scaled(x, torch.tensor(2.0**17, device="cuda"))
     assert product.dtype == torch.float16 and product.tolist() == [2**15] * 2
     assert torch.equal(kept, x)
+
+
+def test_other_dtypes_take_and_refuse_numbers_as_cuda_does():
+    x = torch.ones(2, device="cuda")
+    for call in (lambda: x**1e300, lambda: torch.arange(0, 2, 1e300, device="cuda")):
+        with pytest.raises(RuntimeError, match="type float without overflow"):
+            call()
+    assert (x.double() ** 1e300).tolist() == (x**torch.inf).tolist() == [1, 1]
+    small = x.char()
+    wrapped = [1 + 300 - 256] * 2
+    assert small.addcmul(small, small, value=300).tolist() == wrapped
+    assert torch._foreach_addcmul([small], [small], [small], 300)[0].tolist() == wrapped
