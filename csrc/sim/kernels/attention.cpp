@@ -1,5 +1,6 @@
 // CUDA's three fused attention kernels: what each demands, and how it lays out its results.
 #include <ATen/Context.h>
+#include <ATen/SDPBackend.h>
 #include <ATen/ScalarOps.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/empty_like.h>
@@ -109,6 +110,8 @@ void check_half_on_ampere(const c10::OperatorHandle& op, const Tensor& query) {
       "FlashAttention only support fp16 and bf16 data type", "convert the inputs, or use autocast");
 }
 
+// A template, so that each backend warns once.
+template <at::SDPBackend>
 void warn_if_asked_to_repeat(const char* backend) {
   const at::Context& context = at::globalContext();
   if (context.deterministicAlgorithms() && context.deterministicAlgorithmsWarnOnly()) {
@@ -183,7 +186,7 @@ void efficient_backward(const c10::OperatorHandle&, c10::Stack* stack) {
   TORCH_CHECK(
       !wanted.toBoolList().get(3) || (bias.isTensor() && bias.toTensor().defined()),
       "bias_requires_grad is true but no bias was provided");
-  warn_if_asked_to_repeat("Memory Efficient attention");
+  warn_if_asked_to_repeat<at::SDPBackend::efficient_attention>("Memory Efficient attention");
   OnHost host(query);
   const Attention call{host.view(query),          host.view(key),
                        host.view(value),          host.view(bias),
@@ -250,7 +253,7 @@ void flash_backward(const c10::OperatorHandle&, c10::Stack* stack) {
   const auto
       [grad, query, key, value, out, log_sumexp, query_ends, key_ends, max_query, max_key, dropout,
        is_causal, seed, unused, scale] = pop_arguments<15>(stack);
-  warn_if_asked_to_repeat("Flash Attention");
+  warn_if_asked_to_repeat<at::SDPBackend::flash_attention>("Flash Attention");
   OnHost host(query);
   const Attention call{host.view(query),          host.view(key),
                        host.view(value),          {},
@@ -289,7 +292,7 @@ void cudnn_backward(const c10::OperatorHandle&, c10::Stack* stack) {
   const auto
       [grad, query, key, value, out, log_sumexp, seed, offset, bias, query_ends, key_ends,
        max_query, max_key, dropout, is_causal, scale] = pop_arguments<16>(stack);
-  warn_if_asked_to_repeat("cuDNN Attention");
+  warn_if_asked_to_repeat<at::SDPBackend::cudnn_attention>("cuDNN Attention");
   OnHost host(query);
   const Attention call{host.view(query),          host.view(key),
                        host.view(value),          cudnn_bias(host, bias, query),

@@ -1,10 +1,12 @@
 """The fused attention kernels' values, against the plain formula in float64 on the CPU."""
 
 import itertools
+import textwrap
 
 import pytest
 import torch
 import torch.nn.functional as F
+from support import python
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.attention.bias import causal_lower_right
 from versions import VARLEN_TRAINS_ON_CUDNN
@@ -211,3 +213,18 @@ def test_varlen_attn_through_cudnn_equals_flash(monkeypatch):
         out = varlen.varlen_attn(q, q, q, edges, edges, 130, 130)
         results.append((out, torch.autograd.grad(out.sum(), q)))
     torch.testing.assert_close(*results)
+
+
+def test_each_backend_warns_once_that_it_is_not_deterministic():
+    source = """
+        import torch
+        from torch.nn.attention import SDPBackend, sdpa_kernel
+        torch.use_deterministic_algorithms(True, warn_only=True)
+        q = torch.randn(1, 2, 16, 16, device="cuda", dtype=torch.half, requires_grad=True)
+        for backend in [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION] * 2:
+            with sdpa_kernel(backend):
+                torch.nn.functional.scaled_dot_product_attention(q, q, q).sum().backward()
+    """
+    said = python("-W", "always", "-c", textwrap.dedent(source)).stderr
+    for name in ("Flash Attention", "Memory Efficient attention"):
+        assert said.count(f"{name} defaults to a non-deterministic") == 1
