@@ -109,14 +109,9 @@ SIM = Library(
     name="devcheck_sim",
     namespace=None,
     folders=("sim",),
-    flags=("-O2", "-fopenmp-simd", "-fno-plt"),
+    flags=("-O2", "-fopenmp-simd", "-fno-plt", "-DAT_PER_OPERATOR_HEADERS"),
     uses_python=True,
-    units=(
-        "sim/bridge_unit.cpp",
-        "sim/python_unit.cpp",
-        "sim/kernels_unit.cpp",
-        "sim/device_unit.cpp",
-        "sim/origins/frames.cpp",
-    ),
+    # The first two take about equally long, and so fill two cores.
+    units=("sim/core_unit.cpp", "sim/python_unit.cpp", "sim/origins/frames.cpp"),
 )
 LIBRARIES = (OPS, SIM)

@@ -61,7 +61,7 @@ class Plain final : public PlainKernel {
       door.declare(self, kIsInPlace ? Use::kWrite : Use::kRead);
       (declare_read(door, self, rest), ...);
     }
-    at::Tensor view = host_view(door, self);
+    at::Tensor view = kIsInPlace ? host_view(door, self) : host_view_to_read(door, self);
     if constexpr (kIsInPlace) {
       run(device, view, on_host(door, self, view, rest)...);
       return self;
@@ -113,7 +113,7 @@ class Plain final : public PlainKernel {
   // Kernels tell an in-place call by its arguments' identity.
   static at::Tensor on_host(
       const Door& door, const at::Tensor& self, const at::Tensor& view, const at::Tensor& other) {
-    return other.is_same(self) ? view : other.is_cuda() ? host_view(door, other) : other;
+    return other.is_same(self) ? view : other.is_cuda() ? host_view_to_read(door, other) : other;
   }
   static const auto& on_host(const Door&, const at::Tensor&, const at::Tensor&, const auto& value) {
     return value;

@@ -49,6 +49,17 @@ bool fits_its_storage(const at::Tensor& tensor) {
   return static_cast<size_t>(last + 1) * tensor.itemsize() <= tensor.storage().nbytes();
 }
 
+c10::Storage checked_backing(const Door& door, const at::Tensor& tensor, bool touches_data) {
+  TORCH_CHECK(
+      !touches_data || tensor.numel() == 0 || fits_its_storage(tensor) || tensor._is_zerotensor(),
+      "CUDA error: an illegal memory access was encountered\nThe tensor's storage ",
+      tensor.storage().nbytes() == 0 ? "was freed." : "is too small for its sizes.");
+  if (is_shapes_only) {
+    hollow_if_large(tensor.storage(), tensor.scalar_type());
+  }
+  return backing_of(door, tensor.storage());
+}
+
 at::Tensor dense_like(const at::Tensor& model, c10::Storage storage) {
   const bool on_host = storage.device_type() == c10::kCPU;
   const c10::DispatchKeySet backend(on_host ? DispatchKey::CPU : DispatchKey::CUDA);
@@ -130,15 +141,17 @@ bool is_plain_cuda(const at::Tensor& tensor) {
          !tensor.key_set().has_any(kLazyBits | c10::python_ks);
 }
 
-at::Tensor host_view(const Door& door, const at::Tensor& tensor, bool touches_data) {
-  TORCH_CHECK(
-      !touches_data || tensor.numel() == 0 || fits_its_storage(tensor) || tensor._is_zerotensor(),
-      "CUDA error: an illegal memory access was encountered\nThe tensor's storage ",
-      tensor.storage().nbytes() == 0 ? "was freed." : "is too small for its sizes.");
-  if (is_shapes_only) {
-    hollow_if_large(tensor.storage(), tensor.scalar_type());
-  }
-  return dense_like(tensor, backing_of(door, tensor.storage()));
+[[gnu::flatten]] at::Tensor host_view(
+    const Door& door, const at::Tensor& tensor, bool touches_data) {
+  return dense_like(tensor, checked_backing(door, tensor, touches_data));
+}
+
+[[gnu::flatten]] at::Tensor host_view_to_read(const Door& door, const at::Tensor& plain) {
+  at::Tensor view = at::detail::make_tensor<c10::TensorImpl>(
+      c10::TensorImpl::VIEW, checked_backing(door, plain, /*touches_data=*/true),
+      c10::DispatchKeySet(DispatchKey::CPU), plain.dtype());
+  copy_geometry(plain, view);
+  return view;
 }
 
 void move_to_device(const at::Tensor& tensor, c10::Storage storage) {

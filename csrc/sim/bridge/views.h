@@ -29,6 +29,8 @@ std::vector<at::Tensor> dense_parts(const at::Tensor& tensor);
 bool is_plain_cuda(const at::Tensor& tensor);
 // For a dense CUDA tensor. Only an op that touches no data may be given one that was freed.
 at::Tensor host_view(const Door& door, const at::Tensor& tensor, bool touches_data = true);
+// The same without a version counter, which would be one more allocation. For is_plain_cuda().
+at::Tensor host_view_to_read(const Door& door, const at::Tensor& plain);
 // For a CPU tensor that nobody else holds.
 void move_to_device(const at::Tensor& tensor, c10::Storage storage);
 

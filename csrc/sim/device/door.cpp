@@ -35,7 +35,7 @@ std::atomic<bool> are_doors_shut{false};
 constexpr std::chrono::seconds kPatience(5);
 
 template <typename Condition>
-void poll_until(const Condition& holds) {
+[[gnu::noinline]] void poll_until(const Condition& holds) {
   block_until([&](std::chrono::milliseconds slice) {
     const auto deadline = std::chrono::steady_clock::now() + slice;
     while (!holds() && std::chrono::steady_clock::now() < deadline) {
@@ -107,7 +107,7 @@ struct Door::Rare {
   std::vector<std::pair<size_t, Access>> on_host;  // with their places in `unguarded`
 };
 
-Door::Door(const char* op, c10::Device device, Kind kind)
+[[gnu::flatten]] Door::Door(const char* op, c10::Device device, Kind kind)
     : op_(op), kind_(kind), device_(device.is_cuda() ? device.index() : current_device()) {
   Door*& outermost = outermost_door;
   if (outermost != nullptr) {
@@ -188,20 +188,21 @@ void Door::save(const c10::Storage& storage, int64_t first, int64_t end) {
   }
 }
 
+[[gnu::noinline]] void Door::claim(const Block& block, const Access& access) {
+  Span span{block.backing, access.region.first(), access.region.end(), access.use != Use::kRead};
+  if (is_collective()) {
+    return rare().spans.push_back(std::move(span));
+  }
+  wait_for(span);
+  const bool is_captures = block.pooled && capture() && block.pooled->capture == capture()->number;
+  if (capture() && span.is_written && !is_captures) {
+    save(span.backing, span.first, span.end);
+  }
+}
+
 void Door::touch(Block& block, Access&& access) {
-  const bool is_collective = kind_ == Kind::kCollective || kind_ == Kind::kGloo;
-  if (is_collective || flight_count > 0 || rare_ != nullptr) {
-    Span span{block.backing, access.region.first(), access.region.end(), access.use != Use::kRead};
-    if (is_collective) {
-      rare().spans.push_back(std::move(span));
-    } else {
-      wait_for(span);
-      const bool is_captures =
-          block.pooled && capture() && block.pooled->capture == capture()->number;
-      if (capture() && span.is_written && !is_captures) {
-        save(span.backing, span.first, span.end);
-      }
-    }
+  if (is_collective() || flight_count > 0 || rare_ != nullptr) {
+    claim(block, access);
   }
   if (is_checked_) {
     check_access(block, access);
@@ -225,7 +226,7 @@ void Door::touch_host(const Footprint& footprint) {
   }
 }
 
-void Door::declare(const at::TensorBase& dense, Use use, bool is_exact) {
+[[gnu::flatten]] void Door::declare(const at::TensorBase& dense, Use use, bool is_exact) {
   const c10::TensorImpl& tensor = *dense.unsafeGetTensorImpl();
   Block* block = block_of(tensor.unsafe_storage());
   if (block == nullptr || passage_ != nullptr || !tensor.is_non_overlapping_and_dense()) {
@@ -237,7 +238,7 @@ void Door::declare(const at::TensorBase& dense, Use use, bool is_exact) {
   }
 }
 
-void Door::declare(Footprint footprint) {
+[[gnu::noinline]] void Door::declare(Footprint footprint) {
   if (!is_outermost() || std::ranges::count(footprint.sizes, 0) > 0) {
     return;
   }

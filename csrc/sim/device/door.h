@@ -91,6 +91,9 @@ class Door {
   struct Rare;  // what most work has no need of
   Rare& rare();
   Access access(const Region& region, Use use, bool is_exact);
+  bool is_collective() const { return kind_ == Kind::kCollective || kind_ == Kind::kGloo; }
+  // Keeps the bytes apart from collectives in flight, and from a capture's writes.
+  void claim(const Block& block, const Access& access);
   void touch(Block& block, Access&& access);
   void touch_host(const Footprint& footprint);
   void wait_for(const Span& span) const;

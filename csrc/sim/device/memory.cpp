@@ -33,7 +33,7 @@ void release_alias(void* context) {
   unused = let_go(static_cast<Block*>(context));
 }
 
-void free_block(void* context) {
+[[gnu::flatten]] void free_block(void* context) {
   auto* block = static_cast<Block*>(context);
   note_free(*block, is_resizing);
   if (const auto pool = block->pooled ? block->pooled->pool.lock() : nullptr) {
@@ -67,7 +67,8 @@ c10::Storage alias_storage(Block* held) {
       c10::DataPtr(held->address, held, release_alias, {c10::kCUDA, held->device})};
 }
 
-c10::DataPtr device_pointer(c10::Storage backing, c10::DeviceIndex device, Origin origin) {
+[[gnu::flatten]] c10::DataPtr device_pointer(
+    c10::Storage backing, c10::DeviceIndex device, Origin origin) {
   const size_t bytes = backing.nbytes();
   auto block = new_block(std::move(backing), bytes, device, origin);
   block->awaits_dtype = is_shapes_only && block->backing.allocator() == lazy_allocator();
@@ -86,7 +87,7 @@ Block* block_of(const c10::DataPtr& pointer) {
 }
 
 // For pointers that reach us without their context, as through DLPack or from_blob.
-void* host_address(const Door& /*door*/, const void* address, size_t bytes) {
+[[gnu::noinline]] void* host_address(const Door& /*door*/, const void* address, size_t bytes) {
   if (!is_device_address(address) || bytes == 0) {
     return const_cast<void*>(address);
   }

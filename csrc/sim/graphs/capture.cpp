@@ -147,7 +147,7 @@ Recording Capture::end() {
   return std::move(recording_);
 }
 
-std::shared_ptr<Capture> capture_of(c10::Stream stream) {
+[[gnu::noinline]] std::shared_ptr<Capture> capture_of(c10::Stream stream) {
   if (capture_count == 0) {
     return nullptr;
   }
@@ -156,7 +156,7 @@ std::shared_ptr<Capture> capture_of(c10::Stream stream) {
   return found != captures->by_stream.end() ? found->second : nullptr;
 }
 
-std::shared_ptr<Capture> capture_on(c10::DeviceIndex device) {
+[[gnu::noinline]] std::shared_ptr<Capture> capture_on(c10::DeviceIndex device) {
   const Locked<Captures> captures;
   for (const auto& [stream, capture] : captures->by_stream) {
     if (stream.device_index() == device) {

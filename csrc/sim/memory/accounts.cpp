@@ -39,7 +39,7 @@ void trace(Accounts& accounts, Account& account, const Cache::Event& event) {
   }
 }
 
-void configure(Accounts& accounts, Account& account) {
+[[gnu::noinline]] void configure(Accounts& accounts, Account& account) {
   Cache& cache = account.cache;
   cache.options = accounts.options;
   cache.device_bytes = gpu().memory;
@@ -61,7 +61,8 @@ void for_each_account(Accounts& accounts, c10::function_ref<void(Account&)> visi
   }
 }
 
-[[noreturn]] void throw_out_of_memory(size_t bytes, c10::DeviceIndex device, const Block* block) {
+[[noreturn, gnu::noinline]] void throw_out_of_memory(
+    size_t bytes, c10::DeviceIndex device, const Block* block) {
   Shortage shortage{device, bytes};
   auto calls = calls_for_history();
   {

@@ -111,8 +111,8 @@ Chunk* Cache::allocate(const Request& request) {
   }
   const size_t bytes = rounded(request.bytes);
   Shelf& shelf = shelf_for(request, bytes <= kLargestSmall);
-  Chunk* chunk = take_cached(shelf, bytes);
-  chunk = chunk != nullptr ? chunk : take_new(shelf, bytes);
+  Chunk* const cached = find_cached(shelf, bytes);
+  Chunk* chunk = cached != nullptr ? cached : take_new(shelf, bytes);
   if (chunk == nullptr && release_oversized(shelf, bytes)) {
     chunk = take_new(shelf, bytes);
   }
@@ -135,7 +135,9 @@ Chunk* Cache::allocate(const Request& request) {
   if (splits) {
     Chunk* remainder = split(chunk, bytes);
     remainder->state = State::kFree;
-    shelve(remainder);
+    cached != nullptr ? shelve_instead(cached->place, remainder) : shelve(remainder);
+  } else if (cached != nullptr) {
+    unshelve(cached);
   }
   if (is_fragment(*chunk)) {
     adjust(stats.inactive_split, shelf, int{splits} - int{was_fragment});
@@ -153,7 +155,7 @@ Chunk* Cache::allocate(const Request& request) {
   return chunk;
 }
 
-Chunk* Cache::take_cached(Shelf& shelf, size_t bytes) {
+Chunk* Cache::find_cached(Shelf& shelf, size_t bytes) {
   auto best = shelf.free.lower_bound(bytes);
   const auto none = shelf.free.end();
   if (!options.is_expandable) {
@@ -163,8 +165,8 @@ Chunk* Cache::take_cached(Shelf& shelf, size_t bytes) {
     return nullptr;
   }
   // The end of an expandable segment is kept for a request that needs it to grow.
-  while ((*best)->segment->is_expandable && std::next(best) != none &&
-         growable_bytes(**std::next(best)) < growable_bytes(**best)) {
+  while (best->chunk->segment->is_expandable && std::next(best) != none &&
+         growable_bytes(*std::next(best)->chunk) < growable_bytes(*best->chunk)) {
     ++best;
   }
   Chunk* chunk = *best;
@@ -172,10 +174,10 @@ Chunk* Cache::take_cached(Shelf& shelf, size_t bytes) {
                                     : chunk->bytes >= bytes + options.unsplit_slack) {
     return nullptr;
   }
-  return unshelve(chunk);
+  return chunk;
 }
 
-Chunk* Cache::take_new(Shelf& shelf, size_t bytes) {
+[[gnu::noinline]] Chunk* Cache::take_new(Shelf& shelf, size_t bytes) {
   const size_t wanted = segment_for(bytes);
   if (reserved() + wanted > allowed) {
     return nullptr;
@@ -217,21 +219,26 @@ void Cache::reclaim(Chunk* chunk) {
   const auto is_free = [](const Chunk* it) { return it != nullptr && it->state == State::kFree; };
   const int merged = is_free(chunk->before) + is_free(chunk->after);
   chunk->state = State::kFree;
-  chunk = merge_with_neighbours(chunk);
-  shelve(chunk);
+  if (merged > 0) {
+    const Chunk* neighbour = is_free(chunk->after) ? chunk->after : chunk->before;
+    const auto place = neighbour->place;
+    shelve_instead(place, chunk = merge_with_neighbours(chunk, neighbour));
+  } else {
+    shelve(chunk);
+  }
   if (!chunk->segment->is_expandable) {
     adjust(stats.inactive_split, shelf, is_part(*chunk) - merged);
     adjust(stats.inactive_split_bytes, shelf, is_part(*chunk) ? bytes : bytes - chunk->bytes);
   }
 }
 
-void Cache::reclaim_pending() {
+[[gnu::noinline]] void Cache::reclaim_pending() {
   for (Chunk* chunk : std::exchange(pending_, {})) {
     reclaim(chunk);
   }
 }
 
-void Cache::empty() {
+[[gnu::noinline]] void Cache::empty() {
   reclaim_pending();
   ++stats.num_sync_all_streams;
   for (auto& [_, shelf] : shelves_) {
@@ -270,7 +277,7 @@ void Cache::reset_totals() {
 }
 
 // The smallest one that would make room, or else the largest ones until they do.
-bool Cache::release_oversized(Shelf& shelf, size_t bytes) {
+[[gnu::noinline]] bool Cache::release_oversized(Shelf& shelf, size_t bytes) {
   if (options.largest_split == kUnlimited) {
     return false;
   }
@@ -350,9 +357,10 @@ Chunk* Cache::split(Chunk* chunk, size_t first_bytes) {
   return second;
 }
 
-Chunk* Cache::merge_with_neighbours(Chunk* chunk) {
-  const auto is_alike = [this, state = chunk->state](Chunk* other) {
-    if (other != nullptr && other->state == state && state == State::kFree) {
+Chunk* Cache::merge_with_neighbours(Chunk* chunk, const Chunk* left_shelved) {
+  const auto is_alike = [&, state = chunk->state](Chunk* other) {
+    if (other != nullptr && other->state == state && state == State::kFree &&
+        other != left_shelved) {
       unshelve(other);
     }
     return other != nullptr && other->state == state;
@@ -374,12 +382,26 @@ Chunk* Cache::merge_with_neighbours(Chunk* chunk) {
 void Cache::shelve(Chunk* chunk) {
   FreeChunks& free = chunk->segment->shelf->free;
   if (spare_nodes_.empty()) {
-    chunk->place = free.insert(chunk).first;
+    chunk->place = free.insert({chunk}).first;
     return;
   }
-  spare_nodes_.back().value() = chunk;
+  spare_nodes_.back().value() = {chunk};
   chunk->place = free.insert(std::move(spare_nodes_.back())).position;
   spare_nodes_.pop_back();
+}
+
+// Most ops take from the front of one large chunk and give that back, which leaves the order alone.
+void Cache::shelve_instead(FreeChunks::iterator place, Chunk* chunk) {
+  FreeChunks& free = chunk->segment->shelf->free;
+  const auto next = std::next(place);
+  if ((place == free.begin() || ByFit()(*std::prev(place), chunk)) &&
+      (next == free.end() || ByFit()(chunk, *next))) {
+    place->chunk = chunk;
+    chunk->place = place;
+  } else {
+    spare_nodes_.push_back(free.extract(place));
+    shelve(chunk);
+  }
 }
 
 Chunk* Cache::unshelve(Chunk* chunk) {

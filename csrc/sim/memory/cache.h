@@ -23,13 +23,19 @@ constexpr size_t round_up(size_t bytes, size_t unit) {
 
 struct Chunk;
 
+// Its chunk may be exchanged for one that keeps the order.
+struct Shelved {
+  mutable Chunk* chunk;
+  operator Chunk*() const { return chunk; }
+};
+
 // By size, then by age of segment and by address, as PyTorch prefers them.
 struct ByFit {
   using is_transparent = void;
   bool operator()(const Chunk* a, const Chunk* b) const;
   bool operator()(const Chunk* chunk, size_t bytes) const;
 };
-using FreeChunks = std::set<Chunk*, ByFit>;
+using FreeChunks = std::set<Shelved, ByFit>;
 
 // What is cached for one stream, pool and class of sizes. Nothing passes between shelves.
 struct Shelf {
@@ -117,7 +123,7 @@ class Cache {
  private:
   size_t rounded(size_t bytes) const;
   Shelf& shelf_for(const Request& request, bool is_small);
-  Chunk* take_cached(Shelf& shelf, size_t bytes);
+  Chunk* find_cached(Shelf& shelf, size_t bytes);
   Chunk* take_new(Shelf& shelf, size_t bytes);
   void reclaim(Chunk* chunk);
   void reclaim_pending();
@@ -140,9 +146,11 @@ class Cache {
 
   // Each takes and gives chunks that are on no shelf.
   Chunk* split(Chunk* chunk, size_t first_bytes);  // returns the second part
-  Chunk* merge_with_neighbours(Chunk* chunk);
+  Chunk* merge_with_neighbours(Chunk* chunk, const Chunk* left_shelved = nullptr);
   void shelve(Chunk* chunk);
   Chunk* unshelve(Chunk* chunk);
+  // `place` is that of a chunk which has become part of this one, or the reverse.
+  void shelve_instead(FreeChunks::iterator place, Chunk* chunk);
 
   AddressSpace& addresses_;
   std::map<std::tuple<c10::StreamId, PoolId, bool>, Shelf> shelves_;

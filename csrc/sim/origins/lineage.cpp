@@ -1,4 +1,6 @@
 // Kernels that only watch: they tell the allocators whose descendant a result is.
+#include <ATen/ops/empty_like_ops.h>
+
 #include "sim/origins/origins.h"
 #include "sim/support/registration.h"
 
@@ -22,6 +24,7 @@ class Parent {
   }
 
   void consider(const at::Scalar&) {}
+  void consider(std::optional<at::MemoryFormat>) {}
 
   void consider(const c10::IValue& argument) {
     const bool has_members = argument.isList() && !argument.toListRef().empty();
@@ -62,12 +65,11 @@ void pass_on_root(const c10::OperatorHandle& op, c10::DispatchKeySet keys, c10::
 template <typename... Args>
 class PassOnRoot final : public c10::OperatorKernel {
  public:
-  explicit PassOnRoot(const c10::OperatorHandle& op)
-      : op_(op.typed<at::Tensor(const Args&...)>()) {}
+  explicit PassOnRoot(const c10::OperatorHandle& op) : op_(op.typed<at::Tensor(Args...)>()) {}
 
   static bool register_if_it_fits(const c10::OperatorHandle& op, c10::DispatchKey key) {
     static const std::array<c10::TypeKind, sizeof...(Args)> kinds{
-        c10::getTypePtr<Args>()->kind()...};
+        c10::getTypePtr<std::decay_t<Args>>()->kind()...};
     const auto kind = [](const c10::Argument& argument) { return argument.type()->kind(); };
     const auto& results = op.schema().returns();
     const bool fits = results.size() == 1 && kind(results[0]) == c10::TypeKind::TensorType &&
@@ -78,7 +80,7 @@ class PassOnRoot final : public c10::OperatorKernel {
     return fits;
   }
 
-  at::Tensor operator()(c10::DispatchKeySet keys, const Args&... arguments) {
+  at::Tensor operator()(c10::DispatchKeySet keys, Args... arguments) {
     Parent parent;
     (parent.consider(arguments), ...);
     const auto inherit = parent.pass_on();
@@ -88,19 +90,39 @@ class PassOnRoot final : public c10::OperatorKernel {
   }
 
  private:
-  const c10::TypedOperatorHandle<at::Tensor(const Args&...)> op_;
+  const c10::TypedOperatorHandle<at::Tensor(Args...)> op_;
 };
 
 // Python's bindings call `zeros_like` and its kin below the key of the others.
+bool needs_parent_of_like() {
+  return !lineage.device && lineage.bridging < 0;
+}
+
 void pass_on_root_of_like(
     const c10::OperatorHandle& op, c10::DispatchKeySet keys, c10::Stack* stack) {
   Parent parent;
-  if (!lineage.device && lineage.bridging < 0) {
+  if (needs_parent_of_like()) {
     parent.consider(torch::jit::peek(*stack, 0, op.schema().arguments().size()));
   }
   const auto inherit = parent.pass_on();
   op.redispatchBoxed(keys & kAfterBackendSelect, stack);
 }
+
+// The same for the one that every clone calls.
+struct PassOnRootOfEmptyLike final : c10::OperatorKernel {
+  at::Tensor operator()(
+      c10::DispatchKeySet keys, const at::Tensor& self, std::optional<at::ScalarType> dtype,
+      std::optional<at::Layout> layout, std::optional<at::Device> device, std::optional<bool> pins,
+      std::optional<at::MemoryFormat> format) {
+    Parent parent;
+    if (needs_parent_of_like()) {
+      parent.consider(self);
+    }
+    const auto inherit = parent.pass_on();
+    return at::_ops::empty_like::redispatch(
+        keys & kAfterBackendSelect, self, dtype, layout, device, pins, format);
+  }
+};
 
 void notice_foreign(const c10::OperatorHandle& op, c10::DispatchKeySet keys, c10::Stack* stack) {
   op.redispatchBoxed(keys & kAfterBackendSelect, stack);
@@ -118,18 +140,25 @@ void track_lineage(const std::vector<std::string>& functional_ops) {
     if (!op || op->hasKernelForDispatchKey(kKey)) {
       continue;
     }
-    if (op->schema().name().ends_with("_like") &&
+    if (name == "aten::empty_like") {
+      register_unboxed<PassOnRootOfEmptyLike>(*op, c10::DispatchKey::BackendSelect);
+    } else if (
+        op->schema().name().ends_with("_like") &&
         !op->hasKernelForDispatchKey(c10::DispatchKey::BackendSelect)) {
       register_kernel(
           *op, c10::DispatchKey::BackendSelect,
           c10::KernelFunction::makeFromBoxedFunction<pass_on_root_of_like>());
     }
-    // The signatures of the pointwise ops, which are the cheapest and the most frequent.
-    using at::Scalar, at::Tensor;
+    // The signatures of the pointwise ops, addmm and clone, which are the most frequent.
+    using Tensor = const at::Tensor&;
+    using Scalar = const at::Scalar&;
     if (!PassOnRoot<Tensor>::register_if_it_fits(*op, kKey) &&
         !PassOnRoot<Tensor, Tensor>::register_if_it_fits(*op, kKey) &&
         !PassOnRoot<Tensor, Scalar>::register_if_it_fits(*op, kKey) &&
-        !PassOnRoot<Tensor, Tensor, Scalar>::register_if_it_fits(*op, kKey)) {
+        !PassOnRoot<Tensor, Tensor, Scalar>::register_if_it_fits(*op, kKey) &&
+        !PassOnRoot<Tensor, Tensor, Tensor, Scalar, Scalar>::register_if_it_fits(*op, kKey) &&
+        !(name == "aten::clone" &&
+          PassOnRoot<Tensor, std::optional<at::MemoryFormat>>::register_if_it_fits(*op, kKey))) {
       register_kernel(*op, kKey, c10::KernelFunction::makeFromBoxedFunction<pass_on_root>());
     }
   }

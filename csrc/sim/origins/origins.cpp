@@ -40,7 +40,7 @@ void free_host(void* data) {
 char empty_marks[1 << 20];
 
 struct HostAllocator final : c10::Allocator {
-  c10::DataPtr allocate(size_t bytes) override {
+  [[gnu::flatten]] c10::DataPtr allocate(size_t bytes) override {
     const c10::DeviceIndex bridging = lineage.bridging;
     if (bridging >= 0) {
       check_could_fit(bytes, bridging);

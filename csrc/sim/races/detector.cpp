@@ -3,7 +3,7 @@
 namespace devcheck::sim {
 namespace {
 
-bool conflict(const Access& a, const Access& b) {
+[[gnu::noinline]] bool conflict(const Access& a, const Access& b) {
   if (a.use == b.use && a.use != Use::kWrite) {
     return false;
   }

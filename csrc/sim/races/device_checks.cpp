@@ -11,7 +11,7 @@ int pool_of(const Block& block) {
   return block.bytes > (1 << 20);
 }
 
-[[gnu::cold]] Race describe(
+[[gnu::noinline]] Race describe(
     const char* kind, const Block& block, const Access& last, const Accesses& earlier) {
   const Locked<Timelines> timelines;
   Race race{kind, {}, block.address, {c10::kCUDA, block.device}, block.bytes, block.origin};
@@ -21,7 +21,7 @@ int pool_of(const Block& block) {
   return race;
 }
 
-void check_reuse(Block& block, const Access& write) {
+[[gnu::noinline]] void check_reuse(Block& block, const Access& write) {
   const uint64_t born = std::exchange(block.ghosts_before, 0);
   const auto ghost =
       Locked<Timelines>()->detector.reuse(block.owner, pool_of(block), born, write.moment.timeline);
@@ -34,6 +34,17 @@ void check_reuse(Block& block, const Access& write) {
     race.reallocated = block.origin.born;
     report_race(race);
   }
+}
+
+[[gnu::noinline]] void leave_ghost(const Block& block, bool is_resized) {
+  Ghost ghost{{},         pool_of(block), 0, block.origin.born, block.origin.root, current_site(),
+              block.bytes};
+  const Locked<Timelines> timelines;
+  std::ranges::copy_if(block.history, std::back_inserter(ghost.pending), [&](const Access& it) {
+    return is_resized || timelines->entry(it.moment.timeline).role != StreamRole::kCommunicator;
+  });
+  timelines->detector.free(std::move(ghost), block.owner, block.keepers);
+  ghosts_made = timelines->detector.ghosts_made();
 }
 
 }  // namespace
@@ -64,17 +75,9 @@ void record_stream(Block& block, c10::Stream stream) {
 
 void note_free(Block& block, bool is_resized) {
   const auto is_elsewhere = [&](const Access& it) { return it.moment.timeline != block.owner; };
-  if (block.pooled || std::ranges::none_of(block.history, is_elsewhere)) {
-    return;
+  if (!block.pooled && std::ranges::any_of(block.history, is_elsewhere)) {
+    leave_ghost(block, is_resized);
   }
-  Ghost ghost{{},         pool_of(block), 0, block.origin.born, block.origin.root, current_site(),
-              block.bytes};
-  const Locked<Timelines> timelines;
-  std::ranges::copy_if(block.history, std::back_inserter(ghost.pending), [&](const Access& it) {
-    return is_resized || timelines->entry(it.moment.timeline).role != StreamRole::kCommunicator;
-  });
-  timelines->detector.free(std::move(ghost), block.owner, block.keepers);
-  ghosts_made = timelines->detector.ghosts_made();
 }
 
 }  // namespace devcheck::sim

@@ -40,7 +40,7 @@ struct LazyAllocator final : c10::Allocator {
 
 }  // namespace
 
-std::optional<MadeUp> find_made_up(const c10::Storage& host) {
+[[gnu::noinline]] std::optional<MadeUp> find_made_up(const c10::Storage& host) {
   if (!has_made_up.load(std::memory_order_relaxed)) {
     return std::nullopt;
   }
@@ -49,7 +49,7 @@ std::optional<MadeUp> find_made_up(const c10::Storage& host) {
   return found != nullptr ? std::optional(*found) : std::nullopt;
 }
 
-void set_made_up(const c10::Storage& host, std::optional<MadeUp> mark) {
+[[gnu::noinline]] void set_made_up(const c10::Storage& host, std::optional<MadeUp> mark) {
   if (!host || !is_shapes_only) {
     return;
   }

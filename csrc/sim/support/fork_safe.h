@@ -14,12 +14,16 @@ class BriefMutex {
  public:
   void lock() {
     while (is_held_.exchange(true, std::memory_order_acquire)) [[unlikely]] {
-      std::this_thread::sleep_for(std::chrono::microseconds(1));
+      pause();
     }
   }
   void unlock() { is_held_.store(false, std::memory_order_release); }
 
  private:
+  [[gnu::noinline]] static void pause() {
+    std::this_thread::sleep_for(std::chrono::microseconds(1));
+  }
+
   std::atomic<bool> is_held_{false};
 };
 
