@@ -7,6 +7,7 @@ from typing import Any
 
 from _devcheck.support.folders import PACKAGE
 
+from . import spool
 from .settings import Settings
 
 VARIABLE = "DEVCHECK_SESSION"  # empty in a process that stays out on purpose
@@ -37,11 +38,17 @@ class Session:
         return [str(PACKAGE / "stand_ins" / name) for name in dict.fromkeys(self.settings.stand_in)]
 
     def environment(self) -> dict[str, str]:
-        """What a Python child needs in order to join."""
-        others = os.environ.get("PYTHONPATH", "").split(os.pathsep)
-        ours = [CHILD_SITE, *self.stand_in_folders]
-        others = [] if others == [""] else [each for each in others if each not in ours]
-        return {
+        """What a child needs in order to join."""
+        variables = {
             VARIABLE: json.dumps(dataclasses.asdict(self)),
-            "PYTHONPATH": os.pathsep.join([*ours, *others]),
+            "PYTHONPATH": _led_by([CHILD_SITE, *self.stand_in_folders], os.getenv("PYTHONPATH")),
         }
+        if self.spool:
+            programs = f"{self.spool}/{spool.PROGRAMS}"
+            variables["PATH"] = _led_by([programs], os.getenv("PATH", os.defpath))
+        return variables
+
+
+def _led_by(ours: list[str], search_path: str | None) -> str:
+    others = search_path.split(os.pathsep) if search_path else []
+    return os.pathsep.join([*ours, *(each for each in others if each not in ours)])

@@ -7,12 +7,16 @@ has written. The event's `event` field says what it is; tally.py reads them all.
 import contextlib
 import json
 import os
+import shlex
 import shutil
+import sys
 import tempfile
+from pathlib import Path
 from typing import Any
 
 Event = dict[str, Any]
 LOG = "events"
+PROGRAMS = "bin"  # the folder that leads the session's PATH
 # A process that cannot write removes this file, which takes neither space nor a descriptor.
 _INTACT = "intact"
 
@@ -66,6 +70,11 @@ class Spool:
         folder = os.path.abspath(tempfile.mkdtemp(prefix="devcheck-"))
         for name in (LOG, _INTACT):
             os.close(os.open(f"{folder}/{name}", os.O_CREAT | os.O_WRONLY, 0o600))
+        os.mkdir(f"{folder}/{PROGRAMS}")
+        launcher = Path(folder, PROGRAMS, "nvidia-smi")
+        command = shlex.join([sys.executable, "-P", "-m", "_devcheck.session.nvidia_smi"])
+        launcher.write_bytes(os.fsencode(f'#!/bin/sh\nexec {command} "$@"\n'))
+        launcher.chmod(0o700)
         return cls(folder)
 
     def read(self) -> list[Event]:
