@@ -7,6 +7,7 @@ import linecache
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import FrameType
+from typing import NamedTuple
 
 import torch
 
@@ -29,6 +30,11 @@ class Operand:
     tensor: torch.Tensor
     role: str = "same"  # see simulator/rules/rules.tsv
     misplaced: bool = True
+
+
+class Blame(NamedTuple):
+    finding: Finding
+    unmoved_model: torch.nn.Module | None  # the culprit's, if it was never moved
 
 
 def describe_tensor(tensor: torch.Tensor) -> str:
@@ -118,14 +124,8 @@ class Explainer:
 
     def blame(
         self, finding: Finding, operand: Operand, wanted: torch.device, frames: Sequence[FrameType]
-    ) -> Finding:
+    ) -> Blame:
         """Adds the culprit and a hint. `frames` go from the innermost outwards."""
-        return self.blame_with_model(finding, operand, wanted, frames)[0]
-
-    def blame_with_model(
-        self, finding: Finding, operand: Operand, wanted: torch.device, frames: Sequence[FrameType]
-    ) -> tuple[Finding, torch.nn.Module | None]:
-        """Also gives the culprit's model, if that was never moved."""
         tensor = operand.tensor
         holding, is_derived = self._find(tensor, frames)
         origin, culprit = self.origin(tensor), self._culprit(operand, holding, is_derived)
@@ -136,7 +136,7 @@ class Explainer:
         model = _unmoved_model(holding) if holding and tensor.is_cpu else None
         evidence = hints.Evidence(tensor.device, wanted, origin, holding, move, frames, model)
         finding = self.with_hint(dataclasses.replace(finding, culprit=culprit), evidence)
-        return finding, model.value if model else None
+        return Blame(finding, model.value if model else None)
 
     def choose(self, operands: Sequence[Operand]) -> tuple[Operand, torch.device]:
         """The operand that a person would move, and where to."""

@@ -62,7 +62,8 @@ class Ledger:
         self._entries: dict[str | None, dict[Hashable, _Entry]] = collections.defaultdict(dict)
         self._count = 0
         self._by_text: dict[str, list[Finding]] = collections.defaultdict(list)
-        self._heard: list[tuple[str, Finding]] = []  # from the log, which is read only once
+        # The log's events by name, so that it is read only once.
+        self._heard: dict[str, list[spool.Event]] = collections.defaultdict(list)
         self._heard_until = 0
         self._unsaved: collections.Counter[tuple[int, Outcome]] = collections.Counter()
         self._saved_at = 0.0
@@ -158,20 +159,19 @@ class Ledger:
 
     def events_so_far(self, event: str) -> list[spool.Event]:
         """Those of that name, from all of the session's processes."""
-        events = spool.peek(self.session.spool)[0] if self.session.spool else []
-        return [each for each in events if each["event"] == event]
+        with self._lock:
+            if self.session.spool:
+                events, self._heard_until = spool.peek(self.session.spool, self._heard_until)
+                for each in events:
+                    if each["event"] != "counts":  # the bulk of a long run's, and the owner's alone
+                        self._heard[each["event"]].append(each)
+            return list(self._heard[event])
 
     def raised_with(self, message: str) -> Iterator[Finding]:
         """The findings whose text is in `message`, latest first: ours, then other processes'."""
         for text, findings in reversed(list(self._by_text.items())):
             if text in message:
                 yield from reversed(findings)
-        with self._lock:
-            if self.session.spool:
-                events, self._heard_until = spool.peek(self.session.spool, self._heard_until)
-                self._heard += [
-                    (each["text"], finding_from_json(each["finding"]))
-                    for each in events
-                    if each["event"] == "finding" and each["text"]
-                ]
-        yield from (finding for text, finding in reversed(self._heard) if text in message)
+        for each in reversed(self.events_so_far("finding")):
+            if each["text"] and each["text"] in message:
+                yield finding_from_json(each["finding"])

@@ -68,9 +68,7 @@ def misplaced_operand(
             "device-mismatch", message, op, hint or (_BAKED if is_baked else None)
         )
         with torch._C.DisableTorchFunction():  # or the program's subclasses and modes would run
-            finding, unmoved_model = active.explainer.blame_with_model(
-                finding, operand, wanted, live_frames()
-            )
+            finding, unmoved_model = active.explainer.blame(finding, operand, wanted, live_frames())
         if operand.role == "scalar" and tensor.shape == (1,) and tensor.is_cpu:
             hints = (finding.hint, "Only a 0-dim CPU tensor counts as a scalar")
             finding = dataclasses.replace(finding, hint=". ".join(filter(None, hints)))

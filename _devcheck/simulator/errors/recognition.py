@@ -152,7 +152,7 @@ def _explain_pytorchs(error: BaseException) -> Finding | None:
             related=related,
         )
         if found := _find_culprit(pattern, match, steps):
-            return explainer.blame(finding, *found, frames)
+            return explainer.blame(finding, *found, frames).finding
         if not pattern.needs_culprit:
             return finding
     return None

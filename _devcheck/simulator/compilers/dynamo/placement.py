@@ -66,7 +66,7 @@ def _explain(node: Node, culprit: Node, wanted: torch.device) -> Finding:
     explainer, frames = active.explainer, misplacement.live_frames()
     given = getattr(ancestor.meta.get("grapharg"), "example", None)
     if isinstance(given, torch.Tensor):
-        return explainer.blame(finding, Operand("", given), wanted, frames)
+        return explainer.blame(finding, Operand("", given), wanted, frames).finding
     origin = Origin(site_of(culprit), site_of(ancestor))
     blamed = explainer.culprit_at(origin, str(tensor.device), describe_tensor(tensor))
     evidence = Evidence(tensor.device, wanted, origin, frames=frames)
