@@ -43,9 +43,9 @@ def main() -> int:
     for name in names:
         if options.sweep != "devices":
             compare = opinfo if options.sweep == "values" else opinfo_shapes
-            new = (
-                {name: problem} if (problem := compare.disagreement(name, options.samples)) else {}
-            )
+            # What is listed may show in one sample alone.
+            problem = compare.disagreement(name, None if name in listed else options.samples)
+            new = {name: problem} if problem else {}
             verdicts[name] = not new
         else:
             tried = opinfo.wrong_device_verdicts(name, options.samples)

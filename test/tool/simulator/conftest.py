@@ -1,3 +1,6 @@
+import runpy
+import sys
+
 import pytest
 import torch
 
@@ -21,6 +24,16 @@ def finding_of():
 
 
 @pytest.fixture
+def execute(monkeypatch):
+    def run(program, *arguments):
+        monkeypatch.setattr(sys, "argv", [str(program), *arguments])
+        runpy.run_path(str(program), run_name="__main__")
+
+    yield run
+    torch.set_default_device(None)
+
+
+@pytest.fixture
 def survived(monkeypatch):
     """Takes the findings so far for which nothing is raised. Any that are left fail the test."""
     from _devcheck.simulator import native
@@ -28,7 +41,13 @@ def survived(monkeypatch):
 
     found = []
     torch.cuda.init()
-    monkeypatch.setattr(reporter.current(), "survive", lambda key, explain: found.append(explain()))
+
+    def keep(key, explain):
+        found.append(explain())
+
+    # Or the finding would be placed on that line, the innermost of user code.
+    keep.__code__ = keep.__code__.replace(co_filename=pytest.__file__)
+    monkeypatch.setattr(reporter.current(), "survive", keep)
 
     def take():
         native.deliver_races()

@@ -1,12 +1,9 @@
 """Faulty programs after public bug reports, each with its corrected twin."""
 
 import re
-import runpy
-import sys
 import traceback
 
 import pytest
-import torch
 from support import ROOT
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -36,16 +33,6 @@ HINTS = {
     "stale_buffer_alias": "from before the move",
     "to_result_dropped": "write weights = weights.to(predicted.device)",
 }
-
-
-@pytest.fixture
-def execute(monkeypatch):
-    def run(program, *arguments):
-        monkeypatch.setattr(sys, "argv", [str(program), *arguments])
-        runpy.run_path(str(program), run_name="__main__")
-
-    yield run
-    torch.set_default_device(None)
 
 
 def marked(program, mark):

@@ -20,7 +20,7 @@ SLICE = random.Random(0).sample(sorted(opinfo.ENTRIES), 60)
 
 @pytest.mark.parametrize("name", sorted({*SLICE, *DISAGREEMENTS} & opinfo.ENTRIES.keys()))
 def test_values_agree_with_the_cpu(name):
-    problem = opinfo.disagreement(name, limit=5)
+    problem = opinfo.disagreement(name, limit=None if name in DISAGREEMENTS else 5)
     assert bool(problem) == (name in DISAGREEMENTS), problem or "the listed disagreement is stale"
 
 
