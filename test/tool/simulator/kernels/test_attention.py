@@ -67,7 +67,7 @@ def test_a_causal_mask_that_ends_in_the_last_key(backend):
 
 
 @pytest.mark.parametrize(
-    ("backend", "is_causal"), itertools.product([FLASH, EFFICIENT], [False, True])
+    ("backend", "is_causal"), list(itertools.product([FLASH, EFFICIENT], [False, True]))
 )
 def test_sequences_of_several_lengths(backend, is_causal):
     def jagged(*rows):
