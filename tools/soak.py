@@ -56,6 +56,7 @@ def _threads_inside() -> None:
     print(f"8 threads on 4 devices: {sum(steps)} correct steps through {interrupts} interrupts")
     gc.collect()
     assert min(steps) > 0
+    torch._C._cuda_clearCublasWorkspaces()  # which stay allocated, as on a GPU
     assert [torch.cuda.memory_allocated(device) for device in range(4)] == [0] * 4
 
 
@@ -98,10 +99,11 @@ def exits() -> bool:
     def is_right(options: list[str], ending: str, status: int) -> bool:
         command = [*RUN, *options, "-c", BEGINNING + ending]
         done = subprocess.run(command, capture_output=True, text=True, timeout=300)
-        is_quiet = options or status not in (0, 5) or done.stderr.count("\n") == 1
+        # A clean run prints its banner and its summary, and no complaint from a destructor.
+        is_quiet = options or status not in (0, 5) or done.stderr.count("\n") == 2
         if done.returncode == status and is_quiet:
             return True
-        print(f"`{ending}` exited with {done.returncode}, not {status}\n{done.stderr}", flush=True)
+        print(f"`{ending}` should give {status}, and gave {done.returncode} with:\n{done.stderr}")
         return False
 
     runs = ENDINGS * 20

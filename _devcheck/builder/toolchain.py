@@ -136,6 +136,6 @@ def choose_architectures(gpus: list[str]) -> str:
 
 
 def job_limit() -> str:
-    """MAX_JOBS, or a cap that a small container survives: each job takes about 1 GB."""
+    """MAX_JOBS, or a cap that a small container survives: each job takes up to 2 GB."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return os.environ.get("MAX_JOBS") or str(min(cores or 1, 4))
