@@ -101,7 +101,13 @@ class GraphBase:
         return self._graph
 
     def instantiate(self) -> None:
+        __tracebackhide__ = True
         self._require_capture("capture_end() must have been called before calling instantiate")
+        if self._has_graph_exec and not self._keeps_graph:
+            raise misuse(
+                "instantiate() is intended to be called by the user only when keep_graph=true",
+                "drop the call, since capture_end() has made it, or pass keep_graph=True",
+            )
         self._has_graph_exec = True
 
     def replay(self) -> None:

@@ -114,8 +114,19 @@ def test_a_graph_is_used_in_order(finding_of):
     refused(graph.capture_end, "same stream it began on")
     with torch.cuda.stream(side):
         graph.capture_end()
+        refused(graph.instantiate, "only when keep_graph=true")
         refused(graph.capture_begin, "already owns a captured graph")
         graph.reset()
         graph.capture_begin()
         graph.reset()
         assert not torch.cuda.is_current_stream_capturing()
+
+
+def test_a_kept_graph_can_be_instantiated_again():
+    graph, x = torch.cuda.CUDAGraph(keep_graph=True), torch.zeros(1, device="cuda")
+    with torch.cuda.graph(graph):
+        x.add_(1)
+    for _ in range(2):
+        graph.instantiate()
+        graph.replay()
+    assert x.item() == 2
