@@ -9,13 +9,14 @@ import torch
 from .. import native
 from .allocator import settings_text
 
-Calls = Sequence[tuple[tuple[str, int], str]]
+Call = tuple[tuple[str, int], str]
 # In the order of Chunk::State; None is unmapped.
 _STATES = ("inactive", "active_allocated", "active_pending_free", None)
-_history: dict[str, Any] = {"is_on": False, "skipped": ()}
+_history: dict[str, Any] = {"is_on": False, "context": None, "skipped": ()}
+_FREES = ("free_requested", "free_completed", "segment_free", "segment_unmap")
 
 
-def _frames(calls: Calls) -> list[dict[str, Any]]:
+def _frames(calls: Sequence[Call]) -> list[dict[str, Any]]:
     frames = ({"name": name, "filename": file, "line": line} for (file, line), name in calls)
     return [each for each in frames if each["filename"] != "<shim>"]  # Python 3.12's own
 
@@ -53,22 +54,26 @@ def _segments(device: int) -> Iterator[dict[str, Any]]:
             }
 
 
-def _trace(device: int) -> list[dict[str, Any]]:
-    return [
-        {
-            "action": action,
-            "device_free" if action == "oom" else "addr": address,
-            "size": size,
-            "stream": stream,
-            "time_us": time,
-            "compile_context": "N/A",
-            "user_metadata": "",
-            "pool_id": pool,
-            "frames": _frames(calls),
-        }
-        for action, address, size, stream, pool, time, calls in native.memory_trace(device)
-        if action not in _history["skipped"]
-    ]
+def _trace(device: int) -> Iterator[dict[str, Any]]:
+    context = _history["context"]
+    allocations: dict[int, list[Call]] = {}
+    for action, address, size, stream, pool, time, calls in native.memory_trace(device):
+        if context == "alloc" and action in _FREES:  # it then shows where the memory was taken
+            calls = allocations.get(address, [])
+        elif action == "alloc":
+            allocations[address] = calls
+        if action not in _history["skipped"]:
+            yield {
+                "action": action,
+                "device_free" if action == "oom" else "addr": address,
+                "size": size,
+                "stream": stream,
+                "time_us": time,
+                "compile_context": "N/A",
+                "user_metadata": "",
+                "pool_id": pool,
+                "frames": [] if context == "state" else _frames(calls),
+            }
 
 
 def _snapshot(choice: Sequence[int] | None = None) -> dict[str, Any]:
@@ -82,7 +87,7 @@ def _snapshot(choice: Sequence[int] | None = None) -> dict[str, Any]:
             for each in segments
             if not (first or second) or each["segment_pool_id"] == (first, second)
         ],
-        "device_traces": [_trace(device) for device in devices if with_traces],
+        "device_traces": [list(_trace(device)) for device in devices if with_traces],
         "allocator_settings": {
             "PYTORCH_CUDA_ALLOC_CONF": settings_text(),
             "expandable_segments": native.has_expandable_segments(),
@@ -98,14 +103,15 @@ def _record(
         raise RuntimeError("expected state to be 'state', 'all', or None")
     torch.cuda._lazy_init()
     skipped = next((each for each in more if isinstance(each, list)), ())
-    _history.update(is_on=enabled is not None, skipped=skipped)
+    _history.update(is_on=enabled is not None, context=context, skipped=skipped)
     native.record_history(bool(enabled and context), most if enabled == "all" else 0, clears)
 
 
 def _record_legacy(
     is_on: bool, has_context: bool, most: int, traces_context: bool, has_cpp: bool, *more: Any
 ) -> None:
-    _record("all" if is_on else None, "all" if has_context else None, "python", most, *more)
+    context = "alloc" if traces_context else "state" if has_context else None
+    _record("all" if is_on else None, context, "python", most, *more)
 
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {

@@ -107,3 +107,30 @@ def test_pytorchs_viewer_reads_the_snapshot(tmp_path):
     assert "total_allocated" in _memory_viz.segsum(snapshot)
     assert "b = a[0:33.0MiB]" in _memory_viz.trace(snapshot)
     assert not torch.cuda.memory._snapshot()["device_traces"][LAST_INDEX]
+
+
+LEGACY = {"enabled": True, "trace_alloc_max_entries": 10}
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({"context": "all", "stacks": "python"}, [["take"], ["clear"]]),
+        ({"context": "alloc", "stacks": "python"}, [["take"], ["take"]]),
+        ({"context": "state", "stacks": "python"}, [[], []]),
+        ({**LEGACY, "trace_alloc_record_context": True}, [["take"], ["take"]]),
+        (LEGACY, [[], []]),
+    ],
+)
+def test_the_context_chooses_the_frames_of_an_allocation_and_its_free(options, expected):
+    def clear(tensors):
+        tensors.clear()
+
+    torch.cuda.memory._record_memory_history(**options)
+    try:
+        clear([take(5000)])
+        *_, taken, freed, _ = torch.cuda.memory._snapshot()["device_traces"][LAST_INDEX]
+    finally:
+        torch.cuda.memory._record_memory_history(None)
+    innermost = (each.get("frames", [])[:1] for each in (taken, freed))
+    assert [[frame["name"] for frame in frames] for frames in innermost] == expected
