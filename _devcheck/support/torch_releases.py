@@ -4,6 +4,7 @@ Each is probed rather than inferred from a number, so that nightlies and source 
 CUDA's verdicts go by the number, since nothing can be asked for them without a GPU.
 """
 
+import os
 from typing import Any
 
 import torch
@@ -27,6 +28,11 @@ def nearest_swept() -> int:
 def cudnn_rnn_autocast_dtype() -> torch.dtype:
     """Before 2.16 it is float16, whichever dtype was asked for."""
     return torch.get_autocast_dtype("cuda") if _release() >= (2, 16) else torch.float16
+
+
+def keeps_blas_workspaces() -> bool:
+    """From 2.16 each product takes its own and frees it, unless the program asks otherwise."""
+    return _release() < (2, 16) or os.environ.get("TORCH_CUBLAS_WORKSPACE_CACHE") == "1"
 
 
 def unwrap_dtensors(actual: Any, expected: Any) -> tuple[Any, Any]:

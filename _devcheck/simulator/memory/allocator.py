@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from _devcheck.support import torch_releases
 from _devcheck.support.gpus import KIB, MIB
 
 from .. import native
@@ -27,7 +28,7 @@ def settings_text() -> str:
 def start() -> None:
     """When CUDA is initialised, which is when PyTorch reads its variables."""
     native.read_allocator_settings()
-    native.set_blas_workspace(_blas_size())
+    native.set_blas_workspace(_blas_size(), torch_releases.keeps_blas_workspaces())
     if fraction := re.search(r"per_process_memory_fraction *: *([0-9.]+)", settings_text()):
         for device in range(len(native.visible_devices())):
             _set_fraction(float(fraction[1]), device)
@@ -51,7 +52,7 @@ def _set_size(library: str, size: int | None = None) -> None:
     _blas_sizes.pop(library, None)
     if size is not None:
         _blas_sizes[library] = size
-    native.set_blas_workspace(_blas_size())
+    native.set_blas_workspace(_blas_size(), torch_releases.keeps_blas_workspaces())
 
 
 def _set_fraction(fraction: float, device: int) -> None:

@@ -82,8 +82,6 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
     return previous;
   }
 
-  c10::DeviceCapability getDeviceCapability(c10::Device) const override { return {}; }
-
   c10::Stream getStream(c10::Device device) const override {
     device = resolve(device);
     return stream(device, current_streams[device.index()]);

@@ -10,6 +10,7 @@ struct Blas {
   using Key = std::tuple<int, c10::DeviceIndex, Timeline>;
   std::map<Key, std::shared_ptr<void>> workspaces;
   size_t bytes = 0;
+  bool are_kept = true;
   int handles = 0;
   std::vector<int> idle_handles;
 };
@@ -64,11 +65,15 @@ void use_blas(c10::DeviceIndex device) {
   }
   const size_t bytes = Locked<Blas>()->bytes;
   const auto workspace = take_workspace(device, bytes);
-  Locked<Blas>()->workspaces.emplace(key, workspace);
+  if (const Locked<Blas> blas; blas->are_kept) {
+    blas->workspaces.emplace(key, workspace);
+  }
 }
 
-void set_blas_workspace(size_t bytes) {
-  Locked<Blas>()->bytes = bytes;
+void set_blas_workspace(size_t bytes, bool is_kept) {
+  const Locked<Blas> blas;
+  blas->bytes = bytes;
+  blas->are_kept = is_kept;
 }
 
 void clear_blas_workspaces() {

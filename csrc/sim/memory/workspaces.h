@@ -10,9 +10,9 @@ namespace devcheck::sim {
 // Counts for as long as the result is held. Null for no bytes, and within an emulation.
 [[nodiscard]] std::shared_ptr<void> take_workspace(c10::DeviceIndex device, size_t bytes);
 
-// cuBLAS gets one for each thread and stream, and keeps it.
+// cuBLAS gets one for each thread and stream if they are kept, and else one for each call.
 void use_blas(c10::DeviceIndex device);
-void set_blas_workspace(size_t bytes);
+void set_blas_workspace(size_t bytes, bool is_kept);
 void clear_blas_workspaces();
 
 }  // namespace devcheck::sim

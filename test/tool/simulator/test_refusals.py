@@ -243,3 +243,11 @@ def test_ctc_loss_is_deterministic_where_cudnn_takes_it():
         if not CTC_LOSS_IS_DETERMINISTIC:
             with pytest.raises(RuntimeError, match="deterministic implementation"):
                 gradient(LAST, targets.long())
+
+
+@pytest.mark.parametrize(("tallest", "width"), [(65_535, 512), (131_070, 300)])
+def test_nearest_upsampling_is_limited_by_the_grid(tallest, width):
+    x = ones(1, 1, 2, 2, dtype=torch.uint8)
+    assert F.interpolate(x, (tallest, width)).all()
+    with pytest.raises(RuntimeError, match="larger than the kernel capacity"):
+        F.interpolate(x, (tallest + 1, width))

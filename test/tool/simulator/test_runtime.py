@@ -181,3 +181,8 @@ def test_threads_train_side_by_side():
 
     with concurrent.futures.ThreadPoolExecutor(8) as pool:
         assert list(pool.map(train, range(8))) == [[200.0 * n] * 8 for n in range(8)]
+
+
+def test_the_generic_capabilities_are_refused():
+    with pytest.raises(RuntimeError, match="doesn't support getting device capabilities"):
+        torch.accelerator.get_device_capability()

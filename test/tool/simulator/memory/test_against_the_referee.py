@@ -26,9 +26,9 @@ def test_seeded_sequences_give_every_statistic_and_block():
 
 
 def test_workspaces_and_temporaries():
-    ours = dict(
-        map(json.loads, succeeded(devcheck_run(PROGRAMS / "kernel_memory.py")).splitlines())
-    )
+    as_recorded = {"TORCH_CUBLAS_WORKSPACE_CACHE": "1"}
+    done = devcheck_run(PROGRAMS / "kernel_memory.py", env=as_recorded)
+    ours = dict(map(json.loads, succeeded(done).splitlines()))
     theirs = dict(map(json.loads, recorded("kernel_memory.py")))
     assert ours == pytest.approx(theirs, rel=0.02, abs=2**12)
 

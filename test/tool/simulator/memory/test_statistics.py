@@ -8,6 +8,7 @@ import pytest
 import torch
 from devices import LAST, LAST_INDEX
 from torch.cuda import _memory_viz
+from versions import KEEPS_BLAS_WORKSPACES
 
 pytestmark = pytest.mark.cuda
 MIB = 2**20
@@ -134,3 +135,13 @@ def test_the_context_chooses_the_frames_of_an_allocation_and_its_free(options, e
         torch.cuda.memory._record_memory_history(None)
     innermost = (each.get("frames", [])[:1] for each in (taken, freed))
     assert [[frame["name"] for frame in frames] for frames in innermost] == expected
+
+
+def test_a_products_workspace_counts_for_as_long_as_pytorch_keeps_it():
+    x = torch.ones(64, 64, device="cuda")
+    torch._C._cuda_clearCublasWorkspaces()
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    x @ x
+    assert torch.cuda.max_memory_allocated() - before > 4 * 2**20
+    assert (torch.cuda.memory_allocated() > before) == KEEPS_BLAS_WORKSPACES
