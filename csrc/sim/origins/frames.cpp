@@ -90,7 +90,9 @@ void walk_frames(const Visit& visit) {
   const Frame* frame = thread != nullptr ? innermost_frame(thread) : nullptr;
   for (; frame != nullptr; frame = frame->previous) {
     auto* code = reinterpret_cast<PyCodeObject*>(frame->code & ~uintptr_t{3});
-    if (code != nullptr && PyCode_Check(code) && visit(code, frame->instruction)) {
+    // From 3.13 a hot call of a class has a frame of the interpreter's own, with no lines.
+    if (code != nullptr && PyCode_Check(code) && code->co_firstlineno > 0 &&
+        visit(code, frame->instruction)) {
       return;
     }
   }

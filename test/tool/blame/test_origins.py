@@ -209,3 +209,17 @@ def test_no_culprit_is_named_after_a_temporary_of_pytests():
         assert torch.equal(torch.ones(2, device="cuda") + torch.ones(2), torch.ones(2))
 
     assert finding_of(compare).culprit.name is None
+
+
+def test_a_librarys_often_called_class_is_not_taken_for_the_users_code():
+    library = {"torch": torch}
+    source = """
+class Box:
+    def __init__(self):
+        self.tensor = torch.ones(2)
+def make():
+    return [Box() for _ in range(100)][-1].tensor
+"""
+    exec(compile(source, "/lib/site-packages/boxes.py", "exec"), library)
+    tensor = library["make"]()
+    assert culprit_of(tensor).born.source == 'tensor = library["make"]()'
