@@ -30,7 +30,8 @@ def test_python_examples(page, tmp_path):
 
 
 @pages_with("sh", " examples/")
-def test_commands_on_our_examples_print_what_the_page_shows(page, sh, tmp_path):
+def test_commands_on_our_examples_print_what_the_page_shows(page, sh, tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCH_CUBLAS_WORKSPACE_CACHE", "1")  # the pages' figures are of torch 2.14
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     commands = re.findall(r"devcheck run .*examples/.*", "".join(blocks(page, "sh")))
     runs = [sh(command) for command in commands]
