@@ -11,7 +11,7 @@ from support import ROOT, devcheck_run, python, succeeded
 LAYERS = [
     ["torch_devcheck.__main__"],
     ["_devcheck.cli", "_devcheck.plugin", "_devcheck.child_site", "_devcheck.autoload"],
-    ["_devcheck.stand_ins"],
+    ["_devcheck.stand_ins", "_devcheck.dry_run"],
     ["torch_devcheck.__init__"],
     ["torch_devcheck._audit", "torch_devcheck._simulate"],
     ["torch_devcheck"],

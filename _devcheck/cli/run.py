@@ -1,11 +1,13 @@
 """`devcheck run`. It imports no torch."""
 
+import dataclasses
 import os
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from _devcheck.dry_run.protection import Protection
 from _devcheck.findings import text
 from _devcheck.findings.record import Report
 from _devcheck.session import banner, exit_policy, options
@@ -20,20 +22,25 @@ from .command import Command, resolve
 
 
 def _supervise(owner: Owner, command: Command) -> tuple[int, Report]:
-    settings, lookout = owner.session.settings, Lookout(os.getpid(), owner.spool.folder)
+    settings, protection = owner.session.settings, Protection.prepare(owner.session)
+    lookout = Lookout(os.getpid(), owner.spool.folder)
     environment = {**os.environ, **owner.session.environment()}
     say(banner.announcement(settings.devices))
     try:
         status = supervisor.supervise(
             command.words,
             environment,
+            prepare=protection.enter if protection else lambda: None,
             on_idle=lookout.look,
         )
+        lookout.wait_for_stragglers()
     except supervisor.CannotStart as error:
         raise SettingError(f"cannot run {command.words[0]}: {error}") from error
-    lookout.wait_for_stragglers()
+    finally:
+        lost = protection.finish() if protection else ()
     stopped_early = status != 0 and (settings.keep_going or status < 0)
-    return status, owner.collect(status != 0, stopped_early)
+    report = owner.collect(status != 0, stopped_early)
+    return status, dataclasses.replace(report, lost=(*report.lost, *lost))
 
 
 def _note_late_options(given: Mapping[str, Any], typed: Sequence[str], command: Command) -> None:

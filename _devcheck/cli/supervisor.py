@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from _devcheck.session import escapes
+from _devcheck.support import processes
 
 _RELAYED = {
     signal.SIGHUP,
@@ -72,7 +73,7 @@ def _reap() -> dict[int, int]:
 
 
 def _children() -> list[int]:
-    return [pid for pid in escapes.all_pids() if escapes.parent_of(pid) == os.getpid()]
+    return [pid for pid in processes.all_pids() if processes.parent_of(pid) == os.getpid()]
 
 
 def _end_orphans(inherited: set[int]) -> None:
@@ -97,35 +98,43 @@ class CannotStart(Exception):
     pass
 
 
-def _start(command: Sequence[str], environment: Mapping[str, str], mask: Iterable[int]) -> int:
+def _start(
+    command: Sequence[str],
+    environment: Mapping[str, str],
+    mask: Iterable[int],
+    prepare: Callable[[], None],
+) -> int:
     reader, writer = os.pipe()  # closed by a successful exec
     program = os.fork()
     if program == 0:
         try:
+            prepare()
             _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
             for number in (signal.SIGPIPE, signal.SIGXFSZ):  # which only Python ignores
                 signal.signal(number, signal.SIG_DFL)
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
             os.execvpe(command[0], list(command), environment)
-        except OSError as error:
-            os.write(writer, str(error.errno).encode())
+        except Exception as error:
+            os.write(writer, os.fsencode(getattr(error, "strerror", None) or str(error)))
         finally:
             os._exit(127)
     os.close(writer)
     with open(reader, "rb") as pipe:
-        if code := pipe.read():
-            raise CannotStart(os.strerror(int(code)))
+        if cause := pipe.read():
+            raise CannotStart(os.fsdecode(cause))
     return program
 
 
 def supervise(
     command: Sequence[str],
     environment: Mapping[str, str],
+    prepare: Callable[[], None],
     on_idle: Callable[[], None],
 ) -> int:
     """Run `command` to its end, and return its exit code: negative if a signal killed it.
 
-    Leaves the relayed signals blocked, so that a second Ctrl-C cannot cut the report short.
+    Its process calls `prepare` first. Leaves the relayed signals blocked, so that a second Ctrl-C
+    cannot cut the report short.
     """
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     awaited = _RELAYED | {signal.SIGCHLD}
@@ -133,7 +142,7 @@ def supervise(
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)
     inherited = set(_children())  # a shell's, if it started us with exec
     witness = _Witness()
-    program = _start(command, environment, original_mask)
+    program = _start(command, environment, original_mask, prepare)
     while program not in (ended := _reap()):
         received = signal.sigtimedwait(awaited, escapes.SECONDS_BETWEEN_LOOKS)
         if received is None or received.si_signo == signal.SIGCHLD:

@@ -77,6 +77,10 @@ def pytest_configure(config: pytest.Config) -> None:
     for marker in _MARKERS:
         config.addinivalue_line("markers", marker)
     _start(config, config.option)  # an xdist worker may learn its options only now
+    if (junit := getattr(config.option, "xmlpath", None)) and _is_in_a_session():
+        from _devcheck.dry_run import kept
+
+        kept.request(os.path.expanduser(os.path.expandvars(junit)))
     if config.option.devcheck:
         return
     if _is_in_a_session():

@@ -9,6 +9,7 @@ from typing import Any
 
 import pytest
 
+from _devcheck.dry_run.protection import Protection
 from _devcheck.findings import text
 from _devcheck.findings.record import Report
 from _devcheck.session import banner, exit_policy, settings
@@ -30,7 +31,10 @@ class Summary:
         self._deputy = Deputy(self._owner.session)
         self._report: Report | None = None
         self._has_failed = False
+        self._protection = Protection.prepare(self._owner.session, self._settings.report_files)
         self._end_at_exit()
+        if self._protection:
+            self._protection.enter()
 
         import torch_devcheck  # noqa: F401  (tests find the ops registered)
         from _devcheck.simulator import native, start
@@ -47,6 +51,7 @@ class Summary:
         def end() -> None:
             if os.getpid() == pid:
                 self._report_latecomers()
+                self._keep_files()
                 self._deputy.stand_down()
                 self._deputy.dismiss()
                 self._owner.spool.remove()
@@ -65,6 +70,13 @@ class Summary:
             say("\n" + text.render_report(Report(late), text.wants_colour(sys.stderr)))
             if exit_policy.fails(report, self._settings):
                 native.fail_at_exit()
+
+    def _keep_files(self) -> None:
+        for failure in self._protection.finish() if self._protection else ():
+            from _devcheck.simulator import native
+
+            say(text.printable(f"devcheck: {failure}"))
+            native.fail_at_exit()
 
     def pytest_report_header(self) -> str:
         return banner.announcement(self._settings.devices)

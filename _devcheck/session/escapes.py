@@ -7,6 +7,8 @@ import shlex
 import sys
 import time
 
+from _devcheck.support.processes import all_pids, parent_of, read
+
 from . import spool
 from .session import CHILD_SITE, VARIABLE
 
@@ -16,25 +18,8 @@ _SECONDS_FOR_STRAGGLERS = 2
 _TORCH = "/libtorch_python"
 
 
-def _read(pid: int, name: str) -> str:
-    try:
-        with open(f"/proc/{pid}/{name}", "rb") as file:
-            return os.fsdecode(file.read())
-    except OSError:  # it has ended, or is not ours to read
-        return ""
-
-
-def parent_of(pid: int) -> int:
-    fields = _read(pid, "stat").rpartition(")")[2].split()
-    return int(fields[1]) if fields else 0
-
-
-def all_pids() -> set[int]:
-    return {int(name) for name in os.listdir("/proc") if name.isdecimal()}
-
-
 def _command(pid: int) -> list[str]:
-    return _read(pid, "cmdline").split("\0")[:-1] or ["python"]
+    return read(pid, "cmdline").split("\0")[:-1] or ["python"]
 
 
 def _describe(command: list[str]) -> str:
@@ -43,7 +28,7 @@ def _describe(command: list[str]) -> str:
 
 
 def _mappings(pid: int) -> str:
-    text = _read(pid, "maps")
+    text = read(pid, "maps")
     return text if "[stack]" in text else ""  # or it ended while we read
 
 
@@ -66,7 +51,7 @@ class Lookout:
 
     def _obstacle(self, pid: int, command: list[str]) -> tuple[str, str] | None:
         """What keeps sitecustomize from starting the simulator there, and the remedy."""
-        environment = dict(each.partition("=")[::2] for each in _read(pid, "environ").split("\0"))
+        environment = dict(each.partition("=")[::2] for each in read(pid, "environ").split("\0"))
         if VARIABLE not in environment:
             return (
                 f"its environment lacks {VARIABLE}",

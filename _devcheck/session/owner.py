@@ -8,7 +8,7 @@ from pathlib import Path
 from _devcheck.findings import files, json_format
 from _devcheck.findings.record import Report, fold
 
-from . import coverage, spool
+from . import coverage, discarded, spool
 from .baseline import Baseline
 from .session import BLOCK_VARIABLE, TEST_VARIABLE, VARIABLE, Session
 from .settings import Settings
@@ -73,10 +73,11 @@ class Owner:
     ) -> Report:
         settings, lost, events = self.session.settings, self.spool.losses(), self.spool.read()
         report = tally(events, has_failed)
+        more = list(discarded.findings(events, self.session.root))
         if ran_something and not lost:
-            warnings = coverage.warnings(events, report, settings.devices)
-            shown = [each for each in warnings if not is_suppressed(each, self.session)]
-            report = dataclasses.replace(report, findings=fold([*report.findings, *shown]))
+            more += coverage.warnings(events, report, settings.devices)
+        shown = [each for each in more if not is_suppressed(each, self.session)]
+        report = dataclasses.replace(report, findings=fold([*report.findings, *shown]))
         if settings.steps and not has_failed and all(it["event"] != "stopped" for it in events):
             notice = "the program ended by itself, and not by --steps"
             report = dataclasses.replace(report, notices=(*report.notices, notice))

@@ -59,6 +59,13 @@ class Settings:
     steps: int | None = _setting(
         MEMORY, None, values.steps, "end after N optimizer steps", "N", only="run"
     )
+    writable: tuple[str, ...] = _setting(
+        MEMORY,
+        (),
+        values.paths,
+        "keep what a dry run writes there; / turns its protection of files off",
+        "PATH",
+    )
     keep_going: bool = _switch(CHECKS, "carry on after placement errors, and list them all")
     exit_zero: bool = _switch(REPORTS, "do not fail for errors that the run carried on after")
     syncs: bool = _switch(CHECKS, "list the lines where the host waits for the GPU")
@@ -106,6 +113,10 @@ class Settings:
         return dataclasses.replace(chosen, memory=self.memory) if self.memory else chosen
 
     @property
+    def is_dry_run(self) -> bool:
+        return self.shapes_only or self.steps is not None
+
+    @property
     def reports_memory(self) -> bool:
         return self.memory_report or self.memory_html is not None
 
@@ -149,7 +160,7 @@ def _from_pyproject(folder: Path) -> dict[str, Any]:
             import tomllib
 
             table = tomllib.loads(text).get("tool", {}).get("devcheck")
-        except (OSError, ValueError, AttributeError) as error:
+        except (OSError, ValueError, AttributeError, RecursionError) as error:
             raise SettingError(f"cannot read {path} as UTF-8 TOML: {error}") from error
         if isinstance(table, dict):
             return _parse(table, path.parent, f"{path}: [tool.devcheck] ")

@@ -78,6 +78,10 @@ def _strings(value: Any) -> tuple[str, ...]:
     return tuple(value)
 
 
+def paths(value: Any, base: Path) -> tuple[str, ...]:
+    return tuple(path(os.path.expanduser(each), base) for each in _strings(value))
+
+
 def stand_ins(value: Any, base: Path) -> tuple[str, ...]:
     # As pip reads them.
     names = {re.sub(r"[-_.]+", "-", each).lower(): each for each in _strings(value)}

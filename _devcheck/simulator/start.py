@@ -16,7 +16,6 @@ from _devcheck.support.simulation_state import state
 
 from . import (
     autograd,
-    checkpoints,
     compilers,
     cuda,
     dispatch,
@@ -114,8 +113,6 @@ def _install(session: Session) -> None:
     expected.install()
     if settings.shapes_only:
         shapes.install()
-    if settings.shapes_only or settings.steps:
-        checkpoints.install()
     if settings.reports_memory:
         census.install()
     steps.install(settings)

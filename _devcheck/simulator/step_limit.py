@@ -9,7 +9,6 @@ import torch
 from torch.multiprocessing.spawn import ProcessContext
 from torch.utils.weak import WeakIdKeyDictionary
 
-from .checkpoints.protection import protection
 from .distributed.watcher import watcher
 from .errors import process_exit, reporter
 from .patching import wrap
@@ -59,7 +58,6 @@ class Limit:
             ledger.notify("a second step usually needs more memory, for the optimizer's state")
         ledger.record("stopped")
         watcher.cut_short()
-        protection.is_cut_short = True  # an exit handler would save a model that is hardly trained
         # SystemExit lets the program close its files, but may be swallowed or end a mere thread.
         if self._has_stopped or threading.current_thread() is not threading.main_thread():
             process_exit.die(0)

@@ -10,7 +10,7 @@ from _devcheck.support.names import short_name
 from .. import native
 from ..errors import reporter
 from ..patching import wrap
-from . import weights
+from . import safetensors_files, saving, weights
 
 NOTICE = (
     "--shapes-only computed nothing for large tensors, so values and data-dependent shapes were "
@@ -41,6 +41,8 @@ def install() -> None:
     active.ledger.notify(NOTICE)
     active.collectors.append(_collect_reads)
     weights.install()
+    saving.install()
+    safetensors_files.install()
 
     @wrap(torch.distributed.distributed_c10d, "_tensor_to_object")
     def to_object(original: Any, tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:

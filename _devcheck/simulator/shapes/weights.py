@@ -5,8 +5,6 @@ from typing import Any
 
 import torch
 
-from _devcheck.support.import_hook import when_imported
-
 from .. import native
 from ..patching import assign, wrap
 
@@ -26,34 +24,11 @@ def _is_large_on_host(tensor: Any) -> bool:
     )
 
 
-def _is_too_much_to_load(tensor: Any) -> bool:
+def is_too_much_to_load(tensor: Any) -> bool:
     if not _is_large_on_host(tensor):
         return False
     _allowance[0] -= tensor.nbytes
     return _allowance[0] < 0
-
-
-def _watch_safetensors(safetensors: Any) -> None:
-    watched_slices: set[type] = set()
-
-    def read(original: Any, *args: Any, **kwargs: Any) -> Any:
-        tensor = original(*args, **kwargs)  # a view of the mapped file, as yet unread
-        return native.make_up(tensor) if _is_too_much_to_load(tensor) else tensor
-
-    wrap(safetensors.safe_open, "get_tensor")(read)
-    if hasattr(safetensors.safe_open, "get_tensors"):
-        assign(
-            safetensors.safe_open,
-            get_tensors=lambda file: {key: file.get_tensor(key) for key in file.offset_keys()},
-        )
-
-    @wrap(safetensors.safe_open, "get_slice")
-    def get_slice(original: Any, *args: Any, **kwargs: Any) -> Any:
-        part = original(*args, **kwargs)
-        if type(part) not in watched_slices:  # the class has no public name
-            watched_slices.add(type(part))
-            wrap(type(part), "__getitem__")(read)
-        return part
 
 
 def _watch_torch_load() -> None:
@@ -72,7 +47,7 @@ def _watch_torch_load() -> None:
     @wrap(torch._utils, "_rebuild_tensor")
     def rebuild(original: Any, *args: Any) -> Any:
         tensor = original(*args)
-        if _is_loading.get() and _is_too_much_to_load(tensor):
+        if _is_loading.get() and is_too_much_to_load(tensor):
             native.hollow_out(tensor.untyped_storage())
         return tensor
 
@@ -87,4 +62,3 @@ def install() -> None:
         return original(cls, data, *args, **kwargs)
 
     _watch_torch_load()
-    when_imported("safetensors", _watch_safetensors)

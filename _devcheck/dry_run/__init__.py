@@ -1,0 +1,1 @@
+"""A dry run leaves every file as it was. docs/architecture.md, "Dry runs", has the design."""

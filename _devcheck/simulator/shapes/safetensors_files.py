@@ -1,0 +1,92 @@
+"""safetensors under --shapes-only: made-up tensors take no space, and large ones are not loaded.
+
+A made-up tensor is saved as an empty one whose last sizes are its own. Outside the run, that
+fits no model.
+"""
+
+import types
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from _devcheck.support.import_hook import when_imported
+
+from .. import native
+from ..patching import assign, wrap
+from . import weights
+
+_MARK = (0, 7919)  # its first sizes
+
+
+def _emptied(tensor: Any) -> Any:
+    is_made_up = isinstance(tensor, torch.Tensor) and native.is_made_up(tensor)
+    if not (is_made_up and tensor.is_contiguous()):  # which safetensors insists on
+        return tensor
+    return torch.empty(*_MARK, *tensor.shape, dtype=tensor.dtype, device="cpu")
+
+
+def _is_emptied(sizes: Sequence[int]) -> bool:
+    return tuple(sizes[: len(_MARK)]) == _MARK
+
+
+def _loaded(tensor: Any, index: Any = ...) -> Any:
+    """`tensor` is a view of the mapped file, as yet unread."""
+    if isinstance(tensor, torch.Tensor) and _is_emptied(tensor.shape):
+        model = torch.empty(tensor.shape[len(_MARK) :], dtype=tensor.dtype, device="meta")
+        return native.make_up(model[index]).to(tensor.device)
+    return native.make_up(tensor) if weights.is_too_much_to_load(tensor) else tensor
+
+
+def _wrap_slices(kind: Any) -> None:
+    saved_shape = kind.get_shape
+
+    @wrap(kind, "get_shape")
+    def get_shape(original: Any, part: Any) -> list[int]:
+        return sizes[len(_MARK) :] if _is_emptied(sizes := original(part)) else sizes
+
+    @wrap(kind, "__getitem__")
+    def get_item(original: Any, part: Any, index: Any) -> Any:
+        return _loaded(original(part, ... if _is_emptied(saved_shape(part)) else index), index)
+
+
+def _wrap_reader(safetensors: Any) -> None:
+    reader, wrapped_slices = safetensors.safe_open, set()
+    wrap(reader, "get_tensor")(lambda original, *args, **kw: _loaded(original(*args, **kw)))
+    if hasattr(reader, "get_tensors"):
+        assign(reader, get_tensors=lambda it: {key: it.get_tensor(key) for key in it.offset_keys()})
+
+    @wrap(reader, "get_slice")
+    def get_slice(original: Any, *args: Any, **kwargs: Any) -> Any:
+        part = original(*args, **kwargs)
+        if type(part) not in wrapped_slices:  # the class has no public name
+            wrapped_slices.add(type(part))
+            _wrap_slices(type(part))
+        return part
+
+
+def _save(original: Any, tensors: Any, *args: Any, **kwargs: Any) -> Any:
+    if isinstance(tensors, dict):
+        tensors = {name: _emptied(tensor) for name, tensor in tensors.items()}
+    return original(tensors, *args, **kwargs)
+
+
+def _load(original: Any, data: bytes) -> dict[str, torch.Tensor]:
+    return {name: _loaded(tensor) for name, tensor in original(data).items()}
+
+
+class _WrappedOnFirstUse(types.ModuleType):
+    """If safetensors.torch is what imports torch, we come before its functions are defined."""
+
+    def __getattribute__(self, name: str) -> Any:
+        if name.startswith(("save", "load")):
+            assign(self, __class__=types.ModuleType)
+            wrap(self, "save")(_save)
+            wrap(self, "save_file")(_save)
+            wrap(self, "load")(_load)
+        return types.ModuleType.__getattribute__(self, name)
+
+
+def install() -> None:
+    when_imported("safetensors", _wrap_reader)
+    when_imported("safetensors.torch", lambda module: assign(module, __class__=_WrappedOnFirstUse))
