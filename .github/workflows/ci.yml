@@ -21,7 +21,8 @@ jobs:
 
   cuda:
     # Set the repository variable CUDA_RUNNER to the label of a runner with a GPU and nvcc.
-    if: vars.CUDA_RUNNER != ''
+    # Never for a pull request, whose code may be anyone's; docs/contributing.md has more.
+    if: github.event_name == 'push' && vars.CUDA_RUNNER != ''
     runs-on: ${{ vars.CUDA_RUNNER }}
     timeout-minutes: 40
     env:
