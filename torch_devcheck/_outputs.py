@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar, overload
 import torch
 from torch.fx.node import has_side_effect
 
-from _devcheck.support.containers import Found, Path, find_tensors
+from _devcheck.support.containers import Found, Path, find_tensors, is_container
 
 from . import _checks
 from ._device import DeviceLike, as_torch_device
@@ -108,6 +108,8 @@ def _checked(function: Callable[..., Any], op: str, declared: list[Path]) -> Cal
         out = arguments.pop("out", None)
         module = next(iter(arguments.values()), None) if owner is None else owner
         module = module if isinstance(module, torch.nn.Module) else []
+        if not is_container(own := arguments.get("self")) and not isinstance(own, torch.Tensor):
+            arguments.pop("self", None)  # what a method's object holds is no input
         expected = _expected_devices(arguments, out, default_device, module)
         check_outputs(op, out, "out", expected, declared)
         result = function(*args, **kwargs)

@@ -1,6 +1,9 @@
 """Finding the tensors inside nested containers."""
 
+import collections
 import dataclasses
+import sys
+import types
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,7 +15,11 @@ Path = tuple[object, ...]
 _Trail = tuple[Any, str, object]
 
 MODULE_INTERNALS = frozenset(vars(torch.nn.Module())) | {"_flat_weights"}
-_COLLECTIONS = (list, tuple, Mapping)
+_SEQUENCES = (list, tuple, collections.deque, set, frozenset)
+_COLLECTIONS = (*_SEQUENCES, Mapping)
+_LIBRARIES = frozenset([*sys.stdlib_module_names, "torch", "numpy"])
+# An object may lead to all that the program holds, so only so much of it is looked at.
+_MOST_NESTED_OBJECTS, _MOST_MEMBERS = 3, 1024
 _PLAIN = (int, float, str, torch.dtype, torch.device)
 
 
@@ -57,12 +64,31 @@ def children(container: Any) -> list[tuple[str, object, object]]:
         return []
     if isinstance(container, tuple) and hasattr(container, "_fields"):
         return [(f".{field}", field, getattr(container, field)) for field in container._fields]
-    if isinstance(container, (list, tuple)):
+    if isinstance(container, _SEQUENCES):
         return [(f"[{index}]", index, member) for index, member in enumerate(container)]
     if isinstance(container, Mapping):
         return [(f"[{key!r}]", key, member) for key, member in container.items()]
     names = [field.name for field in dataclasses.fields(container)]
     return [(f".{name}", name, getattr(container, name, None)) for name in names]
+
+
+def is_record(value: object) -> bool:
+    """Whether it is an object of the program's own, such as a batch."""
+    if value is None or isinstance(value, (*_PLAIN, type, torch.nn.Module)):
+        return False
+    is_own = type(value).__module__.partition(".")[0] not in _LIBRARIES
+    return is_own or isinstance(value, types.SimpleNamespace)
+
+
+def _attributes(record: object) -> list[tuple[str, object, object]]:
+    """What it stores. No property runs."""
+    stored = dict(record.__dict__) if type(record).__dictoffset__ else {}
+    for kind in type(record).__mro__:
+        slots = kind.__dict__.get("__slots__", ())
+        for name in [slots] if isinstance(slots, str) else slots:
+            if not name.startswith("__"):
+                stored[name] = getattr(record, name, None)
+    return [(f".{name}", name, value) for name, value in stored.items()]
 
 
 def _is_recomputed(module: torch.nn.Module, name: str) -> bool:
@@ -105,15 +131,22 @@ def find_tensors(value: object, name: str, opens_modules: bool = False) -> list[
         return [Found(value, (None, name, None), False)]
     found: list[Found] = []
     seen: dict[int, object] = {}
-    pending: list[tuple[object, _Trail, bool]] = [(value, (None, name, None), False)]
+    # Each with the number of objects that it lies in; None in a module, whose objects are its own.
+    pending: list[tuple[object, _Trail, bool, int | None]] = [(value, (None, name, None), False, 0)]
     while pending:
-        value, trail, is_host_side = pending.pop()
+        value, trail, is_host_side, depth = pending.pop()
+        opener: Any = None
         if isinstance(value, torch.Tensor):
             found.append(Found(value, trail, is_host_side))
-            continue
-        is_opened = opens_modules and isinstance(value, torch.nn.Module)
-        if (is_opened or is_container(value)) and _is_first_visit(value, seen):
-            members = module_members(value) if is_opened else children(value)  # type: ignore[arg-type]
-            for selector, key, member in members[::-1]:
-                pending.append((member, (trail, selector, key), is_host_side_field(value, key)))
+        elif is_container(value):
+            if not (depth and isinstance(value, _COLLECTIONS) and len(value) > _MOST_MEMBERS):
+                opener = children
+        elif isinstance(value, torch.nn.Module):
+            opener, depth = module_members if opens_modules and not depth else None, None
+        elif depth is not None and depth < _MOST_NESTED_OBJECTS and is_record(value):
+            opener, depth = _attributes, depth + 1
+        if opener is not None and _is_first_visit(value, seen):
+            for selector, key, member in opener(value)[::-1]:
+                is_host_side = is_host_side_field(value, key)
+                pending.append((member, (trail, selector, key), is_host_side, depth))
     return found

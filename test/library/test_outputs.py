@@ -4,12 +4,13 @@ import dataclasses
 import functools
 import inspect
 import pickle
+import types
 import warnings
 
 import pytest
 import torch
 
-from torch_devcheck import check_out, checked_outputs, expect_same_device
+from torch_devcheck import check_out, checked_outputs, expect_device, expect_same_device
 
 Packed = collections.namedtuple("Packed", "data lengths")
 
@@ -268,3 +269,45 @@ def test_many_checked_functions_each_compile(fresh_compiler):
     for number in range(torch._dynamo.config.recompile_limit + 1):
         add = checked_outputs(eval(f"lambda x: x + {number}"))
         assert torch.compile(add, fullgraph=True, backend="eager")(torch.zeros(())) == number
+
+
+class Batch:
+    def __init__(self, x):
+        self.frames = collections.deque([x])
+
+
+class Slotted:
+    __slots__ = ("batch", "unset")
+
+    def __init__(self, x):
+        self.batch = Batch(x)
+
+
+@pytest.mark.parametrize("holder", [Batch, Slotted, lambda x: types.SimpleNamespace(x={x})])
+def test_the_guards_look_inside_a_batch_class(holder):
+    here, there = torch.ones(2), torch.ones(2, device="meta")
+    checked_outputs(lambda batch: holder(there))(holder(there))
+    expect_device(holder(there), "meta")
+    for call in [
+        lambda: checked_outputs(lambda batch: here)(holder(there)),
+        lambda: checked_outputs(lambda x: holder(here))(there),
+        lambda: check_out(holder(here), there),
+        lambda: expect_device({"batch": holder(here)}, "meta"),
+    ]:
+        with pytest.raises(RuntimeError, match="but it is on cpu"):
+            call()
+
+
+def test_what_a_methods_object_holds_is_no_input():
+    class Loader(Batch):
+        @checked_outputs
+        def lengths(self, x):
+            return x
+
+    assert Loader(torch.ones(2, device="meta")).lengths(torch.ones(2)).is_cpu
+
+
+def test_a_batch_class_is_checked_in_compiled_code(fresh_compiler):
+    checked = checked_outputs(lambda batch: Batch(batch.frames[0] + 1))
+    compiled = torch.compile(lambda x: checked(Batch(x)).frames[0], backend="eager", fullgraph=True)
+    assert compiled(torch.ones(1)).item() == 2

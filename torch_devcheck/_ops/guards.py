@@ -46,9 +46,10 @@ def _tensors_in(op: str, value: Any, name: str) -> list[Found]:
     # A list of numbers was meant to be a tensor, and would pass for want of one.
     if _is_plain_sequence(value) and value and all(isinstance(it, int | float) for it in value):
         _checks.check_tensor(op, name, value, " It holds only numbers.")
-    if not _holds_tensors(value):
+    found = find_tensors(value, name, opens_modules=True)
+    if not (found or _holds_tensors(value)):
         _checks.check_tensor(op, name, value, _HOLDERS)
-    return [each for each in find_tensors(value, name, opens_modules=True) if not each.is_host_side]
+    return [each for each in found if not each.is_host_side]
 
 
 @has_side_effect
