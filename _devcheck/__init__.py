@@ -3,4 +3,4 @@
 PYTEST_DONT_REWRITE: a session has imported it before pytest starts.
 """
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

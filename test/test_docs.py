@@ -9,7 +9,7 @@ from support import DEVCHECK, ROOT, python, run, succeeded, without_usage
 
 import torch_devcheck
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 REPORTS = {path.read_text() for path in (ROOT / "test/tool/findings/reports").iterdir()}
 
 

@@ -1,15 +1,17 @@
-"""What was written against the release ad316a4, or stored by it, still works."""
+"""What was written against a release, or stored by one, still works."""
 
 import json
 import pickle
 import shutil
 
+import pytest
 import torch
 from support import ROOT
 
 import torch_devcheck
 
 STORED = ROOT / "test" / "data" / "ad316a4"
+LATER = ROOT / "test" / "data" / "67704e8"
 
 
 def test_names_schemas_and_pickles():
@@ -20,12 +22,28 @@ def test_names_schemas_and_pickles():
     assert device == torch.device("cuda:1") and comparison.mismatches == 2 and audit.ok
 
 
-def test_a_report_opens_whole(sh):
-    stored = json.loads((STORED / "report.json").read_text())["findings"]
-    done = sh(f"devcheck report --json r.json --exit-zero {STORED}/report.json")
-    assert done.returncode == 0 and len(stored) > 3
-    for before, after in zip(stored, done.findings, strict=True):
+@pytest.mark.parametrize("folder", [STORED, LATER], ids=lambda folder: folder.name)
+def test_a_report_opens_whole(folder, sh):
+    stored = json.loads((folder / "report.json").read_text())
+    done = sh(f"devcheck report --json r.json --exit-zero {folder}/report.json")
+    assert done.returncode == 0 and len(stored["findings"]) >= 3
+    for before, after in zip(stored.pop("findings"), done.findings, strict=True):
         assert before.items() <= after.items()
+    assert stored.items() <= done.report.items()
+
+
+def test_settings_and_a_baseline_of_a_dry_run(sh, tmp_path):
+    names = {"settings.toml": "pyproject.toml", "report.json": "known.json", "job.txt": "job.py"}
+    for stored, name in names.items():
+        shutil.copy(LATER / stored, tmp_path / name)
+    (tmp_path / "vendor").mkdir()
+    done = sh("devcheck run job.py")
+    assert done.returncode == 0 and done.report["memory"][0]["gpus"]["A100:40G"] == "fits"
+    assert [each["kind"] for each in done.findings if each.get("known")] == [
+        "device-mismatch",
+        "made-up-value",
+    ]
+    assert (tmp_path / "r.html").exists() and not (tmp_path / "last.pt").exists()
 
 
 def test_settings(sh, tmp_path):

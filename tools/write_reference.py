@@ -35,8 +35,11 @@ def _kinds() -> str:
 
 
 def _gpus() -> str:
-    rows = ([it.name, "{}.{}".format(*it.capability), it.memory // GIB] for it in GPUS.values())
-    return _table(["Name", "Compute capability", "GiB"], rows)
+    rows = (
+        [it.name, "{}.{}".format(*it.capability), it.memory // GIB, f"{it.total_memory >> 20:,}"]
+        for it in GPUS.values()
+    )
+    return _table(["Name", "Compute capability", "GiB", "`total_memory` in MiB"], rows)
 
 
 def up_to_date(page: str) -> str:

@@ -5,6 +5,7 @@ import collections
 import dataclasses
 import functools
 import inspect
+import itertools
 import linecache
 import sys
 import types
@@ -19,28 +20,41 @@ from .inspection import MISSING, attributes, class_attribute, is_a
 from .origin import Site
 
 Names = Mapping[str, Any]
+_SCOPES = (ast.Module, ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 
 @dataclasses.dataclass
 class _File:
     statements: dict[int, ast.stmt]  # the innermost that covers each line
     imports: list[ast.Import | ast.ImportFrom]
+    starting_on: dict[int, list[ast.stmt]]  # each line
     loops: list[range]
+    enclosing: dict[ast.AST, tuple[ast.stmt, ...]]  # within its function, innermost first
+    scopes: dict[ast.AST, ast.AST]  # its function, its class or the module
 
 
-@functools.lru_cache(maxsize=256)
+@functools.cache
 def _parse(file: str) -> _File:
-    parsed = _File({}, [], [])
+    parsed = _File({}, [], collections.defaultdict(list), [], {}, {})
     try:
         with warnings.catch_warnings(action="ignore"):  # the program has heard them once
             tree = ast.parse("".join(linecache.getlines(file)))
     except (SyntaxError, ValueError, RecursionError):
         return parsed
     for node in ast.walk(tree):  # outer statements first
+        for child in ast.iter_child_nodes(node):
+            if isinstance(child, ast.stmt | ast.ExceptHandler | ast.match_case):
+                if isinstance(node, _SCOPES):
+                    parsed.enclosing[child], parsed.scopes[child] = (), node
+                else:
+                    own = (node,) if isinstance(node, ast.stmt) else ()
+                    parsed.enclosing[child] = own + parsed.enclosing[node]
+                    parsed.scopes[child] = parsed.scopes[node]
         if isinstance(node, ast.stmt):
             first = min(each.lineno for each in [node, *getattr(node, "decorator_list", ())])
             lines = range(first, (node.end_lineno or node.lineno) + 1)
             parsed.statements.update(dict.fromkeys(lines, node))
+            parsed.starting_on[node.lineno].append(node)
         if isinstance(node, ast.Import | ast.ImportFrom):
             parsed.imports.append(node)
         if isinstance(node, ast.For | ast.While | ast.ListComp):
@@ -56,17 +70,40 @@ def is_in_loop(frame: FrameType) -> bool:
     return any(frame.f_lineno in lines for lines in _parse(frame.f_code.co_filename).loops)
 
 
+def enclosing(file: str, statement: ast.stmt) -> tuple[ast.stmt, ...]:
+    """The statements around it in its function, innermost first."""
+    return _parse(file).enclosing[statement]
+
+
+def statements_beside(file: str, statement: ast.stmt) -> list[ast.stmt]:
+    """All those of its function, in source order."""
+    scopes = _parse(file).scopes
+    same = (it for it in scopes if isinstance(it, ast.stmt) and scopes[it] is scopes[statement])
+    return sorted(same, key=lambda it: (it.lineno, it.col_offset))
+
+
+def expressions_of(node: ast.AST) -> Iterator[ast.AST]:
+    """A statement's expressions in source order, leaving out any block below it."""
+    for child in ast.iter_child_nodes(node):
+        if not isinstance(child, ast.stmt):
+            yield child
+            yield from expressions_of(child)
+
+
 def expressions_at(site: Site | None) -> Iterator[ast.AST]:
-    """The statement's expressions in source order, leaving out any block below it."""
-
-    def visit(node: ast.AST) -> Iterator[ast.AST]:
-        for child in ast.iter_child_nodes(node):
-            if not isinstance(child, ast.stmt):
-                yield child
-                yield from visit(child)
-
     if statement := statement_at(site):
-        yield from visit(statement)
+        yield from expressions_of(statement)
+
+
+@functools.lru_cache(maxsize=4096)
+def running_statement(code: types.CodeType, instruction: int) -> ast.stmt | None:
+    """By its column too, since a line may hold several, as in `if done: break`."""
+    file, positions = code.co_filename, code.co_positions()
+    line, _, column, _ = next(itertools.islice(positions, instruction // 2, None))
+    if (found := statement_at((file, line or 0))) is None or column is None:
+        return found
+    same_line = [it for it in _parse(file).starting_on[line or 0] if it.col_offset <= column]
+    return max(same_line, key=lambda it: it.col_offset, default=found)
 
 
 def calls_at(site: Site | None) -> list[ast.Call]:
@@ -86,7 +123,8 @@ def variables(frame: FrameType) -> Names:
     copied = dict(snapshot)
     # Before Python 3.13 the frame keeps the snapshot, and with it what the program then deletes.
     # The three references are the frame's, ours and the call's; a fourth is the user's locals().
-    if type(snapshot) is dict and sys.getrefcount(snapshot) <= 3:
+    # After a trace function, Python copies the snapshot back into the frame.
+    if type(snapshot) is dict and sys.getrefcount(snapshot) <= 3 and frame.f_trace is None:
         code = frame.f_code
         for name in code.co_varnames + code.co_cellvars + code.co_freevars:
             snapshot.pop(name, None)

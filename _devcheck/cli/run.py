@@ -9,8 +9,9 @@ from typing import Any
 
 from _devcheck.dry_run.protection import Protection
 from _devcheck.findings import text
+from _devcheck.findings.memory import FITS, INTERRUPTED
 from _devcheck.findings.record import Report
-from _devcheck.session import banner, exit_policy, options
+from _devcheck.session import after_steps, banner, exit_policy, options, spool
 from _devcheck.session.escapes import Lookout
 from _devcheck.session.owner import Owner
 from _devcheck.session.settings import load
@@ -21,26 +22,46 @@ from . import supervisor
 from .command import Command, resolve
 
 
+class _Hooks:
+    """For the supervisor."""
+
+    def __init__(self, owner: Owner) -> None:
+        self._folder, self._has_steps = owner.spool.folder, bool(owner.session.settings.steps)
+        self.protection = Protection.prepare(owner.session)
+        self.lookout = Lookout(os.getpid(), self._folder)
+        self._remainder = after_steps.Remainder(self._folder)
+
+    def prepare(self) -> None:
+        if self.protection:
+            self.protection.enter()
+
+    def is_stuck(self) -> bool:
+        self.lookout.look()
+        return self._has_steps and self._remainder.is_stuck(self.lookout.descendants)
+
+    def on_interruption(self) -> None:
+        spool.append(self._folder, {"event": "fit-doubt", "reason": INTERRUPTED, "verdict": FITS})
+
+    def was_cut_short(self) -> bool:
+        return self._has_steps and self._remainder.has_stopped
+
+
 def _supervise(owner: Owner, command: Command) -> tuple[int, Report]:
-    settings, protection = owner.session.settings, Protection.prepare(owner.session)
-    lookout = Lookout(os.getpid(), owner.spool.folder)
+    settings, hooks = owner.session.settings, _Hooks(owner)
     environment = {**os.environ, **owner.session.environment()}
     say(banner.announcement(settings.devices))
     try:
-        status = supervisor.supervise(
-            command.words,
-            environment,
-            prepare=protection.enter if protection else lambda: None,
-            on_idle=lookout.look,
-        )
-        lookout.wait_for_stragglers()
+        status = supervisor.supervise(command.words, environment, hooks)
+        hooks.lookout.wait_for_stragglers()
     except supervisor.CannotStart as error:
         raise SettingError(f"cannot run {command.words[0]}: {error}") from error
     finally:
-        lost = protection.finish() if protection else ()
-    stopped_early = status != 0 and (settings.keep_going or status < 0)
-    report = owner.collect(status != 0, stopped_early)
-    return status, dataclasses.replace(report, lost=(*report.lost, *lost))
+        lost = hooks.protection.finish() if hooks.protection else ()
+    report = owner.collect(status != 0, status != 0 and (settings.keep_going or status < 0))
+    excuse = settings.steps and after_steps.excuse_for_failure(owner.spool.read(), status)
+    if excuse and not report.errors:
+        status, report = 0, owner.collect(False, more=[excuse])
+    return status, dataclasses.replace(report, lost=(*report.lost, *lost), status=status)
 
 
 def _note_late_options(given: Mapping[str, Any], typed: Sequence[str], command: Command) -> None:

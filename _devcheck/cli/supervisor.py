@@ -10,6 +10,7 @@ import signal
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Protocol
 
 from _devcheck.session import escapes
 from _devcheck.support import processes
@@ -77,7 +78,7 @@ def _children() -> list[int]:
 
 
 def _end_orphans(inherited: set[int]) -> None:
-    """End what a failed program left running. As the subreaper, we have adopted it all."""
+    """End what the program left running. As the subreaper, we have adopted it all."""
     started = time.monotonic()
     asked: set[int] = set()
     while True:
@@ -125,16 +126,23 @@ def _start(
     return program
 
 
-def supervise(
-    command: Sequence[str],
-    environment: Mapping[str, str],
-    prepare: Callable[[], None],
-    on_idle: Callable[[], None],
-) -> int:
+class Hooks(Protocol):
+    def prepare(self) -> None:
+        """Called in the program's process, before it starts."""
+
+    def is_stuck(self) -> bool:
+        """Called now and then. True ends the program, which then counts as a success."""
+
+    def on_interruption(self) -> None: ...
+
+    def was_cut_short(self) -> bool:
+        """Whether what the program leaves running is to be ended, as after a failure."""
+
+
+def supervise(command: Sequence[str], environment: Mapping[str, str], hooks: Hooks) -> int:
     """Run `command` to its end, and return its exit code: negative if a signal killed it.
 
-    Its process calls `prepare` first. Leaves the relayed signals blocked, so that a second Ctrl-C
-    cannot cut the report short.
+    Leaves the relayed signals blocked, so that a second Ctrl-C cannot cut the report short.
     """
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     awaited = _RELAYED | {signal.SIGCHLD}
@@ -142,17 +150,20 @@ def supervise(
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)
     inherited = set(_children())  # a shell's, if it started us with exec
     witness = _Witness()
-    program = _start(command, environment, original_mask, prepare)
+    program = _start(command, environment, original_mask, hooks.prepare)
+    is_stuck = False
     while program not in (ended := _reap()):
         received = signal.sigtimedwait(awaited, escapes.SECONDS_BETWEEN_LOOKS)
-        if received is None or received.si_signo == signal.SIGCHLD:
-            on_idle()
-        elif not witness.received(received.si_signo):
-            os.kill(program, received.si_signo)
+        if received is not None and received.si_signo != signal.SIGCHLD:
+            hooks.on_interruption()
+            if not witness.received(received.si_signo):
+                os.kill(program, received.si_signo)
+        elif not is_stuck and (is_stuck := hooks.is_stuck()):
+            os.kill(program, signal.SIGKILL)
     witness.stop()
-    if ended[program] != 0:
+    if ended[program] != 0 or hooks.was_cut_short():
         _end_orphans(inherited)
-    return ended[program]
+    return 0 if is_stuck else ended[program]
 
 
 def die_of(number: int) -> None:

@@ -206,8 +206,10 @@ class Overlay:
         is_folder = stat.S_ISDIR(os.lstat(source.location).st_mode)
         if (existed := os.path.lexists(target.location)) and not may_replace:
             raise error_of(errno.EEXIST)
-        if source.path == target.path:
+        if existed and os.path.samestat(os.lstat(source.location), os.lstat(target.location)):
             return
+        if is_within(target.path, source.path):
+            raise error_of(errno.EINVAL)
         if existed and is_folder:
             self._check_is_empty(target)
         old, new = self._take_over(source), self._take_over(target)
@@ -229,7 +231,7 @@ class Overlay:
 
     def link(self, source: Entry, target: Entry) -> None:
         if stat.S_ISDIR(os.lstat(source.location).st_mode):
-            raise error_of(errno.EPERM)
+            raise error_of(errno.EEXIST if os.path.lexists(target.location) else errno.EPERM)
         new, old, node = self.create(target), source.location, Node()
         if not self.is_writable(old):
             old, node = self.tree.upper + source.path, self._node_of(source)

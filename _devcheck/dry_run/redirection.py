@@ -234,6 +234,7 @@ class Redirection:
             source = self._tree.find(self._link_to(0))
         else:
             source = self._subject(bool(self._flags & AT_SYMLINK_FOLLOW))
+        os.lstat(source.location)  # the kernel looks here first
         self._overlay.link(source, self._target())
         self._tracee.answer(0)
 

@@ -38,7 +38,8 @@ def finding_to_json(finding: Finding) -> dict[str, Any]:
 
 
 def peak_to_json(peak: Peak) -> dict[str, Any]:
-    places = filter(None, [peak.location, *(share.place for share in peak.shares)])
+    places = filter(None, [peak.location, peak.stopped_at, *(it.place for it in peak.shares)])
+    optional = {"doubts": peak.doubts, "stopped_at": _place_to_json(peak.stopped_at)}
     return {
         "device": peak.device,
         "rank": peak.rank,
@@ -58,6 +59,7 @@ def peak_to_json(peak: Peak) -> dict[str, Any]:
             for place, category, size, count in peak.shares
         ],
         "gpus": dict(peak.verdicts),
+        **{name: value for name, value in optional.items() if value},
         # Text, which stays on one line where the report is indented.
         "timeline": [
             " ".join(map(str, [time, held, *sizes])) for time, held, sizes in peak.timeline
@@ -74,6 +76,7 @@ def report_to_json(report: Report) -> dict[str, Any]:
         "notices": report.notices,
         "gone": list(map(finding_to_json, report.gone)),
         "program": report.program,
+        "status": report.status,
         "memory": list(map(peak_to_json, report.memory)),
     }
     return {
@@ -141,6 +144,8 @@ def peak_from_json(data: Any) -> Peak:
         verdicts=tuple((name, _field(verdicts, name, str)) for name in verdicts),
         timeline=tuple(map(_sample_from_json, _list_field(data, "timeline", str))),
         is_partial=_field(data, "partial", bool, False),
+        doubts=_list_field(data, "doubts", str),
+        stopped_at=place(data, "stopped_at"),
     )
 
 
@@ -195,6 +200,7 @@ def report_from_json(data: Any) -> Report:
         tuple(map(finding_from_json, _list_field(data, "gone", dict))),
         _field(data, "program", str, None),
         tuple(map(peak_from_json, _list_field(data, "memory", dict))),
+        _field(data, "status", int, 0),
     )
 
 

@@ -211,8 +211,8 @@ KINDS = {
     ),
     "not-saved": Kind(
         "note",
-        "Under `--shapes-only` or `--steps`, a checkpoint was not written or an old one was kept.",
-        "None is needed, unless the program reads the checkpoint back.",
+        "A dry run, with `--shapes-only` or `--steps`, discarded what the program did to files.",
+        "None is needed. `--writable PATH` keeps what is written there.",
     ),
     "unverified": Kind(
         "note",

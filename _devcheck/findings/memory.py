@@ -7,7 +7,8 @@ from .place import Place
 
 # In the order of csrc/sim/memory/census.h.
 CATEGORIES = ("parameters", "gradients", "optimizer state", "activations", "other")
-FITS, TIGHT, TOO_SMALL = "fits", "tight", "too small"
+FITS, TIGHT, TOO_SMALL, UNKNOWN = "fits", "tight", "too small", "unknown"
+INTERRUPTED = "it was interrupted; let it run to its end, or end it with --steps"
 
 
 class Share(NamedTuple):
@@ -37,6 +38,8 @@ class Peak:
     verdicts: tuple[tuple[str, str], ...]  # for each known GPU
     timeline: tuple[Sample, ...]
     is_partial: bool = False  # only a part of the job ran
+    doubts: tuple[str, ...] = ()  # why a verdict is unknown, and which run would tell
+    stopped_at: Place | None = None  # by --steps
 
     @property
     def allocated(self) -> int:

@@ -96,6 +96,7 @@ class Report:
     gone: tuple[Finding, ...] = ()  # the baseline's entries that did not occur
     program: str | None = None  # its main file
     memory: tuple[Peak, ...] = ()  # for --memory-report
+    status: int = 0  # the program's own, negative if a signal killed it
 
     @property
     def new(self) -> list[Finding]:
@@ -146,4 +147,5 @@ def merge(reports: Sequence[Report]) -> Report:
         tuple(f for f in reports[0].gone if all(f.identity in each for each in gone)),
         next(filter(None, (report.program for report in reports)), None),
         _joined(report.memory for report in reports),
+        next(filter(None, (report.status for report in reports)), 0),
     )

@@ -53,16 +53,18 @@ def _result(finding: Finding, report: Report, fingerprint: str) -> dict[str, Any
         sentences.append("The program caught this error, and failed later")
     if finding.hint:
         sentences.append(f"Hint: {finding.hint}")
+    locations = [
+        {**_location(each.place), "message": _message(each.role)}
+        for each in (*related, *finding.related)
+    ]
     accepted = {"suppressions": [{"kind": "external", "justification": "in the baseline"}]}
     return {
         "ruleId": finding.kind,
         "level": finding.severity,
         "message": _message(". ".join(sentences)),
         "locations": [_location(_anchor(finding, report))],
-        "relatedLocations": [
-            {**_location(each.place), "message": _message(each.role)}
-            for each in (*related, *finding.related)
-        ],
+        # The schema forbids repeats.
+        "relatedLocations": list({json.dumps(each): each for each in locations}.values()),
         "partialFingerprints": {"devcheck/v1": fingerprint},
         "occurrenceCount": max(finding.count, 1),
         **(accepted if finding.known else {}),

@@ -6,7 +6,7 @@ import unicodedata
 from typing import TextIO
 
 from .kinds import SEVERITIES
-from .memory import CATEGORIES, FITS, TIGHT, TOO_SMALL, Peak, format_size
+from .memory import CATEGORIES, FITS, TIGHT, TOO_SMALL, UNKNOWN, Peak, format_size
 from .record import Culprit, Finding, Place, Report, Usage
 
 _COLOURS = {"error": "1;31", "warning": "1;33", "note": "1;36", "hint": "1;32", "source": "2"}
@@ -92,10 +92,16 @@ def describe_fit(peak: Peak) -> list[str]:
         FITS: "fits",
         TIGHT: "may fit, if the cache is not fragmented",
         TOO_SMALL: "does not fit",
+        UNKNOWN: "unknown",
     }
-    return [_PARTIAL] * peak.is_partial + [
+    lists = [
         f"{words}: {', '.join(peak.gpus(key))}" for key, words in headings.items() if peak.gpus(key)
     ]
+    sentences = [*[_PARTIAL] * peak.is_partial, *lists, *peak.doubts]
+    if place := peak.stopped_at:
+        source = f": {place.source[:_MAX_SOURCE]}" if place.source else ""
+        sentences.append(f"nothing was seen after --steps stopped the run, at {place}{source}")
+    return sentences
 
 
 def _render_peak(peak: Peak, same: Peak, colour: bool) -> str:
@@ -120,9 +126,7 @@ def render_memory(report: Report, colour: bool = False) -> list[str]:
     """Ranks often hold the same, which is then spelt out once."""
     firsts: dict[object, Peak] = {}
     return [
-        _render_peak(
-            peak, firsts.setdefault((peak.shares, peak.verdicts, peak.is_partial), peak), colour
-        )
+        _render_peak(peak, firsts.setdefault((peak.shares, *describe_fit(peak)), peak), colour)
         for peak in report.memory
     ]
 
@@ -141,6 +145,10 @@ def summarize(report: Report) -> str:
     known = len(report.findings) - counts.total()
     found = ", ".join(_counted(counts[name], name) for name in SEVERITIES if counts[name])
     parts = [found or ("no new findings" if known else "no findings")]
+    if report.status and not report.errors:
+        how = f"with status {report.status}" if report.status > 0 else f"of signal {-report.status}"
+        failure = f"the program {'failed' if report.status > 0 else 'died'} {how}"
+        parts = [f"{failure}, for no reason that devcheck has found", *[found] * bool(found)]
     if known:
         parts.append(f"{known} known from the baseline")
     if report.lost:

@@ -66,9 +66,12 @@ class Judge:
     def __init__(self, changes_outcomes: bool) -> None:
         self._changes_outcomes = changes_outcomes
         self._baseline: Baseline | None = None
+        # How often each of the running test's findings had occurred at its last subtest's end.
+        self._judged: dict[object, int] = {}
 
     def _enter(self, test: str | None) -> None:
         os.environ.pop(TEST_VARIABLE, None)
+        self._judged = {}
         if test is not None:
             os.environ[TEST_VARIABLE] = test
         if active := _reporter():
@@ -141,10 +144,13 @@ class Judge:
     ) -> None:
         """Errors that --keep-going carried on after, and those that ended one of its threads."""
         settings, identities = active.settings, {finding.identity for finding in shown}
+        findings, judged = active.ledger.findings(), self._judged
+        self._judged = {each.identity: each.count for each in findings}
         errors = [
             each
-            for each in active.ledger.findings()
+            for each in findings
             if each.severity == "error" and each.identity not in identities
+            if each.count > judged.get(each.identity, 0)
         ]
         if errors and settings.baseline:
             self._baseline = baseline = self._baseline or Baseline(settings.baseline)

@@ -16,17 +16,23 @@ def _shown(path: str, root: str) -> str:
     return os.path.relpath(path, root) if PurePath(path).is_relative_to(root) else path
 
 
+def _summarised(path: PurePath, root: str) -> str:
+    """Within `root`, the entry that holds it."""
+    return path.relative_to(root).parts[0] if PurePath(root) in path.parents else str(path)
+
+
 def _paths(events: Sequence[Event], root: str) -> list[str]:
     """Without what lies within another, or is temporary by its nature. Those in `root` first."""
     states = {it["path"]: it["is_changed"] for it in events if it["event"] == "discarded"}
     changed = {PurePath(path) for path, is_changed in states.items() if is_changed}
     temporary = {"/dev/shm", os.path.realpath(tempfile.gettempdir())} - {root}
-    shown = (
-        _shown(str(path), root)
+    shown = {
+        _summarised(path, root)
         for path in changed
         if str(path.parent) not in temporary and "__pycache__" not in path.parts
+        if not path.parent.match("pytest-of-*")
         if changed.isdisjoint(path.parents)
-    )
+    }
     return sorted(shown, key=lambda path: (os.path.isabs(path), path))
 
 

@@ -39,6 +39,11 @@ class Lookout:
         self._descendants = {ancestor}
         self._settled = {ancestor}
 
+    @property
+    def descendants(self) -> set[int]:
+        """As of the last look."""
+        return self._descendants - {os.getpid()}
+
     def _update(self) -> None:
         alive = all_pids()
         parents = {pid: parent_of(pid) for pid in alive - self._seen}
@@ -85,8 +90,7 @@ class Lookout:
 
         def survivors() -> list[int]:
             self._update()
-            others = self._descendants - {os.getpid()}
-            return [pid for pid in others if _mappings(pid)]  # a zombie has none
+            return [pid for pid in self.descendants if _mappings(pid)]  # a zombie has none
 
         deadline = time.monotonic() + _SECONDS_FOR_STRAGGLERS
         while (running := survivors()) and time.monotonic() < deadline:

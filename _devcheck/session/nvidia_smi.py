@@ -33,8 +33,8 @@ def _facts(gpu: Gpu, index: int, count: int) -> dict[str, object]:
         "pci.bus_id": f"00000000:{index:02X}:00.0",
         "driver_version": _DRIVER,
         "compute_cap": "{}.{}".format(*gpu.capability),
-        "memory.total": gpu.memory // MIB,
-        "memory.free": gpu.memory // MIB,
+        "memory.total": gpu.total_memory // MIB,
+        "memory.free": gpu.total_memory // MIB,
         **dict.fromkeys(["memory.used", "utilization.gpu", "utilization.memory"], 0),
         **dict.fromkeys(["clocks.sm", "clocks.current.sm", "clocks.max.sm"], gpu.clock_mhz),
         **dict.fromkeys(

@@ -3,10 +3,11 @@
 import dataclasses
 import itertools
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 from _devcheck.findings import files, json_format
-from _devcheck.findings.record import Report, fold
+from _devcheck.findings.record import Finding, Report, fold
 
 from . import coverage, discarded, spool
 from .baseline import Baseline
@@ -69,11 +70,15 @@ class Owner:
         return owner
 
     def collect(
-        self, has_failed: bool, stopped_early: bool = False, ran_something: bool = True
+        self,
+        has_failed: bool,
+        stopped_early: bool = False,
+        ran_something: bool = True,
+        more: Sequence[Finding] = (),
     ) -> Report:
         settings, lost, events = self.session.settings, self.spool.losses(), self.spool.read()
         report = tally(events, has_failed)
-        more = list(discarded.findings(events, self.session.root))
+        more = [*more, *discarded.findings(events, self.session.root)]
         if ran_something and not lost:
             more += coverage.warnings(events, report, settings.devices)
         shown = [each for each in more if not is_suppressed(each, self.session)]
@@ -95,7 +100,11 @@ class Owner:
         report = write_reports(report, self.session.settings)
         if self._enclosing:
             # A test that starts a run judges its findings itself.
-            told = Report(checked=report.checked) if self._is_in_a_test else report
+            told = (
+                Report(checked=report.checked)
+                if self._is_in_a_test
+                else dataclasses.replace(report, status=0)
+            )
             event = {"event": "nested", "report": json_format.report_to_json(told)}
             spool.append(self._enclosing, event)
             self._enclosing = None

@@ -110,7 +110,9 @@ class Settings:
     def profile(self) -> gpus.Gpu:
         """The chosen GPU, with the chosen memory."""
         chosen = gpus.find(self.gpu)
-        return dataclasses.replace(chosen, memory=self.memory) if self.memory else chosen
+        return (
+            dataclasses.replace(chosen, memory=self.memory, is_bare=True) if self.memory else chosen
+        )
 
     @property
     def is_dry_run(self) -> bool:

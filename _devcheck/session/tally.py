@@ -4,11 +4,10 @@ import collections
 import dataclasses
 from collections.abc import Iterator, Sequence
 
-from _devcheck.findings.json_format import finding_from_json, peak_from_json, report_from_json
-from _devcheck.findings.memory import TOO_SMALL, Peak
+from _devcheck.findings.json_format import finding_from_json, report_from_json
 from _devcheck.findings.record import Finding, Report, fold, merge
 
-from . import coverage
+from . import coverage, fit
 from .ledger import count_of, counts_if_caught
 from .spool import Event
 
@@ -71,20 +70,6 @@ def _judge(same: Sequence[_Entry], failed: Sequence[_Entry]) -> Iterator[Finding
                 yield dataclasses.replace(entry.finding, count=count, caught=True)
 
 
-def _as_partial(peak: Peak) -> Peak:
-    certain = tuple(each for each in peak.verdicts if each[1] == TOO_SMALL)
-    return dataclasses.replace(peak, verdicts=certain, is_partial=True)
-
-
-def _peaks(events: Sequence[Event], has_failed: bool) -> tuple[Peak, ...]:
-    """The latest of each process and device."""
-    latest = {
-        (e["process"], e["peak"]["device"]): e["peak"] for e in events if e["event"] == "memory"
-    }
-    peaks = [_as_partial(it) if has_failed else it for it in map(peak_from_json, latest.values())]
-    return tuple(sorted(peaks, key=lambda peak: (peak.rank or 0, len(peak.device), peak.device)))
-
-
 def tally(events: Sequence[Event], has_failed: bool) -> Report:
     """`has_failed` is about the program as a whole."""
     failed_tests = {event["test"] for event in events if event["event"] == "test-failed"}
@@ -107,7 +92,7 @@ def tally(events: Sequence[Event], has_failed: bool) -> Report:
         fold(findings),
         checked=coverage.usage(events),
         notices=tuple(event["text"] for event in events if event["event"] == "notice"),
-        memory=_peaks(events, has_failed or any(event["event"] == "partial" for event in events)),
+        memory=fit.peaks(events, has_failed),
     )
     nested = [report_from_json(event["report"]) for event in events if event["event"] == "nested"]
     return merge([own, *nested])

@@ -18,6 +18,7 @@ from .graphs import refusals as graph_refusals
 from .memory import shortage
 from .races import findings as races
 from .rules.table import Rule
+from .shapes import steering
 
 
 def _unverified(op: str, reason: str) -> None:
@@ -105,6 +106,14 @@ class NativeReports:
     def nondeterministic(self, op: str, kernel: str) -> None:
         __tracebackhide__ = True
         refusals.alert_nondeterministic(op, kernel)
+
+    def made_up_value(self, op: str) -> None:
+        __tracebackhide__ = True
+        steering.note_value(op)
+
+    def made_up_size(self, op: str, selected: int, elements: int) -> None:
+        __tracebackhide__ = True
+        steering.note_size(op, selected, elements)
 
     def race(self, kind: str, parties: list[tuple], memory: tuple) -> None:
         races.report(kind, parties, memory, live_frames())

@@ -10,7 +10,7 @@ import torch
 from _devcheck.session.banner import announcement
 from _devcheck.session.session import Session
 from _devcheck.session.settings import Settings
-from _devcheck.support import cuda_abi, torch_releases
+from _devcheck.support import cuda_abi, gpus, torch_releases
 from _devcheck.support.console import say
 from _devcheck.support.simulation_state import state
 
@@ -30,6 +30,7 @@ from . import (
 from .errors import expected, process_exit, reporter, unhandled
 from .graphs import graph
 from .memory import census
+from .races import host_reads
 
 _failure: RuntimeError | None = None
 
@@ -86,8 +87,8 @@ def _install(session: Session) -> None:
     gpu = settings.profile
     native.set_gpu(
         gpu.name,
-        gpu.memory,
-        gpu.allowance,
+        gpu.total_memory,
+        gpus.CONTEXT,
         settings.memory is not None,
         cuda_abi.device_attributes(gpu),
     )
@@ -100,6 +101,8 @@ def _install(session: Session) -> None:
             "that touches device memory will not be caught"
         )
     native.set_checking_races(settings.races)
+    if settings.races:
+        host_reads.install()
     autograd.install()
     native.set_physical_device_count(settings.devices)
     reports.rules = dispatch.install(torch_has_cuda, settings.keep_going)

@@ -1,24 +1,49 @@
-"""--steps: ending the run after a number of optimizer steps."""
+"""--steps: ending this process after a number of optimizer steps."""
 
+import collections
+import dataclasses
 import os
+import signal
 import sys
 import threading
+import traceback
+import weakref
+import zlib
 from typing import Any
 
 import torch
 from torch.multiprocessing.spawn import ProcessContext
-from torch.utils.weak import WeakIdKeyDictionary
 
+from _devcheck.support import processes
+
+from . import autograd, native
+from .distributed import leaving
 from .distributed.watcher import watcher
 from .errors import process_exit, reporter
-from .patching import wrap
+from .memory.growth import Growth
+from .patching import assign, wrap
 
 Optimizer = torch.optim.Optimizer
+# Then the process ends all the same, since a thread or a `finally` may wait for later steps.
+_SECONDS_TO_CLEAN_UP = 5
+_POOLS = ("multiprocessing.pool", "concurrent.futures.process", "loky.process_executor")
 
 
-def _subject(optimizer: Optimizer) -> Any:
-    """What its steps are counted for. A program may make a new optimizer for each."""
-    return next((it for group in optimizer.param_groups for it in group["params"]), optimizer)
+def _subject(optimizer: Optimizer) -> int:
+    """What its steps are counted for, since a program may make a new optimizer for each.
+
+    By id: a weak reference to a parameter would make swap_tensors refuse it.
+    """
+    return id(next((it for group in optimizer.param_groups for it in group["params"]), optimizer))
+
+
+def _is_pool_worker() -> bool:
+    stack = traceback.walk_stack(sys._current_frames()[threading.main_thread().ident or 0])
+    return any(
+        frame.f_code.co_name.endswith("worker")
+        and str(frame.f_globals.get("__name__")).endswith(_POOLS)
+        for frame, _ in stack
+    )
 
 
 class Limit:
@@ -26,42 +51,69 @@ class Limit:
 
     def __init__(self, steps: int) -> None:
         self._steps = steps
-        self._taken: Any = WeakIdKeyDictionary()
-        self._stepping: Any = WeakIdKeyDictionary()  # one, and those that it wraps
+        self._optimizers: weakref.WeakSet[Optimizer] = weakref.WeakSet()
+        self._taken: collections.Counter[int] = collections.Counter()
+        self._stepping: set[int] = set()  # one, and those that it wraps
+        self._growth = Growth(steps) if reporter.current().settings.reports_memory else None
         self._has_stopped = False
 
     def watch(self, optimizer: Optimizer) -> None:
-        self._taken.setdefault(_subject(optimizer), 0)
+        self._optimizers.add(optimizer)
 
     def before_step(self, optimizer: Optimizer, is_outermost: bool) -> None:
-        if is_outermost and self._taken.get(_subject(optimizer), 0) >= self._steps:
-            ledger = reporter.current().ledger
+        if is_outermost and self._taken[_subject(optimizer)] >= self._steps:
             if not self._has_stopped and not _is_in_a_test():
-                ledger.notify("another optimizer had taken fewer steps; raise --steps to see it")
-                ledger.record("partial")
+                active = reporter.current()
+                active.ledger.notify(
+                    "another optimizer had taken fewer steps; raise --steps to see it"
+                )
+                active.doubt_fit("an optimizer had not taken its steps; raise --steps")
             self.stop()
-        self._stepping[_subject(optimizer)] = True
+        self._stepping.add(_subject(optimizer))
 
     def after_outermost_step(self) -> None:
-        for subject in list(self._stepping):
-            self._taken[subject] = self._taken.get(subject, 0) + 1
-        self._stepping.clear()
-        if min(self._taken.values()) >= self._steps:
+        stepped, self._stepping = self._stepping, set()
+        self._taken.update(stepped)
+        taken = min(self._taken[it] for it in [*stepped, *map(_subject, list(self._optimizers))])
+        if self._growth:
+            self._growth.after_step(taken)
+        if taken >= self._steps:
             self.stop()
+
+    def _record_stop(self, is_parked: bool) -> None:
+        active, count = reporter.current(), self._steps
+        steps = f"{count:,} optimizer step{'s' * (count > 1)}"
+        active.ledger.notify(f"--steps ended the run after {steps}")
+        if count == 1:
+            active.doubt_fit("a second step also holds the optimizer's state; use --steps 2")
+        place = active.explainer.place(native.current_site())
+        active.flush()
+        active.ledger.record(
+            "stopped",
+            place=place and dataclasses.astuple(place),
+            growth=self._growth.by_device() if self._growth else {},
+            is_parked=is_parked,
+            ancestors=processes.ancestors(os.getpid()),
+            command=zlib.crc32(ascii([sys.argv, os.getcwd(), sorted(os.environ.items())]).encode()),
+        )
 
     def stop(self) -> None:
         if _is_in_a_test():  # it would take the other tests, and their failures, with it
             return
-        ledger, count = reporter.current().ledger, self._steps
-        ledger.notify(f"--steps ended the run after {count:,} optimizer step{'s' * (count > 1)}")
-        if count == 1:
-            ledger.notify("a second step usually needs more memory, for the optimizer's state")
-        ledger.record("stopped")
-        watcher.cut_short()
-        # SystemExit lets the program close its files, but may be swallowed or end a mere thread.
-        if self._has_stopped or threading.current_thread() is not threading.main_thread():
+        if self._has_stopped:  # the program has swallowed our SystemExit
             process_exit.die(0)
         self._has_stopped = True
+        self._record_stop(is_parked := _is_pool_worker())
+        watcher.cut_short()
+        if is_parked:  # its pool would replace it, or fail. The run's owner ends both.
+            leaving.leave(has_failed=False)
+            while True:
+                signal.pause()
+        if threading.current_thread() is not threading.main_thread():
+            process_exit.die(0)
+        timer = threading.Timer(_SECONDS_TO_CLEAN_UP, process_exit.die, [0])
+        timer.daemon = True
+        timer.start()
         raise SystemExit(0)
 
 
@@ -71,6 +123,7 @@ def _is_in_a_test() -> bool:
 
 def install(steps: int) -> Limit:
     limit = Limit(steps)
+    autograd.after_backward.append(lambda: assign(watcher, is_training=True))
 
     @wrap(Optimizer, "__init__")
     def initialise(original: Any, optimizer: Optimizer, *args: Any, **kwargs: Any) -> None:
@@ -78,14 +131,13 @@ def install(steps: int) -> Limit:
         original(optimizer, *args, **kwargs)
         limit.watch(optimizer)
 
-    # What follows the ranks' work would look for its results.
+    # Stop mp.spawn's parent too, or it loads files that were never written.
     @wrap(ProcessContext, "join")
     def join(original: Any, context: ProcessContext, *args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
         if are_done := original(context, *args, **kwargs):
             events = reporter.current().ledger.events_so_far("stopped")
-            stopped = {each["process"].partition("-")[0] for each in events}
-            if stopped & set(map(str, context.pids())):
+            if {processes.pid_in(each["process"]) for each in events} & set(context.pids()):
                 limit.stop()
         return are_done
 

@@ -44,7 +44,7 @@ def device_properties(gpu: Gpu) -> bytes:
         "name": device_name(gpu).encode().ljust(256, b"\0"),
         "major": gpu.capability[0],
         "minor": gpu.capability[1],
-        "totalGlobalMem": gpu.memory,
+        "totalGlobalMem": gpu.total_memory,
         "multiProcessorCount": gpu.multiprocessors,
         "l2CacheSize": gpu.l2_cache,
         "memoryBusWidth": gpu.memory_bus_bits,

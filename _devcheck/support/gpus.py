@@ -18,10 +18,11 @@ _BY_CAPABILITY = {
 }
 
 CONTEXT = 512 * MIB  # CUDA's own, with the kernels that a training job loads
-# The share that ECC and the driver keep, from the total capacities in public out-of-memory reports.
-_KEPT_BY_THE_BOARD = {
-    **{"T4": 0.08, "A10": 0.08, "L4": 0.08, "L40S": 0.075},
-    **{"RTX 3090": 0.015, "RTX 4090": 0.015, "A100": 0.01, "H100": 0.01, "B200": 0.01},
+# total_memory in MiB, as real cards give it in public bug reports. ECC and the driver keep the
+# rest. It varies by a few MiB with the driver.
+_REPORTED = {
+    **{"T4": 15_095, "A10": 22_590, "L4": 22_560, "L40S": 45_460, "A100": 81_150},
+    **{"RTX 3090": 24_250, "RTX 4090": 24_210, "H100": 81_080, "B200": 182_630},
 }
 _LARGEST = 2**41  # so that a few devices fit the simulator's address space
 
@@ -39,19 +40,26 @@ class Gpu:
     memory_bus_bits: int
     source: str  # of these figures, for the reader
     other_size: str = ""  # as typed after the colon
+    is_bare: bool = False  # whether all its memory is for tensors, as under `memory`
 
     @property
     def label(self) -> str:
         return f"{self.name}:{self.other_size}" if self.other_size else self.name
 
     @property
-    def allowance(self) -> int:
-        """What PyTorch's allocator cannot have."""
-        return CONTEXT + int(self.memory * _KEPT_BY_THE_BOARD[self.name]) // MIB * MIB
+    def sm(self) -> int:
+        return 10 * self.capability[0] + self.capability[1]
+
+    @property
+    def total_memory(self) -> int:
+        """As CUDA reports it. A card of another size keeps the same share."""
+        reported = self.memory * _REPORTED[self.name] // GPUS[self.name].memory * MIB
+        return self.memory if self.is_bare else reported
 
     @property
     def capacity(self) -> int:
-        return self.memory - self.allowance
+        """What PyTorch's allocator can have."""
+        return self.total_memory - CONTEXT
 
     @property
     def threads_per_multiprocessor(self) -> int:

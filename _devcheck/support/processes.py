@@ -36,3 +36,12 @@ def processor_seconds(pid: int) -> float:
 
 def all_pids() -> set[int]:
     return {int(name) for name in os.listdir("/proc") if name.isdecimal()}
+
+
+def ancestors(pid: int) -> list[int]:
+    return [parent, *ancestors(parent)] if (parent := parent_of(pid)) else []
+
+
+def pid_in(process: str) -> int:
+    """Of a process as a session's log names it."""
+    return int(process.partition("-")[0])

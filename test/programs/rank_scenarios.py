@@ -168,6 +168,15 @@ def tensor_dropped_in_flight(rank):
 
 
 @job()
+def barrier_without_set_device(rank):
+    torch.cuda.set_device(0)
+    for _ in range(20):
+        dist.all_reduce(total := torch.ones(200_000, device=rank))
+        dist.barrier()
+        assert total[0].item() == 2
+
+
+@job()
 def slow_rank(rank):
     for _ in range(2):
         time.sleep(rank)

@@ -1,8 +1,11 @@
-"""Endless jobs, for --shapes-only --steps 2 --memory-report. Each logs its steps to a file."""
+"""Endless jobs, for --shapes-only --steps 2 --memory-report. Each prints its steps."""
 
 import itertools
 import os
+import queue
 import sys
+import threading
+import time
 from pathlib import Path
 
 import torch
@@ -16,8 +19,7 @@ NAME = sys.argv[1]
 
 
 def log(*words):
-    with open(f"{NAME}.{os.environ.get('RANK', 0)}.log", "a") as file:
-        print(*words, file=file)
+    os.write(1, f"{NAME}.{os.environ.get('RANK', 0)} {' '.join(map(str, words))}\n".encode())
 
 
 def layers(count=2):
@@ -80,9 +82,11 @@ def swallowing():
 
 def sharded():
     join()
-    model = layers()
+    with torch.device("meta"):
+        model = layers()
     for part in [*model, model]:
         fully_shard(part)
+    model.to_empty(device="cuda")
     optimizer = torch.optim.Adam(model.parameters(), fused=True)
     while True:
         dist.all_reduce(loss := step(model, optimizer))
@@ -90,7 +94,7 @@ def sharded():
         dist.broadcast_object_list(sent := [model[0].weight.to_local().cpu()])
         log(loss.item(), count.item(), *sent[0].shape)
         dcp.save(model.state_dict(), checkpoint_id="sharded")
-        assert not Path("sharded/.metadata").exists()
+        assert Path("sharded/.metadata").exists()
 
 
 def bystander():
@@ -118,6 +122,59 @@ def pipeline():
             dist.all_reduce(torch.ones(4, device="cuda"))
     finally:
         dist.barrier()
+
+
+def train():
+    model = layers(1).cuda()
+    optimizer = torch.optim.SGD(model.parameters())
+    while True:
+        step(model, optimizer)
+
+
+def logging_thread():
+    threading.Thread(target=queue.Queue().get).start()
+    train()
+
+
+def master_weights():
+    model = layers(1).cuda()
+    optimizer = torch.optim.SGD(model.parameters())
+    optimizer.param_groups[0]["params"] = [model[0].weight.detach().double()]
+    while True:
+        step(model, optimizer)
+
+
+def unequal_calls():
+    """Without --steps, rank 0 would wait for ever at the end."""
+    join()
+    model, total = layers(1).cuda(), torch.ones(1, device="cuda")
+    optimizer = torch.optim.SGD(model.parameters())
+    while True:
+        for _ in range(2 - dist.get_rank()):
+            dist.all_reduce(total)
+        total.item()
+        step(model, optimizer)
+
+
+def mismatched_in_the_last_step():
+    join()
+    model = layers(1).cuda()
+    optimizer = torch.optim.SGD(model.parameters())
+    for number in itertools.count():
+        time.sleep(number * dist.get_rank())  # so that rank 0 has stopped by then
+        dist.all_reduce(torch.ones(1 + number * dist.get_rank(), device="cuda"))
+        step(model, optimizer)
+
+
+def deadlocked_beside_one_that_stops():
+    torch.cuda.set_device(rank := int(os.environ["RANK"]))
+    dist.init_process_group("nccl")
+    dist.barrier()
+    if rank == 0:
+        train()
+    time.sleep(1)
+    dist.recv(x := torch.ones(1, device="cuda"), 3 - rank)
+    x.item()
 
 
 def mismatched():

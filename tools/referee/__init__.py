@@ -53,7 +53,7 @@ def start(gpu: str = gpus.DEFAULT, devices: int = 2) -> None:
         _runtime.referee_set_attribute(attribute, value)
     properties = cuda_abi.device_properties(profile)
     _runtime.referee_start(
-        devices, ctypes.c_size_t(profile.memory), properties, ctypes.c_size_t(len(properties))
+        devices, ctypes.c_size_t(profile.total_memory), properties, ctypes.c_size_t(len(properties))
     )
     torch.cuda._device_count_nvml = lambda: devices
 

@@ -77,7 +77,7 @@ def _properties(index: int) -> _CudaDeviceProperties:
         name=cuda_abi.device_name(gpu),
         major=gpu.capability[0],
         minor=gpu.capability[1],
-        total_memory=gpu.memory,
+        total_memory=gpu.total_memory,
         multi_processor_count=gpu.multiprocessors,
         max_threads_per_multi_processor=gpu.threads_per_multiprocessor,
         max_threads_per_block=cuda_abi.THREADS_PER_BLOCK,

@@ -31,6 +31,7 @@ class Signature:
     receives: Sequence[str]
     rank: int  # in the job
     site: Any
+    is_after_stop: bool  # by --steps, as in a `finally`
 
     @staticmethod
     def length(group_size: int) -> int:
@@ -38,7 +39,8 @@ class Signature:
 
     def encode(self) -> bytes:
         site = self.site if self.site and len(json.dumps(self.site)) < 12 * _LONGEST_PATH else None
-        return json.dumps([self.op, self.sends, self.receives, self.rank, site]).encode()
+        fields = [self.op, self.sends, self.receives, self.rank, site, self.is_after_stop]
+        return json.dumps(fields).encode()
 
     @classmethod
     def decode(cls, data: bytes) -> "Signature":
@@ -70,6 +72,8 @@ def _hint(first: Signature, second: Signature) -> str:
 
 
 def _end_job(first: Signature, second: Signature, everyone: Sequence[Signature]) -> None:
+    if first.is_after_stop or second.is_after_stop:
+        watcher.give_up()
     explainer = reporter.current().explainer
     ranks_by_call: dict[tuple[str, Any], list[str]] = {}
     for each in everyone:

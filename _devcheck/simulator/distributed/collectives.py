@@ -32,7 +32,15 @@ def _admit(op: str, backend: Any, arguments: dict[str, Any], peer: int | None) -
     device = next(tensor.device for _, tensor in tensors if tensor.is_cuda)
     if op == "c10d::barrier":  # whose tensor only selects this kernel
         if isinstance(backend, ProcessGroupNCCL):
-            backend.communicator.connect("barrier")
+            communicator = backend.communicator
+            communicator.connect("barrier")
+            # As ProcessGroupNCCL::guessDeviceId does.
+            is_named = arguments["device_ids"] or communicator.is_eager
+            return (
+                device
+                if is_named
+                else min(communicator.devices, key=lambda it: it.index, default=device)
+            )
         return device
     operands = [Operand(name, t, misplaced=t.device != device) for name, t in tensors]
     if any(operand.misplaced for operand in operands):

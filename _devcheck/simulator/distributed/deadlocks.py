@@ -33,6 +33,7 @@ class Deadlock:
     message: str
     links: list[Link]
     is_certain: bool  # or else a host is held only by the simulator, where a GPU's would go on
+    is_caused_by_steps: bool  # it waits for a rank that --steps has stopped
 
     @property
     def ranks(self) -> tuple[int, ...]:
@@ -140,7 +141,13 @@ class _Graph:
         message = f"rank {self.rank(path[0])} waits for " + ", which waits for ".join(waited_for)
         if path[-1].what == "never":
             message += f", which {path[-1].call}"
-        return Deadlock(message, links, is_certain)
+        is_caused_by_steps = any(
+            self._calls[node.board, node.call]["is_after_stop"]
+            if node.what in ("start", "finish")
+            else self._states[node.board]["is_cut_short"]
+            for node in path
+        )
+        return Deadlock(message, links, is_certain, is_caused_by_steps)
 
 
 def find(states: Mapping[str, State], board: str) -> Deadlock | None:

@@ -32,7 +32,7 @@ def deliver_sends(groups: Sequence[str] | None) -> None:
     background.drain(lambda: sys.exception() is None and watcher.is_anyone_using(groups))
 
 
-def _leave(has_failed: bool) -> None:
+def leave(has_failed: bool) -> None:
     watcher.leave(has_failed)
     if not has_failed:
         unseen = [flight for flight in ordering.failed if not flight.has_raised]
@@ -44,6 +44,8 @@ def _leave(has_failed: bool) -> None:
                 native.fail_at_exit()
                 break
         deliver_sends(None)
+        if watcher.is_cut_short:
+            watcher.wait_for_running_peers()
     else:
         background.drain(lambda: False, patience=1)
     watcher.stop()
@@ -64,8 +66,8 @@ def install() -> None:
     @wrap(os, "_exit")
     def exit_at_once(original: Any, status: int) -> None:
         with contextlib.suppress(BaseException):
-            _leave(False) if status == 0 and not watcher.gives_up else watcher.leave(status != 0)
+            leave(False) if status == 0 and not watcher.gives_up else watcher.leave(status != 0)
         original(status)
 
-    atexit.register(lambda: _leave(any(_child_statuses) or hasattr(sys, "last_value")))
+    atexit.register(lambda: leave(any(_child_statuses) or hasattr(sys, "last_value")))
     os.register_at_fork(after_in_child=_forget)

@@ -19,7 +19,9 @@ BUFFERED_BYTES = 4 << 20
 
 def _signature(op: str, sends: Sequence[Tensor | None], outs: Sequence[Tensor | None]) -> Signature:
     sides = [list(map(contents, side)) for side in (sends, outs)]
-    return Signature(op, sides[0], sides[1], watcher.rank, native.current_site())
+    return Signature(
+        op, sides[0], sides[1], watcher.rank, native.current_site(), watcher.is_cut_short
+    )
 
 
 @dataclasses.dataclass(frozen=True)

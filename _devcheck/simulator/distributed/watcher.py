@@ -10,8 +10,11 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NoReturn
 
+import torch.distributed as dist
+
 from _devcheck.findings.json_format import finding_from_json, finding_to_json
 from _devcheck.findings.record import Finding
+from _devcheck.session.coverage import unchecked
 
 from .. import native
 from ..errors import process_exit, reporter
@@ -37,8 +40,9 @@ class Watcher:
 
     def reset(self) -> None:
         self.rank = 0
-        self._is_cut_short = False
+        self.is_cut_short = self.is_training = False
         self.gives_up = False  # on calls that a rank which was cut short will never join
+        self._store: dist.Store | None = None
         self._own: Board | None = None
         self._peers: dict[str, Board] = {}
         self._lock, self._looking = threading.RLock(), threading.RLock()
@@ -77,7 +81,7 @@ class Watcher:
                 turns.append((channel, self._issued[channel], peers))
                 self._issued[channel] += 1
             facts = {"text": text, "site": site, "turns": turns, "after": list(after)}
-            self._calls[number] = {"number": number, **facts}
+            self._calls[number] = {"number": number, "is_after_stop": self.is_cut_short, **facts}
             self._callers.add(threading.get_ident())
 
     def end(self, number: int) -> None:
@@ -108,8 +112,14 @@ class Watcher:
         self._publish()
 
     def cut_short(self) -> None:
-        self._is_cut_short = True
+        self.is_cut_short = True
+        if dist.is_initialized():  # rank 0 may be its server, and the others go on
+            self._store = dist.distributed_c10d._get_default_store()
         self._publish()
+
+    def wait_for_running_peers(self) -> None:
+        while any(it.read().get("status", "running") == "running" for it in self._peers.values()):
+            time.sleep(_SECONDS_BETWEEN_LOOKS / 10)
 
     def stop(self) -> None:
         self._stopping.set()
@@ -142,7 +152,7 @@ class Watcher:
                 "issued": dict(self._issued),
                 "closed": list(self._closed),
                 "ending": self._ending,
-                "is_cut_short": self._is_cut_short,
+                "is_cut_short": self.is_cut_short,
             }
             if self._own is not None:
                 self._own.write(state)
@@ -167,17 +177,30 @@ class Watcher:
             for ending in filter(None, (state.get("ending") for state in states.values())):
                 self.end_job(finding_from_json(ending["finding"]))
             if own["calls"] and (deadlock := deadlocks.find(states, self.board.name)):
-                self.end_job(_explain(deadlock))
+                self.give_up() if deadlock.is_caused_by_steps else self.end_job(_explain(deadlock))
+
+    def give_up(self) -> NoReturn:
+        """--steps has stopped a rank that one of our calls needs."""
+        with self._looking:
+            unmet = [call for call in list(self._calls.values()) if not call["is_after_stop"]]
+            if unmet and self.is_training:  # or else it only serves the others
+                active = reporter.current()
+                active.ledger.add(
+                    unchecked(
+                        f"another rank finished its steps without meeting this {unmet[0]['text']}",
+                        "if the ranks train in step, they make different calls, and the job will "
+                        "deadlock; a short run without --steps tells",
+                        active.explainer.place(unmet[0]["site"]),
+                    )
+                )
+                active.doubt_fit("a rank could not finish its steps; run without --steps")
+            self.gives_up = True
+            self.cut_short()
+            process_exit.die(0)
 
     def end_job(self, finding: Finding) -> NoReturn:
         """On a GPU it would hang. One rank of each run reports, and the others follow it."""
         with self._looking:
-            if self._is_cut_short or any(
-                it.read().get("is_cut_short") for it in self._peers.values()
-            ):
-                self.gives_up = True  # the ranks have parted because of --steps, not of a bug
-                self.cut_short()
-                process_exit.die(0)
             run = reporter.current().ledger.session.spool
             with min([self.board, *self._peers.values()], key=lambda each: each.name).locked():
                 endings = filter(None, (peer.read().get("ending") for peer in self._peers.values()))

@@ -50,7 +50,6 @@ def _arrange_to_log_failure() -> None:
 def _after_fork() -> None:
     native.take_wait_counts()
     native.take_passage_counts()
-    native.take_read_counts()
     reporter.current().ledger.reset()
     reporter.current().has_started_cuda = False
     _arrange_to_log_failure()
@@ -66,10 +65,16 @@ def install() -> None:
     native.catch_host_access()
     _arrange_to_log_failure()
 
-    @wrap(faulthandler, "enable")
-    def enable(original: Any, *args: Any, **kwargs: Any) -> None:
-        original(*args, **kwargs)
-        native.catch_host_access()  # faulthandler passes a fault on without its address
+    # Ours stays in front, since faulthandler passes a fault on without its address.
+    for name in ("enable", "disable"):
+
+        @wrap(faulthandler, name)
+        def change(original: Any, *args: Any, **kwargs: Any) -> Any:
+            native.stop_catching_host_access()
+            try:
+                return original(*args, **kwargs)
+            finally:
+                native.catch_host_access()
 
     # How a forked multiprocessing child ends, among others. It skips atexit.
     @wrap(os, "_exit")

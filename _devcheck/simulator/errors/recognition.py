@@ -99,6 +99,11 @@ def rides_in(error: BaseException) -> list[tuple[BaseException, Ride, Finding]]:
         # A program may well try something that is not simulated, and then fail for its own reasons.
         if ride and ride.finding and (is_cause or ride.finding.kind != "not-simulated"):
             found.setdefault(ride.finding.identity, (each, ride, ride.finding))
+    causes = [each for each, is_cause in chain(error) if is_cause and ride_on(each) is None]
+    for each in [] if found else causes:
+        if finding := reporter.current().doubt_error(each):
+            reporter.current().attach(each, finding)
+            return [(each, vars(each)[RIDE], finding)]
     return list(found.values())
 
 

@@ -12,6 +12,7 @@ from typing import TypeVar
 from _devcheck.blame.explainer import Explainer
 from _devcheck.blame.origin import Site
 from _devcheck.findings.kinds import KINDS
+from _devcheck.findings.memory import FITS
 from _devcheck.findings.record import Finding, Related
 from _devcheck.findings.text import render_finding
 from _devcheck.session import installed
@@ -63,7 +64,11 @@ class Reporter:
         ]
         # Called just before process_exit.die() ends the process.
         self.last_words: Callable[[], None] = lambda: None
+        # Under --shapes-only, these put `not-simulated` in place of what a made-up value caused.
+        self.doubt_error: Callable[[BaseException], Finding | None] = lambda error: None
+        self.doubt_finding: Callable[[Finding], Finding] = lambda finding: finding
         self.has_started_cuda = False
+        self._fit_doubts: set[str] = set()
         self._expectations = 0
 
     def here(self, kind: str, message: str, op: str = "", hint: str | None = None) -> Finding:
@@ -96,6 +101,7 @@ class Reporter:
         self, exception: Callable[[str], ErrorT], pytorchs_words: str, finding: Finding
     ) -> ErrorT:
         """The exception to raise: PyTorch's own words, then the explanation."""
+        finding = self.doubt_finding(finding)
         # A program that prints PyTorch's message must be able to print ours.
         explanation = encodable(render_finding(finding), sys.stdout)
         outcome: Outcome = "found" if counts_if_caught(finding) else "raised"
@@ -144,6 +150,12 @@ class Reporter:
     def not_simulated_error(self, finding: Finding) -> NotSimulatedError:
         words = f"{finding.message}: this is a limit of torch_devcheck, not a bug in your program."
         return self.error(NotSimulatedError, words, finding)
+
+    def doubt_fit(self, reason: str, verdict: str = FITS) -> None:
+        """Keep the memory report from giving that verdict. `reason` ends with a run that tells."""
+        if self.settings.reports_memory and reason not in self._fit_doubts:
+            self._fit_doubts.add(reason)
+            self.ledger.record("fit-doubt", reason=reason, verdict=verdict)
 
     def note_cuda_started(self) -> None:
         self.has_started_cuda = True

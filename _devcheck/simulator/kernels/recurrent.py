@@ -65,7 +65,10 @@ class _Call:
         with torch.enable_grad(), torch.autocast("cuda", enabled=False):
             # Aliases, because one argument may be another, or be computed from it.
             aliases = [tensor.view_as(tensor) for tensor in tensors]
-            results = [each if each.requires_grad else None for each in self.by_cells(aliases)]
+            # A GPU does not repeat the forward pass, so a FLOP counter must not see this one.
+            is_traced = torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY)
+            with contextlib.nullcontext() if is_traced else torch._C._DisableTorchDispatch():
+                results = [each if each.requires_grad else None for each in self.by_cells(aliases)]
         return _differentiate(results, seeds, aliases, create_graph=create_graph)
 
 
@@ -124,7 +127,10 @@ class RecurrentLayer(torch.autograd.Function):
         ctx.call = call
         ctx.save_for_backward(*tensors)
         ctx.set_materialize_grads(False)
-        ctx.has_hooks = torch._C._autograd._top_saved_tensors_default_hooks(False) is not None
+        ctx.has_hooks, ctx.host_graph = _has_saved_tensor_hooks(), None
+        if _has_mode():
+            with torch.autocast("cuda", enabled=False):
+                return call.by_cells(tensors)
         with native.Door(call.op.name(), tensors[0].device) as door, _private_graph():
             leaves = [door.read(t).requires_grad_(t.requires_grad) for t in tensors]
             results = call.on_host(leaves)
@@ -137,15 +143,14 @@ class RecurrentLayer(torch.autograd.Function):
         call, tensors = ctx.call, ctx.saved_tensors  # which also checks their versions
         if call.on_cudnn:
             cudnn_rnn.check_backward(call.op.name(), call.is_training)
-        (leaves, edges), keep = (
-            ctx.host_graph,
-            torch._C._autograd._get_current_graph_task_keep_graph(),
-        )
+        host_graph, keep = ctx.host_graph, torch._C._autograd._get_current_graph_task_keep_graph()
         if not keep:
             ctx.host_graph = None
-        if torch.is_grad_enabled() or _is_observed([each for each in seeds if each is not None]):
+        given = [each for each in seeds if each is not None]
+        if not host_graph or torch.is_grad_enabled() or _has_mode() or _is_transformed(given):
             found = call.gradients_by_cells(tensors, seeds)
             return None, *(cudnn_rnn.as_final(call.op.name(), found) if call.on_cudnn else found)
+        leaves, edges = host_graph
         with native.Door(f"{call.op.name()} backward", tensors[0].device) as door:
             views = list(map(door.read, tensors))
             host_seeds = [None if each is None else door.read(each) for each in seeds]
@@ -162,11 +167,18 @@ class RecurrentLayer(torch.autograd.Function):
         return None, *gradients
 
 
-def _is_observed(tensors: Sequence[Tensor]) -> bool:
-    """Whether a transform, mode or subclass has to follow the layer's work."""
+def _has_saved_tensor_hooks() -> bool:
+    return torch._C._autograd._top_saved_tensors_default_hooks(False) is not None
+
+
+def _has_mode() -> bool:
+    return torch._C._len_torch_dispatch_stack() > 0
+
+
+def _is_transformed(tensors: Sequence[Tensor]) -> bool:
+    """Whether a transform or a subclass has to follow the layer's work."""
     return (
-        torch._C._len_torch_dispatch_stack() > 0
-        or torch._C._are_functorch_transforms_active()
+        torch._C._are_functorch_transforms_active()
         or torch.autograd.forward_ad._current_level >= 0
         or any(type(tensor) not in (Tensor, torch.nn.Parameter) for tensor in tensors)
         or any(map(torch._C._functorch.is_legacy_batchedtensor, tensors))
@@ -219,7 +231,10 @@ def _layer(op: torch._ops.OpOverload, has_autograd: bool, x: Tensor, *args: Any)
         or x.itemsize == 1
         or any(t.dtype != tensors[0].dtype for t in tensors)
     )
-    if _is_observed(tensors) or is_odd or (torch.is_autocast_enabled("cuda") and not call.on_cudnn):
+    # A checkpoint must save the same tensors in both passes, though only one may have a mode.
+    is_observed = _has_mode() and not (records and _has_saved_tensor_hooks())
+    is_odd |= torch.is_autocast_enabled("cuda") and not call.on_cudnn
+    if is_observed or _is_transformed(tensors) or is_odd:
         return call.by_cells(tensors)
     if draws or is_projected or reporter.current().settings.shapes_only:
         if call.on_cudnn and records:

@@ -158,7 +158,7 @@ def _finding(shortage: Shortage, frames: Sequence[FrameType]) -> Finding:
         + f" and {format_size(unused)} lost to fragmentation"
         * _is_fragmented(shortage)
     )
-    if shortage.allowed < active.settings.profile.memory:
+    if shortage.allowed < active.settings.profile.total_memory:
         message += f"; the memory fraction allows {format_size(shortage.allowed)}"
     finding = active.here("out-of-memory", message, hint=". ".join(_hints(shortage, holders)))
     largest = [each for each in holders if each.site and 100 * each.size >= holders[0].size]
@@ -170,7 +170,7 @@ def _cudas_words(shortage: Shortage) -> str:
     if shortage.wanted >= 2**60:
         return "CUDA out of memory. Tried to allocate more than 1EB memory."
     settings = reporter.current().settings
-    total, size = settings.profile.memory, format_size
+    total, size = settings.profile.total_memory, format_size
     words = (
         f"CUDA out of memory. Tried to allocate {size(shortage.tried)}. GPU {shortage.device} has "
         f"a total capacity of {size(total)} of which {size(shortage.free)} is free. "
@@ -192,8 +192,7 @@ def _cudas_words(shortage: Shortage) -> str:
 def error(shortage: Shortage, frames: Sequence[FrameType]) -> Exception:
     for observer in observers:
         observer(shortage.device, shortage.tried, shortage.allowed, shortage.free)
-    finding, ledger = _finding(shortage, frames), reporter.current().ledger
-    if reporter.current().settings.reports_memory:  # the program may catch it, and skip the work
-        ledger.notify("the program ran out of memory; --gpu A100:1T shows how much it asks for")
-        ledger.record("partial")
+    finding = _finding(shortage, frames)
+    # The program may catch it, and skip the work.
+    reporter.current().doubt_fit("it ran out of memory; --gpu A100:1T shows how much it asks for")
     return reporter.current().error(torch.OutOfMemoryError, _cudas_words(shortage), finding)

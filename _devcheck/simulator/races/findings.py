@@ -44,6 +44,8 @@ class _Race:
             "transfer-race": "pinned memory",
             "reused-memory": "the memory of a freed tensor",
         }.get(self.kind, "memory")
+        if self.last.site is None and self.last.stream is None and self.last.is_write:
+            verb = "has changed, through NumPy or a pointer,"
         activity = "writing" if other.is_write else "reading"
         return (
             f"{self._on(self.last)} {verb} {memory} that {self._on(other)} may still be {activity}"
@@ -99,7 +101,8 @@ def report(kind: str, described: list[tuple], block: tuple, frames: Sequence[Fra
         finding = active.here(kind, race.message(), last.op, race.hint())
         return dataclasses.replace(
             finding,
-            location=active.explainer.place(last.site) or finding.location,
+            # A write that only a checksum has seen has no line.
+            location=active.explainer.place(last.site or earlier[0].site) or finding.location,
             culprit=culprit,
             related=(*active.explainer.related(race.places()), *finding.related),
         )

@@ -4,42 +4,21 @@ from typing import Any
 
 import torch
 
-from _devcheck.findings.record import Finding
-from _devcheck.support.names import short_name
-
 from .. import native
 from ..errors import reporter
 from ..patching import wrap
-from . import safetensors_files, saving, weights
+from . import safetensors_files, saving, steering, weights
 
 NOTICE = (
     "--shapes-only computed nothing for large tensors, so values and data-dependent shapes were "
     "not checked"
 )
-_READS = {
-    "_local_scalar_dense": "the program read a value that was never computed",
-    "equal": "the program compared values that were never computed",
-    "copy_": "the program copied values that were never computed to the host",
-}
-
-
-def _collect_reads() -> None:
-    active = reporter.current()
-    for site, op, count in native.take_read_counts():
-        name = short_name(op)
-        message = _READS.get(
-            name, f"the result of {name} depends on values that were never computed"
-        )
-        location = active.explainer.place(site)
-        active.ledger.add(
-            Finding.of("made-up-value", message, op=f"aten::{name}", count=count, location=location)
-        )
 
 
 def install() -> None:
     active = reporter.current()
     active.ledger.notify(NOTICE)
-    active.collectors.append(_collect_reads)
+    steering.install()
     weights.install()
     saving.install()
     safetensors_files.install()

@@ -140,6 +140,9 @@ void run_on_host(
     if (rule.generator_argument >= 0) {
       use_host_generator(arguments[rule.generator_argument], device);
     }
+    if (rule.divides) {
+      replace_zero_divisor(torch::jit::last(*stack, rule.parameters.size()), arguments[1]);
+    }
     std::optional<at::MemoryFormat> format;
     if (rule.layout != Layout::kAsOnCpu) {
       format = format_on_cuda(rule, torch::jit::last(*stack, rule.parameters.size()));

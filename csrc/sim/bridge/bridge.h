@@ -62,6 +62,8 @@ void call_widened(
     const c10::OperatorHandle& op, const Rule& rule, c10::DispatchKeySet keys, const WideCall& wide,
     c10::Stack* stack);
 
+void replace_zero_divisor(c10::ArrayRef<c10::IValue> arguments, c10::IValue& divisor);
+
 at::MemoryFormat format_on_cuda(const Rule& rule, c10::ArrayRef<c10::IValue> arguments);
 void lay_out(c10::IValue& result, at::MemoryFormat format);
 

@@ -7,6 +7,7 @@
 #include <c10/util/ScopeExit.h>
 
 #include "sim/bridge/bridge.h"
+#include "sim/bridge/host_ops.h"
 #include "sim/bridge/plain.h"
 #include "sim/bridge/verdicts.h"
 #include "sim/bridge/views.h"
@@ -262,6 +263,9 @@ void take_over(
   }
   auto owned = std::make_unique<Kernel>(*op, key, action, spec);
   const Kernel& kernel = *owned;
+  if (is_dense && action != Action::kDirect) {
+    watch_on_host(*op, kernel.rule());
+  }
   // A foreach op's CPU kernel is a loop, in which each tensor is judged by itself.
   if (is_shapes_only && is_dense && action != Action::kForeach && action != Action::kDirect &&
       action != Action::kDecompose) {

@@ -170,7 +170,7 @@ bool register_plain(
   // A copy within one device never waits.
   const bool is_copy = rule.name == "aten::copy_";
   constexpr std::array kOthers{"aten::mm", "aten::bmm", "aten::addmm", "aten::zero_"};
-  if (!is_copy && (rule.may_wait || rule.layout != Layout::kAsOnCpu ||
+  if (!is_copy && (rule.may_wait || rule.divides || rule.layout != Layout::kAsOnCpu ||
                    !(is_pointwise || std::count(kOthers.begin(), kOthers.end(), rule.name) > 0))) {
     return register_as.operator()<PlainEmpty>(rule.name == "aten::empty.memory_format");
   }

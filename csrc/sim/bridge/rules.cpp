@@ -35,6 +35,12 @@ bool is_mask(const at::Tensor& tensor) {
   return tensor.scalar_type() == at::kBool || tensor.scalar_type() == at::kByte;
 }
 
+bool is_division(const c10::OperatorName& op) {
+  return op.name.starts_with("aten::floor_divide") || op.name.starts_with("aten::remainder") ||
+         op.name.starts_with("aten::fmod") ||
+         (op.name.starts_with("aten::div") && op.overload_name.find("mode") != std::string::npos);
+}
+
 }  // namespace
 
 Operands find_operands(c10::ArrayRef<c10::IValue> arguments) {
@@ -63,7 +69,8 @@ Rule::Rule(const c10::FunctionSchema& schema, const RuleSpec& spec)
       wait(parse<OpWait>(kOpWaitNames, look_up(spec.waits, "", "never"))),
       layout(parse<Layout>(kLayoutNames, spec.layout)),
       touches_data(look_up(spec.touches, "", "") != "nothing"),
-      may_wait(wait != OpWait::kByArgument) {
+      may_wait(wait != OpWait::kByArgument),
+      divides(is_division(schema.operator_name())) {
   const std::string default_role = look_up(spec.roles, "*", "same");
   for (const c10::Argument& argument : schema.arguments()) {
     const int position = static_cast<int>(parameters.size());

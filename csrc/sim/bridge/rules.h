@@ -75,6 +75,7 @@ class Rule {
   Layout layout;
   bool touches_data;
   bool may_wait;
+  bool divides;  // its first argument by its second
   // Positions of arguments; -1 if the op has none.
   int device_argument = -1;
   int generator_argument = -1;

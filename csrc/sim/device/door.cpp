@@ -9,9 +9,11 @@
 #include <unordered_set>
 
 #include "sim/device/memory.h"
+#include "sim/device/pinned.h"
 #include "sim/device/runtime.h"
 #include "sim/graphs/capture.h"
 #include "sim/races/device_checks.h"
+#include "sim/races/pinned_checks.h"
 #include "sim/shapes/made_up.h"
 #include "sim/support/fork_safe.h"
 #include "sim/support/reports.h"
@@ -103,8 +105,8 @@ struct Door::Rare {
   std::vector<Saved> saved;
   std::vector<Span> spans;
   std::vector<c10::DeviceIndex> other_devices;
-  std::vector<Unguarded> unguarded;
-  std::vector<std::pair<size_t, Access>> on_host;  // with their places in `unguarded`
+  std::vector<std::pair<c10::Storage, Access>> on_host;
+  std::vector<std::pair<c10::Storage, Access>> transfers;  // of pinned memory
 };
 
 [[gnu::flatten]] Door::Door(const char* op, c10::Device device, Kind kind)
@@ -211,18 +213,25 @@ void Door::touch(Block& block, Access&& access) {
 }
 
 void Door::touch_host(const Footprint& footprint) {
-  const void* data = footprint.storage.data();
-  const Unguarded& unguarded = rare().unguarded.emplace_back(data);
-  if (capture() && footprint.use != Use::kRead) {
-    const Region region = footprint.region(0);
-    save(footprint.storage, region.first(), region.end());
+  const c10::Storage& storage = footprint.storage;
+  if (footprint.use != Use::kRead) {
+    drop_checksums(storage, footprint.addresses());
+    if (capture()) {
+      const Region region = footprint.region(0);
+      save(storage, region.first(), region.end());
+    }
   }
-  if (unguarded && is_checked_) {
+  if (is_checked_ && is_pinned(storage.data())) {
     if (moment_.tick == 0) {
       moment_ = Locked<Timelines>()->detector.launch(moment_.timeline);
     }
-    const Region region = footprint.region(reinterpret_cast<int64_t>(data));
-    unguarded.stream_access(access(region, footprint.use, footprint.is_exact));
+    const Access transfer = access(footprint.addresses(), footprint.use, footprint.is_exact);
+    check_stream_access(storage, transfer);
+    // A collective writes later, and --shapes-only does not read large tensors.
+    const bool is_large = is_shapes_only && storage.nbytes() > largest_real(at::kByte);
+    if (kind_ == Kind::kWork && transfer.is_exact && !is_large) {
+      rare().transfers.emplace_back(storage, transfer);
+    }
   }
 }
 
@@ -266,17 +275,18 @@ void Door::declare_result(const at::TensorBase& dense) {
 }
 
 void Door::declare_on_host(const at::TensorBase& dense, Use use) {
-  const void* data = dense.storage().data();
-  if (dense.numel() > 0 && is_guarded(data)) {
-    const Region region = Footprint::of(dense, use).region(reinterpret_cast<int64_t>(data));
-    rare().on_host.emplace_back(rare().unguarded.size(), access(region, use, true));
-    rare_->unguarded.emplace_back(data);
+  if (dense.numel() > 0 && is_in_flight(dense.storage())) {
+    const Region region = Footprint::of(dense, use).addresses();
+    if (use != Use::kRead) {
+      drop_checksums(dense.storage(), region);
+    }
+    rare().on_host.emplace_back(dense.storage(), access(region, use, true));
   }
 }
 
 void Door::expose(const c10::Storage& storage) {
   if (storage.device_type() == c10::kCPU) {
-    rare().unguarded.emplace_back(storage.data());
+    drop_checksums(storage, Footprint::of(storage, storage.nbytes(), Use::kWrite).addresses());
   } else if (const auto block = flight_count > 0 ? hold_block(storage) : nullptr) {
     wait_for({block->backing, 0, static_cast<int64_t>(block->bytes), /*is_written=*/true});
   }
@@ -354,8 +364,11 @@ void Door::close() {
   for (const c10::DeviceIndex other : rare_->other_devices) {
     stream_waits(current_stream(other), mark(current_stream(device_)), op_);
   }
-  for (const auto& [place, access] : rare_->on_host) {
-    rare_->unguarded[place].host_access(access);
+  for (const auto& [storage, access] : rare_->on_host) {
+    check_host_access(storage, access);
+  }
+  for (const auto& [storage, access] : rare_->transfers) {
+    take_checksum(storage, access);
   }
 }
 

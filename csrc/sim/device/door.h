@@ -13,7 +13,6 @@
 #include "sim/device/block.h"
 #include "sim/device/in_flight.h"
 #include "sim/device/passage.h"
-#include "sim/races/host_guard.h"
 
 namespace devcheck::sim {
 

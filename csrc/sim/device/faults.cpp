@@ -3,12 +3,11 @@
 #include <signal.h>
 #include <unistd.h>
 
-#include <array>
 #include <atomic>
+#include <utility>
 
 #include "sim/device/memory.h"
 #include "sim/origins/sites.h"
-#include "sim/races/host_guard.h"
 
 namespace devcheck::sim {
 namespace {
@@ -16,16 +15,10 @@ namespace {
 constexpr unsigned kSecondsToReport = 30;
 
 void (*report_access)(const void*) = nullptr;
-// A stack, because a handler that we displaced may itself have displaced us.
-std::array<struct sigaction, 8> displaced;
-std::atomic<size_t> displaced_count{0};
+struct sigaction displaced{};
 
-void on_fault(int signal, siginfo_t* info, void* context) {
+void on_fault(int signal, siginfo_t* info, void* /*context*/) {
   const bool is_real_fault = info->si_code > 0;
-  if (info->si_code == SEGV_ACCERR && !is_device_address(info->si_addr) &&
-      resolve_guard_fault(info->si_addr, *static_cast<ucontext_t*>(context))) {
-    return;
-  }
   if (is_real_fault && is_device_address(info->si_addr)) {
     // Of the threads in a parallel loop, the one that Python called knows the line.
     if (!is_python_thread()) {
@@ -41,11 +34,9 @@ void on_fault(int signal, siginfo_t* info, void* context) {
     alarm(kSecondsToReport);
     report_access(info->si_addr);
   }
-  if (displaced_count > 0) {
-    sigaction(signal, &displaced[--displaced_count], nullptr);
-  } else {
-    ::signal(signal, SIG_DFL);
-  }
+  // Only once, since the handler that we displaced may hand the fault back to us.
+  const struct sigaction next = std::exchange(displaced, {});
+  sigaction(signal, &next, nullptr);
   if (!is_real_fault) {  // a real one repeats when we return
     raise(signal);
   }
@@ -55,18 +46,21 @@ void on_fault(int signal, siginfo_t* info, void* context) {
 
 void catch_host_access(void (*on_host_access)(const void*)) {
   report_access = on_host_access;
-  reclaim_fault_handler();
-}
-
-void reclaim_fault_handler() {
   struct sigaction ours{};
   ours.sa_sigaction = on_fault;
   // Not SA_ONSTACK: an alternate stack is too small for Python.
   ours.sa_flags = SA_SIGINFO | SA_NODEFER;
   struct sigaction previous{};
   sigaction(SIGSEGV, &ours, &previous);
-  if (previous.sa_sigaction != on_fault && displaced_count < displaced.size()) {
-    displaced[displaced_count++] = previous;
+  if (previous.sa_sigaction != on_fault) {
+    displaced = previous;
+  }
+}
+
+void stop_catching_host_access() {
+  struct sigaction current{};
+  if (sigaction(SIGSEGV, nullptr, &current) == 0 && current.sa_sigaction == on_fault) {
+    sigaction(SIGSEGV, &displaced, nullptr);
   }
 }
 

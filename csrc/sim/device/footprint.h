@@ -37,6 +37,13 @@ struct Footprint {
   Region region(int64_t base) const {
     return {base + offset * element_bytes, element_bytes, sizes, strides};
   }
+
+  Region addresses() const { return region(reinterpret_cast<int64_t>(storage.data())); }
+
+  Access by_host(uint32_t site) const {
+    const Region touched = addresses();
+    return {touched, use, is_exact && !touched.is_hull(), {}, {"", site}};
+  }
 };
 
 // What a piece of work touches. What it writes, it may also read.

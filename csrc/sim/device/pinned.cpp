@@ -7,7 +7,7 @@
 #include <map>
 #include <set>
 
-#include "sim/races/host_guard.h"
+#include "sim/races/pinned_checks.h"
 #include "sim/support/fork_safe.h"
 
 namespace devcheck::sim {
@@ -69,7 +69,7 @@ struct PinnedAllocator final : at::HostAllocator {
     }
     void* start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     TORCH_CHECK(start != MAP_FAILED, "cannot allocate ", bytes, " bytes of pinned memory");
-    add_block({start, bytes, new_origin(), /*has_own_pages=*/true});
+    add_block({start, bytes, new_origin(), /*is_ours=*/true});
     count_request(bytes);
     return {start, new Mapping{start, bytes}, free_pinned, c10::kCPU};
   }

@@ -17,7 +17,7 @@ struct PinnedBlock {
   void* start = nullptr;
   size_t bytes = 0;
   Origin origin;
-  bool has_own_pages = false;  // ours have, so that they can be protected
+  bool is_ours = false;  // or else the program has registered it
 };
 std::optional<PinnedBlock> pinned_block_at(const void* address);
 

@@ -223,12 +223,13 @@ c10::Device resolve(c10::Device device) {
   if (forked_after_start) {
     throw_cuda_error(3, "initialization error\nCUDA was initialised before this process forked.");
   }
+  // PyTorch keeps 8 bits, so cuda:200 arrives as a negative index.
   const c10::DeviceIndex index = device.has_index() ? device.index() : current;
-  if (index >= device_count()) {
+  if (index < 0 || index >= device_count()) {
     throw_cuda_error(
         101, c10::str(
-                 "invalid device ordinal\nThere is no cuda:", int{index}, ": ", int{device_count()},
-                 " simulated device(s) are visible."));
+                 "invalid device ordinal\nThere is no cuda:", int{static_cast<uint8_t>(index)},
+                 ": ", int{device_count()}, " simulated device(s) are visible."));
   }
   return {c10::kCUDA, index};
 }

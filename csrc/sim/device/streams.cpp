@@ -3,7 +3,7 @@
 #include "sim/device/in_flight.h"
 #include "sim/device/runtime.h"
 #include "sim/graphs/capture.h"
-#include "sim/races/host_guard.h"
+#include "sim/races/pinned_checks.h"
 #include "sim/support/fork_safe.h"
 
 namespace devcheck::sim {
@@ -27,7 +27,7 @@ c10::StreamId unique_id() {
 void learn(const Clock& clock) {
   const Locked<Timelines> timelines;
   timelines->detector.host_learns(clock);
-  unguard_finished(*timelines);
+  retire_finished_transfers(*timelines);
 }
 
 void wait_and_learn(const Clock& clock) {

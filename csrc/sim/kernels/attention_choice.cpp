@@ -20,6 +20,7 @@ using sdp::sdp_params;
 struct Checks {
   const sdp_params& call;
   bool debug;
+  int sm = gpu().capability();
 
   template <typename... Words>
   bool require(bool holds, const Words&... words) const {
@@ -50,7 +51,6 @@ struct Checks {
   }
 
   bool has_ampere(const char* backend) const {
-    const int sm = gpu().capability();
     return require(
         sm >= 80, backend, " only supports gpu architectures in the range [sm80, sm121]. ",
         "Attempting to run on a sm ", sm / 10, ".", sm % 10, " gpu.");
@@ -61,14 +61,13 @@ struct Checks {
     if (takes_float) {
       dtypes.push_back(at::kFloat);
     }
-    if (gpu().capability() >= 80) {
+    if (sm >= 80) {
       dtypes.push_back(at::kBFloat16);
     }
     return sdp::check_tensor_dtype(call, dtypes, debug);
   }
 
   bool flash_trains() const {
-    const int sm = gpu().capability();
     const c10::SymInt size = head(call.query);
     return require(
         !(sm >= 86 && sm <= 89 && sdp::input_requires_grad(call) && size > 192 &&
@@ -114,7 +113,7 @@ struct Checks {
   bool efficient() const {
     const auto heads_fit = [&] {
       const bool is_half = call.query.element_size() == 2;
-      const int64_t multiple = is_half ? 8 : gpu().capability() >= 80 ? 4 : 1;
+      const int64_t multiple = is_half ? 8 : sm >= 80 ? 4 : 1;
       const auto is_aligned = [&](const c10::SymInt& size) {
         return size > 0 && size % multiple == 0;
       };
@@ -144,7 +143,6 @@ struct Checks {
 
   bool cudnn_takes_sizes() const {
     const c10::SymInt size = head(call.query), value_size = head(call.value);
-    const int sm = gpu().capability();
     const int limit = sm == 90 ? 256 : sm == 100 && size == 192 && value_size == 128 ? 192 : 128;
     return require(
                size <= limit && value_size <= limit, "head_dim should be no more than ", limit) &&
@@ -205,6 +203,44 @@ void prefer_cudnn_on_new_gpus() {
   }
 }
 
+std::optional<SDPBackend> backend_on(int sm, const sdp_params& call) {
+  for (const SDPBackend backend : at::globalContext().sDPPriorityOrder()) {
+    if (Checks{call, false, sm}.takes(backend)) {
+      return backend;
+    }
+  }
+  return std::nullopt;
+}
+
+// An upper bound on what the math backend needs beyond a fused one: four float32 copies of the
+// scores and of the inputs.
+double bytes_for_math(const sdp_params& call) {
+  const at::Tensor &query = call.query, &key = call.key;
+  // A traced call stands for any number of real ones.
+  if (query.is_nested() || query.key_set().has(c10::DispatchKey::Python) || query.dim() < 2) {
+    return INFINITY;
+  }
+  const auto size = [](const at::Tensor& it, int dim) { return static_cast<double>(it.size(dim)); };
+  const double rows = size(query, -2), columns = size(key, -2), width = size(query, -1);
+  const double heads = static_cast<double>(query.numel()) / std::max(rows * width, 1.0);
+  return 16 * heads * (rows * columns + (rows + 2 * columns) * width);
+}
+
+void compare_with_other_gpus(const sdp_params& call, SDPBackend own) {
+  const OtherAttention asked_for = *Locked<OtherAttention>();
+  for (const auto& [sm, unused] : asked_for) {
+    const auto theirs = backend_on(sm, call);
+    if (!theirs || (theirs == SDPBackend::math) != (own == SDPBackend::math)) {
+      const double bytes = theirs ? bytes_for_math(call) : INFINITY;
+      const Site site = current_site();
+      const Locked<OtherAttention> others;
+      OtherKernel& kernel = (*others)[sm];
+      kernel.site = kernel.site != 0 ? kernel.site : site;
+      (theirs && own == SDPBackend::math ? kernel.bytes_less : kernel.bytes_more) += bytes;
+    }
+  }
+}
+
 int64_t choose(
     const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
     const std::optional<at::Tensor>& mask, double dropout, bool is_causal,
@@ -217,10 +253,9 @@ int64_t choose(
       "No viable backend for scaled_dot_product_attention was found. This is likely due to "
       "turning off both the math kernel and the fused kernels.");
   const sdp_params call{query, key, value, mask, dropout, is_causal, grouped};
-  for (const SDPBackend backend : context.sDPPriorityOrder()) {
-    if (Checks{call, false}.takes(backend)) {
-      return static_cast<int64_t>(backend);
-    }
+  if (const auto backend = backend_on(gpu().capability(), call)) {
+    compare_with_other_gpus(call, *backend);
+    return static_cast<int64_t>(*backend);
   }
   const Checks aloud{call, true};
   TORCH_WARN("Memory efficient kernel not used because:");

@@ -125,8 +125,9 @@ std::array<at::Tensor, 2> Attention::forward() const {
   if (is_any_made_up({query, key, value, bias})) {
     const c10::IntArrayRef rows = query.sizes().slice(0, 3);
     return {
-        make_up(query.scalar_type(), {rows[0], rows[1], rows[2], value.size(3)}),
-        make_up(at::kFloat, rows)};
+        make_up(
+            Placeholder::usual(query.scalar_type()), {rows[0], rows[1], rows[2], value.size(3)}),
+        make_up(Placeholder::usual(at::kFloat), rows)};
   }
   if (cpu_can_fuse(*this)) {
     auto [out, log_sumexp] = at::_scaled_dot_product_flash_attention_for_cpu(
@@ -147,7 +148,9 @@ std::array<at::Tensor, 4> Attention::backward(
     const at::Tensor& grad, const at::Tensor& out, const at::Tensor& log_sumexp,
     bool wants_bias) const {
   if (is_any_made_up({query, key, value, bias, grad})) {
-    const auto like = [](const at::Tensor& it) { return make_up(it.scalar_type(), it.sizes()); };
+    const auto like = [](const at::Tensor& it) {
+      return make_up(Placeholder::usual(it.scalar_type()), it.sizes());
+    };
     return {like(query), like(key), like(value), wants_bias ? like(bias) : at::Tensor()};
   }
   if (cpu_can_fuse(*this) && !wants_bias) {

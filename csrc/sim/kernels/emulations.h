@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "sim/origins/sites.h"
 #include "sim/support/registration.h"
 
 namespace devcheck::sim {
@@ -40,5 +41,13 @@ std::array<c10::IValue, kCount> pop_arguments(c10::Stack* stack) {
   torch::jit::drop(stack, kCount);
   return arguments;
 }
+
+// How much memory attention may take on a GPU that picks another kernel, summed over its calls.
+struct OtherKernel {
+  Site site = 0;  // of the first
+  double bytes_more = 0, bytes_less = 0;
+};
+// By capability, for those that the memory report has asked for. Use it through Locked.
+using OtherAttention = std::map<int, OtherKernel>;
 
 }  // namespace devcheck::sim

@@ -59,6 +59,25 @@ void hand_over_and_die(int number) {
   raise(number);
 }
 
+std::atomic<bool> was_interrupted{false};
+std::array<void (*)(int), NSIG> programs_handlers;
+
+void note_interruption(int number) {
+  was_interrupted = true;
+  programs_handlers[number](number);
+}
+
+// Python's own handlers stay as the program set them.
+void watch_for_interruption(int number) {
+  struct sigaction action{};
+  sigaction(number, nullptr, &action);
+  if (action.sa_handler != SIG_DFL && action.sa_handler != SIG_IGN &&
+      action.sa_handler != note_interruption && (action.sa_flags & SA_SIGINFO) == 0) {
+    programs_handlers.at(number) = std::exchange(action.sa_handler, note_interruption);
+    sigaction(number, &action, nullptr);
+  }
+}
+
 }  // namespace
 
 void bind_exit_hooks(py::module_& m) {
@@ -79,6 +98,8 @@ void bind_exit_hooks(py::module_& m) {
     }
   });
   m.def("hand_over", hand_over);
+  m.def("watch_for_interruption", watch_for_interruption);
+  m.def("was_interrupted", [] { return was_interrupted.load(); });
 }
 
 }  // namespace devcheck::sim

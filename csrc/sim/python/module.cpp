@@ -43,6 +43,7 @@ void bind_start_up(py::module_& m) {
     install_host_origins();
     return install_memory();
   });
+  m.def("stop_catching_host_access", stop_catching_host_access);
   m.def("catch_host_access", [] { catch_host_access(report_host_access); });
   m.def("set_physical_device_count", set_physical_device_count);
   m.def("load_verdicts", load_verdicts);
@@ -105,6 +106,10 @@ void bind_device(py::module_& m) {
   m.def("unpin", [](uintptr_t address) { return unpin(reinterpret_cast<void*>(address)); });
 
   m.def("attention_backend_takes", torch::wrap_pybind_function(attention_backend_takes));
+  m.def("attention_on", [](int capability) {
+    const OtherKernel kernel = (*Locked<OtherAttention>())[capability];
+    return py::make_tuple(site_to_python(kernel.site), kernel.bytes_more, kernel.bytes_less);
+  });
 
   m.def("sync_debug_mode", [] { return sync_settings.debug_mode.load(); });
   m.def("set_sync_debug_mode", [](int mode) { sync_settings.debug_mode = mode; });

@@ -1,21 +1,27 @@
 // Streams and events as Python orders them, and races on their way there.
+#include "sim/bridge/host_ops.h"
 #include "sim/bridge/views.h"
 #include "sim/device/event.h"
 #include "sim/device/memory.h"
 #include "sim/python/bindings.h"
 #include "sim/races/device_checks.h"
+#include "sim/races/pinned_checks.h"
 #include "sim/races/race.h"
 #include "sim/support/fork_safe.h"
 
 namespace devcheck::sim {
 namespace {
 
-struct Undelivered {
-  std::vector<Race> races;
-};
+// Under the lock of the timelines.
+std::vector<Race>& undelivered() {
+  return immortal<std::vector<Race>>();
+}
 
 void deliver_races() {
-  const std::vector<Race> races = std::exchange(Locked<Undelivered>()->races, {});
+  const std::vector<Race> races = [] {
+    const Locked<Timelines> timelines;
+    return std::exchange(undelivered(), {});
+  }();
   std::ranges::for_each(races, report_race);
 }
 
@@ -32,6 +38,12 @@ double elapsed_time(uintptr_t first, uintptr_t second) {
   start.query();
   end.query();
   return start.milliseconds_until(end);
+}
+
+std::optional<Footprint> read_of_pinned(const at::Tensor& tensor, bool is_exact) {
+  return is_plain_cpu(tensor) && tensor.numel() > 0 && is_in_flight(tensor.storage())
+             ? std::optional(Footprint::of(tensor, Use::kRead, is_exact))
+             : std::nullopt;
 }
 
 void record_parts(const at::Tensor& tensor, c10::Stream stream) {
@@ -61,7 +73,10 @@ void report_race(const Race& race) {
 }
 
 void report_race_soon(Race race) {
-  Locked<Undelivered>()->races.push_back(std::move(race));
+  if (Py_IsInitialized() == 0) {
+    return;
+  }
+  undelivered().push_back(std::move(race));
   Py_AddPendingCall(
       [](void*) {
         try {
@@ -82,7 +97,21 @@ void report_unfinished_event(Site recorded) {
 
 void bind_races(py::module_& m) {
   m.def("set_checking_races", [](bool on) { is_checking_races = on; });
-  m.def("deliver_races", deliver_races);
+  m.def("deliver_races", [] {
+    compare_checksums();
+    deliver_races();
+  });
+  m.def("is_any_pinned_in_flight", is_any_pinned_in_flight);
+  m.def("is_being_downloaded", [](const at::Tensor& tensor, bool is_exact) {
+    const auto read = read_of_pinned(tensor, is_exact);
+    return read && would_race(read->storage, read->by_host(0));
+  });
+  m.def("host_reads", [](const at::Tensor& tensor, bool is_exact) {
+    if (const auto read = read_of_pinned(tensor, is_exact)) {
+      check_host_access(read->storage, read->by_host(current_site()));
+      deliver_races();
+    }
+  });
   m.def("record_stream", torch::wrap_pybind_function(record_parts));
   m.def("elapsed_time", torch::wrap_pybind_function(elapsed_time));
   m.def("assume_all_is_over", assume_all_is_over);

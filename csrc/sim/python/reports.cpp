@@ -54,6 +54,14 @@ void report_nondeterministic(const std::string& op, const std::string& kernel) {
   tell("nondeterministic", op, kernel);
 }
 
+void report_made_up_value(const std::string& op) {
+  tell("made_up_value", op);
+}
+
+void report_made_up_size(const std::string& op, int64_t selected, int64_t elements) {
+  tell("made_up_size", op, selected, elements);
+}
+
 void report_failed_check(
     const std::string& op, const c10::Error& error, const std::vector<ReportedOperand>& operands) {
   const bool is_index_error = dynamic_cast<const c10::IndexError*>(&error) != nullptr;

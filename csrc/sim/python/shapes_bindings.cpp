@@ -30,7 +30,6 @@ void bind_shapes(py::module_& m) {
   m.def("set_shapes_only", [] { is_shapes_only = true; });
   m.def(
       "set_largest_computed", [](size_t bytes) { return std::exchange(largest_computed, bytes); });
-  m.def("has_made_up", [] { return has_made_up.load(); });
   m.def("largest_real", [](c10::ScalarType dtype) { return largest_real(dtype); });
   m.def("is_made_up", [](const at::Tensor& tensor) {
     return std::ranges::any_of(
@@ -51,14 +50,13 @@ void bind_shapes(py::module_& m) {
   m.def("make_up", torch::wrap_pybind_function([](const at::Tensor& like) {
           const bool is_dense = like.is_non_overlapping_and_dense();
           return make_up(
-              like.scalar_type(), like.sizes(),
+              Placeholder::usual(like.scalar_type()), like.sizes(),
               is_dense ? c10::OptionalIntArrayRef(like.strides()) : std::nullopt);
         }));
   m.def("hollow_out", [](const c10::Storage& host) {
     host.set_data_ptr_noswap(lazy_allocator()->allocate(host.nbytes()));
     set_made_up(host, MadeUp{.is_hollow = true});
   });
-  m.def("take_read_counts", [] { return counts_to_python(take_read_counts()); });
 }
 
 }  // namespace devcheck::sim

@@ -32,7 +32,7 @@ struct Race {
 
 // Takes the GIL.
 void report_race(const Race& race);
-// For signal handlers and C libraries: Python's main thread reports it at its next chance.
+// With the lock of the timelines held. Python's main thread reports it at its next chance.
 void report_race_soon(Race race);
 
 }  // namespace devcheck::sim

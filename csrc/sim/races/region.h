@@ -18,6 +18,7 @@ class Region {
   int64_t first() const { return first_; }
   int64_t end() const { return end_; }
   bool is_hull() const { return is_hull_; }
+  bool is_one_run() const { return depth_ == 0 && !is_hull_; }
 
   // Both err towards false: the first gives up on a long search, and the second knows only runs
   // and equal regions.

@@ -87,7 +87,7 @@ LoadedLibrary::LoadedLibrary(const dl_phdr_info& info)
       base_(info.dlpi_addr),
       segments_(info.dlpi_phdr, info.dlpi_phdr + info.dlpi_phnum) {}
 
-std::vector<LoadedLibrary> LoadedLibrary::all(bool with_program) {
+std::vector<LoadedLibrary> LoadedLibrary::all() {
   std::vector<LoadedLibrary> libraries;
   dl_iterate_phdr(
       [](dl_phdr_info* info, size_t, void* found) {
@@ -97,7 +97,7 @@ std::vector<LoadedLibrary> LoadedLibrary::all(bool with_program) {
       &libraries);
   // The program has no name, and the vDSO no folder.
   std::erase_if(libraries, [&](const LoadedLibrary& each) {
-    return each.path_.empty() ? !with_program : each.path_.find('/') == std::string::npos;
+    return each.path_.find('/') == std::string::npos;
   });
   return libraries;
 }

@@ -21,7 +21,7 @@ void* address_of(Function* function) {
 
 class LoadedLibrary {
  public:
-  static std::vector<LoadedLibrary> all(bool with_program = false);
+  static std::vector<LoadedLibrary> all();
 
   const std::string& path() const { return path_; }
   std::string_view name() const { return std::string_view(path_).substr(path_.rfind('/') + 1); }

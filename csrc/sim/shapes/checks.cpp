@@ -2,7 +2,9 @@
 #include <ATen/MemoryOverlap.h>
 #include <ATen/ops/zeros.h>
 
+#include "sim/bridge/host_ops.h"
 #include "sim/bridge/views.h"
+#include "sim/races/pinned_checks.h"
 #include "sim/shapes/host_call.h"
 #include "sim/support/registration.h"
 
@@ -53,41 +55,18 @@ void HostCall::check_dtypes(const Outline& outline) const {
   outline.has_valid_dtypes = true;
 }
 
-// Token ids and labels are usually real, and often outside the vocabulary.
-void HostCall::check_indices() const {
-  const bool is_loss = name_ == "nll_loss_forward";
-  if (!is_loss && name_ != "index_select" && name_ != "gather") {
-    return;
-  }
-  const Tensor &self = arguments_[0].toTensor(), &given = arguments_[is_loss ? 1 : 2].toTensor();
-  if (find_made_up(given) || self.dim() == 0 || !is_integer({&given})) {
-    return;
-  }
-  const Tensor indices = is_loss ? given.masked_select(given.ne(arguments_[4].toInt())) : given;
-  const int64_t size = self.size(is_loss ? -1 : arguments_[1].toInt());
-  for (const Tensor& extreme :
-       indices.numel() > 0 ? std::vector{indices.min(), indices.max()} : std::vector<Tensor>()) {
-    const auto index = extreme.item<int64_t>();
-    TORCH_CHECK_INDEX(
-        0 <= index && index < size, is_loss ? "Target " : "index ", index,
-        " is out of bounds for a dimension of size ", size);
-  }
-}
-
 void HostCall::check_writes_and_races() const {
   for (const Operand& operand : operands_) {
     const Tensor& tensor = *operand.tensor;
     if (is_written(operand) && (name_ == "copy_" || op_.hasTag(at::Tag::pointwise))) {
       at::assert_no_internal_overlap(tensor);
     }
-    // Pinned memory that is in flight notices only a real access.
-    if (!is_behind_door() && tensor.numel() > 0 && is_guarded(tensor.const_data_ptr())) {
-      auto* first = static_cast<volatile char*>(const_cast<void*>(tensor.const_data_ptr()));
-      const char byte = *first;
-      if (is_written(operand)) {
-        *first = byte;
-      }
-    }
+  }
+  // A composite op that is skipped never gets to the ops that would be checked.
+  const bool needs_only_sizes =
+      name_.ends_with("_like") || name_.starts_with("new_") || name_.starts_with("is_");
+  if (is_any_pinned_in_flight() && !needs_only_sizes) {
+    check_host_op(rule_, arguments_);
   }
 }
 

@@ -65,8 +65,21 @@ HostCall::HostCall(const c10::OperatorHandle& op, const Rule& rule, c10::Stack* 
 void HostCall::run(c10::function_ref<void()> kernel) {
   const Computing computing;
   if (reads_made_up_ && shows_values()) {
-    count_read(rule_.name);
+    report_read();
   }
+  const bool selects = reads_made_up_ && is_selection();
+  compute_or_skip(kernel);
+  if (selects) {
+    spread_selection();
+  }
+}
+
+c10::IValue HostCall::argument(const char* name) const {
+  const auto position = op_.schema().argumentIndexWithName(name);
+  return position ? arguments_[*position] : c10::IValue();
+}
+
+void HostCall::compute_or_skip(c10::function_ref<void()> kernel) {
   if (has_large_ && skip_data_dependent()) {
     return;
   }
@@ -85,6 +98,7 @@ void HostCall::run(c10::function_ref<void()> kernel) {
       throw;
     }
     check_dtypes(*outline);
+    check_indices();
     skip(*outline);
   }
 }
@@ -119,7 +133,8 @@ void HostCall::compute(c10::function_ref<void()> kernel) {
   for (size_t i = 0; reads_made_up_ && i < arguments_.size(); ++i) {
     map_tensors((*stack_)[base_ + i], [&](const Tensor& tensor) {
       const bool stays = rule_.writes(arguments_, i) || !is_hollow(tensor) || is_large(tensor);
-      return stays ? tensor : small_placeholder(tensor, tensor.sizes());
+      return stays ? tensor
+                   : full_of(find_made_up(tensor)->as(tensor.scalar_type()), tensor.sizes());
     });
   }
   kernel();
@@ -134,7 +149,7 @@ void HostCall::compute(c10::function_ref<void()> kernel) {
       mark(*result.tensor);
     }
     if (returned.name() == "info" && reads_made_up_) {  // placeholders make a singular matrix
-      overwrite_with_placeholder(*result.tensor);
+      overwrite_with(Placeholder::usual(result.tensor->scalar_type()), *result.tensor);
     }
   }
 }
@@ -166,8 +181,8 @@ void HostCall::skip(const Outline& outline) {
       resize_like(tensor, *after[i].tensor);
     }
     const bool is_replaced = is_out(operands_[i]) || replaces_self();
-    if (is_replaced || (is_hollow(tensor) && op_.hasTag(at::Tag::pointwise))) {
-      overwrite_with_placeholder(tensor, value_of(tensor));
+    if (is_replaced || is_hollow(tensor)) {
+      overwrite_with(placeholder_for(tensor), tensor);
     } else if (!find_made_up(tensor)) {
       set_made_up(tensor.storage());  // so a flag such as GradScaler's stays as it is
     }
@@ -191,8 +206,9 @@ c10::IValue HostCall::made_up(c10::IValue result) const {
   map_tensors(result, [&](const Tensor& model) {
     const bool keeps_strides = model.is_non_overlapping_and_dense() || operands_.empty();
     return make_up(
-        model.scalar_type(), model.sizes(),
-        keeps_strides ? c10::OptionalIntArrayRef(model.strides()) : std::nullopt, value_of(model));
+        placeholder_for(model), model.sizes(),
+        keeps_strides ? c10::OptionalIntArrayRef(model.strides()) : std::nullopt,
+        is_selection() ? largest_real(model.scalar_type()) : largest_computed);
   });
   return result;
 }

@@ -16,6 +16,8 @@ class HostCall {
   using Tensor = at::Tensor;
 
   bool replaces_self() const { return name_ == "copy_" || name_ == "fill_" || name_ == "zero_"; }
+  c10::IValue argument(const char* name) const;  // None if the op has no such one
+  void compute_or_skip(c10::function_ref<void()> kernel);
   bool is_written(const Operand& operand) const;
   bool is_out(const Operand& operand) const;
   bool shows_values() const;
@@ -28,17 +30,24 @@ class HostCall {
 
   // checks.cpp
   void check_dtypes(const Outline& outline) const;
-  void check_indices() const;
   void check_writes_and_races() const;
   bool grows_in_place(const Outline& outline) const;
   bool may_be_our_fault(const c10::Error& error) const;
+
+  // indices.cpp
+  void check_indices() const;
 
   // masks.cpp
   bool is_mask(const Operand& operand) const;
   c10::Stack with_masks_as_indices() const;
   bool skip_data_dependent();
-  static Tensor small_placeholder(const Tensor& tensor, c10::IntArrayRef sizes);
-  std::optional<int64_t> value_of(const Tensor& result) const;
+  void report_read() const;
+
+  // values.cpp
+  std::optional<double> compute_one_element() const;
+  Placeholder placeholder_for(const Tensor& result) const;
+  bool is_selection() const;
+  void spread_selection() const;
 
   const c10::OperatorHandle& op_;
   const Rule& rule_;

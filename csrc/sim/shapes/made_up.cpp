@@ -8,10 +8,8 @@
 namespace devcheck::sim {
 namespace {
 
-struct Marks {
-  StorageTable<MadeUp> table;
-  ReadCounts reads;
-};
+using Marks = StorageTable<MadeUp>;
+std::atomic<bool> has_made_up{false};
 
 struct LazyAllocator final : c10::Allocator {
   struct Pages {
@@ -45,7 +43,7 @@ struct LazyAllocator final : c10::Allocator {
     return std::nullopt;
   }
   const Locked<Marks> marks;
-  const MadeUp* found = marks->table.find(host);
+  const MadeUp* found = marks->find(host);
   return found != nullptr ? std::optional(*found) : std::nullopt;
 }
 
@@ -55,10 +53,10 @@ struct LazyAllocator final : c10::Allocator {
   }
   const Locked<Marks> marks;
   if (!mark || host.nbytes() == 0) {
-    return marks->table.erase(host);
+    return marks->erase(host);
   }
   has_made_up = true;
-  marks->table.add(host, *mark) = *mark;
+  marks->add(host, *mark) = *mark;
 }
 
 bool is_hollow(const c10::Storage& host) {
@@ -67,15 +65,6 @@ bool is_hollow(const c10::Storage& host) {
 
 c10::Allocator* lazy_allocator() {
   return &immortal<LazyAllocator>();
-}
-
-void count_read(const std::string& op) {
-  const Site site = current_site();
-  ++Locked<Marks>()->reads[{site, op}];
-}
-
-ReadCounts take_read_counts() {
-  return std::exchange(Locked<Marks>()->reads, {});
 }
 
 }  // namespace devcheck::sim

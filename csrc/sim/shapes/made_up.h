@@ -4,15 +4,11 @@
 
 #include <ATen/core/TensorBase.h>
 
-#include <atomic>
 #include <optional>
-
-#include "sim/origins/sites.h"
 
 namespace devcheck::sim {
 
 inline bool is_shapes_only = false;
-inline std::atomic<bool> has_made_up{false};
 
 inline size_t largest_computed = 1 << 20;  // tests change it
 
@@ -22,9 +18,26 @@ inline size_t largest_real(c10::ScalarType dtype) {
   return c10::isIntegralType(dtype, /*includeBool=*/true) ? kLargestIntegers : largest_computed;
 }
 
+// What a made-up tensor's elements are taken to be.
+struct Placeholder {
+  c10::ScalarType dtype;
+  double value;
+  int64_t period = 1;  // one element in so many has the value, and the others are 0
+
+  // 1 for floating point, which is safe to divide by, and 0 for integers, which is a valid index.
+  static Placeholder usual(c10::ScalarType dtype) {
+    return {dtype, c10::isIntegralType(dtype, /*includeBool=*/true) ? 0.0 : 1.0};
+  }
+  bool is_in_range() const;
+};
+
 struct MadeUp {
   bool is_hollow = false;
-  bool truth = false;  // what a hollow mask stands for
+  std::optional<Placeholder> placeholder{};
+
+  Placeholder as(c10::ScalarType dtype) const {
+    return placeholder && placeholder->dtype == dtype ? *placeholder : Placeholder::usual(dtype);
+  }
 };
 std::optional<MadeUp> find_made_up(const c10::Storage& host);
 void set_made_up(const c10::Storage& host, std::optional<MadeUp> mark = MadeUp{});
@@ -32,10 +45,5 @@ bool is_hollow(const c10::Storage& host);
 
 // Memory that reads as zeros, and costs nothing until it is written.
 c10::Allocator* lazy_allocator();
-
-// Lines that read a made-up value, with their ops.
-using ReadCounts = std::map<std::pair<Site, std::string>, int64_t>;
-void count_read(const std::string& op);
-ReadCounts take_read_counts();
 
 }  // namespace devcheck::sim

@@ -1,22 +1,11 @@
-// Masks in skipped calls. A hollow one is all true or all false.
+// Masks in skipped calls, and the sizes that follow from them.
 #include <ATen/ExpandUtils.h>
 #include <ATen/ops/empty.h>
-#include <ATen/ops/full.h>
 
 #include "sim/bridge/views.h"
 #include "sim/shapes/host_call.h"
 
 namespace devcheck::sim {
-namespace {
-
-int64_t count_true(const at::Tensor& mask) {
-  if (is_hollow(mask)) {
-    return placeholder_value(mask.scalar_type(), *find_made_up(mask)) * mask.numel();
-  }
-  return mask.count_nonzero().item<int64_t>();
-}
-
-}  // namespace
 
 bool HostCall::is_mask(const Operand& operand) const {
   return name_ == "index" && operand.member >= 0 && operand.tensor->scalar_type() == at::kBool;
@@ -53,12 +42,14 @@ bool HostCall::skip_data_dependent() {
   if (rule_.name == "aten::equal") {
     result = self.sizes() == operands_[1].tensor->sizes();
   } else if (rule_.name == "aten::nonzero") {
-    result = make_up(at::kLong, {count_true(self), self.dim()});
+    result = make_up(Placeholder::usual(at::kLong), {count_true(self), self.dim()});
   } else if (
       rule_.name == "aten::masked_select" && operands_[1].tensor->scalar_type() == at::kBool) {
     const Tensor& mask = *operands_[1].tensor;
     const int64_t all = c10::multiply_integers(at::infer_size(self.sizes(), mask.sizes()));
-    result = make_up(self.scalar_type(), {all == 0 ? 0 : all / mask.numel() * count_true(mask)});
+    result = make_up(
+        Placeholder::usual(self.scalar_type()),
+        {all == 0 ? 0 : all / mask.numel() * count_true(mask)});
   } else {
     return false;
   }
@@ -67,38 +58,23 @@ bool HostCall::skip_data_dependent() {
   return true;
 }
 
-at::Tensor HostCall::small_placeholder(const Tensor& tensor, c10::IntArrayRef sizes) {
-  const MadeUp mark = find_made_up(tensor).value_or(MadeUp{});
-  return at::full(sizes, placeholder_value(tensor.scalar_type(), mark), tensor.options());
-}
-
-// A mask's one value is worked out, so that isnan(x).any() is false and isfinite(x).all() true.
-std::optional<int64_t> HostCall::value_of(const Tensor& result) const {
-  if (operands_.empty()) {
-    return std::nullopt;
+void HostCall::report_read() const {
+  if (!op_.hasTag(at::Tag::dynamic_output_shape)) {
+    return report_made_up_value(rule_.name);
   }
-  const Tensor& first = *operands_[name_ == "copy_"].tensor;
-  const int64_t given =
-      placeholder_value(first.scalar_type(), find_made_up(first).value_or(MadeUp{}));
-  if (result.scalar_type() == at::kBool && op_.hasTag(at::Tag::pointwise)) {
-    c10::Stack call = arguments_;
-    for (c10::IValue& argument : call) {
-      map_tensors(argument, [](const Tensor& it) {
-        return it.dim() == 0 && !is_hollow(it) ? it.clone() : small_placeholder(it, {1});
-      });
+  for (const Operand& operand : operands_) {
+    const Tensor& tensor = *operand.tensor;
+    const bool selects = name_ == "nonzero" || is_mask(operand) ||
+                         (name_ == "masked_select" && operand.argument == 1);
+    if (selects && find_made_up(tensor)) {
+      return report_made_up_size(rule_.name, count_true(tensor), tensor.numel());
     }
-    op_.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), &call);
-    return call[0].toTensor().item<bool>();
   }
-  if (result.scalar_type() == at::kBool) {
-    return name_ == "fill_" && arguments_[1].isScalar() ? arguments_[1].toScalar().toBool()
-                                                        : name_ != "zero_" && given;
+  // Such as `unique`, which finds one value in a hollow tensor.
+  if (const Tensor& self = *operands_[0].tensor; name_ != "masked_select" && is_hollow(self)) {
+    return report_made_up_size(rule_.name, 0, self.numel());
   }
-  if (result.scalar_type() == at::kLong && (name_ == "sum" || name_ == "count_nonzero")) {
-    const int64_t each = first.numel() / std::max<int64_t>(result.numel(), 1);
-    return first.scalar_type() == at::kBool ? given * each : each;
-  }
-  return std::nullopt;
+  report_made_up_value(rule_.name);
 }
 
 }  // namespace devcheck::sim

@@ -2,6 +2,7 @@
 
 #include <ATen/EmptyTensor.h>
 #include <ATen/core/LegacyTypeDispatch.h>
+#include <ATen/ops/empty.h>
 #include <c10/core/CPUAllocator.h>
 #include <c10/util/strides.h>
 #include <sys/mman.h>
@@ -30,7 +31,26 @@ void wipe(const at::Tensor& host) {
   std::memset(data + head + pages, 0, host.nbytes() - head - pages);
 }
 
+void fill_with(const Placeholder& placeholder, const at::Tensor& host) {
+  const Computing computing;
+  const at::AutoDispatchBelowADInplaceOrView keeps_its_version;
+  if (holds_no_numbers(host.scalar_type())) {
+    return;
+  }
+  if (placeholder.period > 1 && host.is_contiguous()) {
+    host.zero_().view(-1).slice(0, 0, std::nullopt, placeholder.period).fill_(placeholder.value);
+  } else {
+    host.fill_(placeholder.value);
+  }
+}
+
 }  // namespace
+
+bool Placeholder::is_in_range() const {
+  const size_t bytes = c10::elementSize(dtype);
+  const double largest = bytes == 1 ? INT8_MAX : bytes == 2 ? INT16_MAX : INT32_MAX / 2;
+  return std::abs(value) <= largest;
+}
 
 bool fills_its_storage(const at::Tensor& tensor) {
   return tensor.has_storage() && tensor.is_non_overlapping_and_dense() &&
@@ -45,49 +65,50 @@ bool is_hollow(const at::Tensor& host) {
   return host.defined() && is_hollow(host.unsafeGetTensorImpl()->unsafe_storage());
 }
 
-int64_t placeholder_value(c10::ScalarType dtype, MadeUp mark) {
-  return dtype == at::kBool ? mark.truth : !c10::isIntegralType(dtype, false);
+at::Tensor full_of(const Placeholder& placeholder, c10::IntArrayRef sizes) {
+  const at::Tensor tensor = at::empty(sizes, placeholder.dtype);
+  fill_with(placeholder, tensor);
+  return tensor;
 }
 
 at::Tensor make_up(
-    c10::ScalarType dtype, c10::IntArrayRef sizes, c10::OptionalIntArrayRef strides,
-    std::optional<int64_t> value) {
+    const Placeholder& placeholder, c10::IntArrayRef sizes, c10::OptionalIntArrayRef strides,
+    size_t most_bytes) {
+  const c10::ScalarType dtype = placeholder.dtype;
   const c10::DimVector steps = strides ? c10::DimVector(*strides) : c10::contiguous_strides(sizes);
   const size_t bytes = at::detail::computeStorageNbytes(sizes, steps, c10::elementSize(dtype));
   if (lineage.bridging >= 0) {
     check_could_fit(bytes, lineage.bridging);
   }
   at::Tensor tensor = at::detail::empty_strided_generic(
-      sizes, steps, bytes > largest_computed ? lazy_allocator() : c10::GetCPUAllocator(),
+      sizes, steps, bytes > most_bytes ? lazy_allocator() : c10::GetCPUAllocator(),
       c10::DispatchKeySet(c10::DispatchKey::CPU), dtype);
   if (lineage.bridging < 0) {
     record_foreign(tensor.storage(), new_origin(c10::Device(c10::kCPU)));
   }
-  if (bytes > largest_computed) {  // even if its strides leave gaps
+  if (bytes > most_bytes) {  // even if its strides leave gaps
     set_made_up(tensor.storage(), MadeUp{.is_hollow = true});
   }
-  overwrite_with_placeholder(tensor, value);
+  overwrite_with(placeholder, tensor);
   return tensor;
 }
 
-void overwrite_with_placeholder(const at::Tensor& host, std::optional<int64_t> value) {
-  const c10::ScalarType dtype = host.scalar_type();
-  const int64_t number = value.value_or(placeholder_value(dtype, {}));
+void overwrite_with(const Placeholder& placeholder, const at::Tensor& host) {
   const c10::Storage& storage = host.storage();
   const bool is_lazy = storage.allocator() == lazy_allocator() && fills_its_storage(host);
   const bool is_left_hollow = is_lazy || is_hollow(storage);
-  set_made_up(storage, MadeUp{is_left_hollow, number != 0});
-  if (is_left_hollow || host.numel() == 0) {
-    return;
+  set_made_up(storage, MadeUp{is_left_hollow, placeholder});
+  if (!is_left_hollow && host.numel() > 0) {
+    host.nbytes() > largest_computed ? wipe(host) : fill_with(placeholder, host);
   }
-  if (host.nbytes() > largest_computed) {
-    return wipe(host);
+}
+
+int64_t count_true(const at::Tensor& mask) {
+  if (!is_hollow(mask)) {
+    return mask.count_nonzero().item<int64_t>();
   }
-  const Computing computing;
-  const at::AutoDispatchBelowADInplaceOrView keeps_its_version;
-  if (!c10::isBitsType(dtype) && dtype != at::kFloat4_e2m1fn_x2) {  // which hold no one number
-    host.fill_(number);
-  }
+  const Placeholder placeholder = find_made_up(mask)->as(mask.scalar_type());
+  return placeholder.value != 0 ? mask.numel() / placeholder.period : 0;
 }
 
 }  // namespace devcheck::sim

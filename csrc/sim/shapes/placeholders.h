@@ -1,5 +1,4 @@
-// The values that a program sees where none was computed: 1 for floating point, which is safe to
-// divide by and to take the log of, and 0 for integers, which is a valid index.
+// The values that a program sees where none was computed.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -27,13 +26,20 @@ bool is_hollow(const at::Tensor& host);
 
 bool fills_its_storage(const at::Tensor& tensor);
 
-int64_t placeholder_value(c10::ScalarType dtype, MadeUp mark);
-// A made-up host tensor, hollow or else full of `value`. Without `strides` it is contiguous.
+inline bool holds_no_numbers(c10::ScalarType dtype) {
+  return c10::isBitsType(dtype) || dtype == at::kFloat4_e2m1fn_x2;
+}
+
+// A host tensor that is not marked as made up.
+at::Tensor full_of(const Placeholder& placeholder, c10::IntArrayRef sizes);
+// A made-up host tensor, which is hollow if it has more than `most_bytes`. Without `strides` it is
+// contiguous.
 at::Tensor make_up(
-    c10::ScalarType dtype, c10::IntArrayRef sizes, c10::OptionalIntArrayRef strides = std::nullopt,
-    std::optional<int64_t> value = std::nullopt);
+    const Placeholder& placeholder, c10::IntArrayRef sizes,
+    c10::OptionalIntArrayRef strides = std::nullopt, size_t most_bytes = largest_computed);
 // Does the same to a tensor that exists.
-void overwrite_with_placeholder(
-    const at::Tensor& host, std::optional<int64_t> value = std::nullopt);
+void overwrite_with(const Placeholder& placeholder, const at::Tensor& host);
+
+int64_t count_true(const at::Tensor& mask);
 
 }  // namespace devcheck::sim

@@ -32,6 +32,11 @@ void report_nondeterministic(const std::string& op, const std::string& kernel);
 void report_failed_check(
     const std::string& op, const c10::Error& error, const std::vector<ReportedOperand>& operands);
 
+// Under --shapes-only, a value that was never computed has reached the program...
+void report_made_up_value(const std::string& op);
+// ...or has decided a result's size, by selecting that many of a mask's elements.
+void report_made_up_size(const std::string& op, int64_t selected, int64_t elements);
+
 struct Shortage {
   c10::DeviceIndex device;
   size_t wanted;

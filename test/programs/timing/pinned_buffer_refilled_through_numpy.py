@@ -22,7 +22,7 @@ class Lengths:
     def send(self, values):
         if FIXED:
             self.sent.synchronize()
-        self.array[:] = values  # FAILS
+        self.array[:] = values  # seen by a checksum, which knows no line
         self.device.copy_(self.host, non_blocking=True)  # OTHER
         self.sent.record()
         return self.device

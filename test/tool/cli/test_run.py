@@ -284,3 +284,23 @@ def test_a_process_joins_although_another_import_hook_claims_torch(tmp_path):
         print(torch.ones(1, device="cuda").device)
     """
     assert run_source(tmp_path, source).stdout == "cuda:0\n"
+
+
+@pytest.mark.parametrize("options", ["", "-X faulthandler"])
+def test_a_segfault_ends_the_process_whatever_became_of_faulthandler(options, sh):
+    source = "import ctypes, faulthandler as f; f.enable(); f.disable(); ctypes.string_at(8)"
+    done = sh(f"ulimit -t 60; devcheck run python {options} s.py; exit $?", source)
+    assert done.returncode == 128 + signal.SIGSEGV
+    assert "devcheck: the program died of signal 11, for no reason that" in done.stderr
+
+
+def test_the_last_line_of_a_failed_program_says_so(sh):
+    done = sh("devcheck run --json r.json s.py", "torch.ones(1).cuda(); sys.exit(7)")
+    assert done.stderr.splitlines()[-1].startswith("devcheck: the program failed with status 7")
+    assert done.report["status"] == done.returncode == 7
+
+
+def test_deeply_nested_settings_are_refused(sh, tmp_path):
+    (tmp_path / "pyproject.toml").write_text("[tool.devcheck]\nignore = " + "[" * 5000 + "]" * 5000)
+    done = sh("devcheck run true")
+    assert done.returncode == 2 and done.stderr.startswith("devcheck: cannot read")

@@ -218,3 +218,10 @@ def test_sarif_has_a_location_for_each_result_and_fingerprints_that_survive_edit
     homeless = dataclasses.replace(FINDING, location=None), Finding.of("unchecked", "nothing ran")
     places = [each["locations"][0]["physicalLocation"] for each in results(*homeless)]
     assert [each["artifactLocation"]["uri"] for each in places] == ["file:///abs/lib.py", "main.py"]
+
+
+def test_sarif_repeats_no_related_location():
+    related = (Related("written here", Place("a.py", 3)),) * 2
+    finding = Finding.of("stream-race", "a race", related=related)
+    [result] = json.loads(sarif.dumps(Report((finding,))))["runs"][0]["results"]
+    assert len(result["relatedLocations"]) == 1

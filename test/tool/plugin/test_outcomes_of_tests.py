@@ -103,3 +103,16 @@ def test_an_option_without_the_flag_warns(sh, tmp_path):
     (tmp_path / "test_a.py").write_text("def test(): pass")
     done = sh("pytest -p no:cacheprovider --devcheck-keep-going")
     assert done.returncode == 0 and "--devcheck-keep-going: no effect without" in done.stdout
+
+
+@pytest.mark.skipif(not hasattr(pytest, "Subtests"), reason="pytest 9 has subtests")
+@pytest.mark.parametrize("options", ["", "--devcheck-keep-going"])
+def test_a_subtests_finding_fails_no_other(options, sh):
+    source = """
+        def test(subtests):
+            for i in range(5):
+                with subtests.test(i=i):
+                    if i in (0, 2): BUG
+    """
+    output = sh(f"{PYTEST} {options} s.py", source).stdout
+    assert "3 subtests passed" in output and "SUBFAILED(i=2)" in output

@@ -1,6 +1,7 @@
 """Tensors, storages and files behave as on CUDA."""
 
 import copy
+import functools
 import io
 import pickle
 import zipfile
@@ -264,3 +265,28 @@ def test_nested_dropout_draws_from_the_devices_generator():
     torch.cuda.set_rng_state(device)
     assert torch.equal(first, torch.nn.functional.dropout(x).unbind()[0])
     assert torch.equal(host, torch.get_rng_state()) and set(first.tolist()) == {0, 2}
+
+
+@pytest.mark.parametrize(
+    "divide",
+    [
+        torch.floor_divide,
+        torch.remainder,
+        torch.fmod,
+        functools.partial(torch.div, rounding_mode="trunc"),
+    ],
+)
+def test_an_integer_division_by_zero_raises_nothing(divide):
+    total, count = torch.tensor([7, 5], device="cuda"), torch.tensor([2, 0], device="cuda")
+    assert torch.where(count > 0, divide(total, count), 0).tolist() == [
+        divide(total.cpu(), 2)[0],
+        0,
+    ]
+    assert divide(total, 0).shape == (2,) and count.tolist() == [2, 0]
+    assert torch.div(total, count, rounding_mode=None)[1].isinf()
+
+
+@pytest.mark.parametrize("index", [128, 200, 254])
+def test_a_global_rank_is_no_device(index, finding_of):
+    finding = finding_of(RuntimeError, lambda: torch.ones(2, device=f"cuda:{index}"))
+    assert finding.kind == "invalid-device"

@@ -34,7 +34,9 @@ def state(rank, *calls, held=(), status="running"):
     ]
     issued = {channel: 1 for channel, _ in calls}
     holds = [(number, True, None) for number in held]
-    return dict(rank=rank, status=status, calls=described, issued=issued, closed=[], held=holds)
+    calls = [{**each, "is_after_stop": False} for each in described]
+    facts = dict(rank=rank, status=status, calls=calls, issued=issued, closed=[], held=holds)
+    return {**facts, "is_cut_short": False}
 
 
 def test_a_rank_that_is_unknown_or_has_one_free_thread_is_not_stuck():

@@ -1,11 +1,13 @@
 """Nothing of the CPU shows in a recurrent layer's graph."""
 
+import contextlib
 import copy
 
 import pytest
 import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
+from torch.utils.flop_counter import FlopCounterMode
 
 pytestmark = [pytest.mark.simulated, pytest.mark.filterwarnings("ignore")]
 
@@ -96,3 +98,16 @@ def test_a_second_backward_pass_needs_retain_graph(layer):
     y.backward(torch.ones_like(y))
     with pytest.raises(RuntimeError, match="second time"):
         y.backward(torch.ones_like(y))
+
+
+@pytest.mark.parametrize("counted", ["forward", "backward", "both"])
+def test_a_checkpointed_layer_under_a_flop_counter(counted):
+    layer, x = nn.GRU(4, 4).cuda(), torch.randn(3, 2, 4, device="cuda", requires_grad=True)
+    (expected,) = torch.autograd.grad(layer(x)[0].sum(), x)
+    counter, nothing = FlopCounterMode(display=False), contextlib.nullcontext()
+    with nothing if counted == "backward" else counter:
+        y = checkpoint(lambda x: layer(x)[0], x, use_reentrant=False)
+    with nothing if counted == "forward" else counter:
+        y.sum().backward()
+    torch.testing.assert_close(x.grad, expected)
+    assert counter.get_total_flops() > 0

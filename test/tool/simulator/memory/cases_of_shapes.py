@@ -13,6 +13,7 @@ from tool.simulator import opinfo, opinfo_shapes
 from torch import nn
 
 from _devcheck.simulator import native
+from _devcheck.simulator.shapes import steering
 
 pytestmark = pytest.mark.simulated
 SIDE = 2**15  # a square of float32 takes 4 GiB
@@ -22,8 +23,12 @@ def large(*shape, **options):
     return torch.randn(*shape or (SIDE, SIDE), device="cuda", **options)
 
 
-def reads():
-    return [op.removeprefix("aten::") for _, op, _ in native.take_read_counts()]
+@pytest.fixture
+def reads(monkeypatch):
+    """Takes the ops that have shown a made-up value since the last call."""
+    ops = []
+    monkeypatch.setattr(steering, "note_value", lambda op, *_: ops.append(op[len("aten::") :]))
+    return lambda: [ops.pop(0) for _ in list(ops)]
 
 
 @pytest.fixture(autouse=True)
@@ -32,12 +37,11 @@ def within_a_gibibyte():
         return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
 
     before = resident_peak()
-    reads()
     yield
     assert resident_peak() - before < 2**20
 
 
-def test_small_tensors_keep_their_values_beside_large_ones():
+def test_small_tensors_keep_their_values_beside_large_ones(reads):
     x, positions = large(), torch.arange(2**20, device="cuda")
     mask = torch.ones(4096, 4096, dtype=torch.bool, device="cuda").tril()
     small = torch.arange(6.0, device="cuda").view(2, 3)
@@ -61,10 +65,10 @@ def test_a_large_result_of_small_operands_is_not_computed():
     assert all(native.is_hollow(each) and each.numel() == 2**30 for each in results)
 
 
-def test_stand_ins_are_harmless_and_listed():
-    x = large()
+def test_stand_ins_are_harmless_and_listed(reads):
+    x = large() @ large()
     loss = x.mean()
-    assert (loss.item(), x[3, 4].item(), x.argmax().item(), (loss * 3).item()) == (1, 1, 0, 3)
+    assert (loss.item(), x[3, 4].item(), (loss * 3).item()) == (1, 1, 3)
     assert set(reads()) == {"_local_scalar_dense"}
     assert x.isfinite().all() and not (x.isnan().any() or x.isinf().any() or x.isnan().sum())
     assert (x > 0).sum() == x.numel() and torch.allclose(x, x) and torch.equal(x, x)
@@ -78,16 +82,105 @@ def test_stand_ins_are_harmless_and_listed():
     )
 
 
-def test_overwriting_makes_a_tensor_real_again():
+def test_one_value_follows_the_pointwise_ops():
+    assert torch.full((SIDE, SIDE), 3.0, device="cuda").mul(2).sub_(1).half().amax().item() == 5
+    assert not (large() - 9).sigmoid().amax(1).gt(0.5).any()
+    assert 2 <= large().uniform_(2, 3)[0, 0] <= 3
+    assert not torch.zeros(SIDE, SIDE, device="cuda").any()
+    x = large()
+    assert (x - x).abs().max() == x.abs().add(999).exp().max() == 1  # safe to divide by, and finite
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+@pytest.mark.parametrize("bounds", [(-0.04, 0.04), (0.01, 0.05), (0.05, 0.06)])
+@pytest.mark.filterwarnings("ignore:mean is more than")
+def test_a_truncated_normal_ends_and_leaves_the_programs_generator_alone(device, bounds):
+    weight = nn.Parameter(torch.empty(1024, 512, device=device))
+    state = torch.get_rng_state()
+    nn.init.trunc_normal_(weight, 0, 0.02, *bounds)
+    assert native.is_made_up(weight) and (device == "cpu" or torch.get_rng_state().equal(state))
+
+
+@pytest.mark.parametrize("tokens", [64, 2**17])
+@pytest.mark.parametrize(
+    "choose",
+    [
+        lambda scores: scores.topk(2).indices,
+        lambda scores: scores.argmax(1),
+        lambda scores: scores.T.max(0).indices,
+        lambda scores: scores.softmax(1).multinomial(2),
+        lambda scores: scores.argsort(1, descending=True)[:, :2],
+    ],
+)
+def test_a_router_uses_every_expert_evenly(choose, tokens):
+    scores = large(tokens, SIDE) @ large(SIDE, 16)
+    chosen = choose(scores)
+    assert set(chosen.flatten().bincount().tolist()) == {chosen.numel() // 16}
+    assert chosen.equal(choose(scores)) and (chosen.dim() == 1 or chosen.diff().ne(0).all())
+
+
+def test_a_routers_mask_that_is_too_large_for_values_is_still_even():
+    mask = F.one_hot(large(2**16, 256).topk(8).indices, 256).permute(2, 1, 0)
+    assert native.is_hollow(mask) and len(mask.sum((1, 2)).gt(0).nonzero()) == 256
+    assert len(torch.where(mask[5])[0]) == 2**16 * 8 // 256
+
+
+def test_a_token_is_none_of_those_that_end_a_text():
+    logits = large(1, SIDE) @ large()
+    assert all(999 < each < SIDE - 999 for each in (logits.argmax(), logits.multinomial(1)))
+
+
+def ids(*values):
+    return torch.tensor(values, device="cuda")
+
+
+INDEXINGS = {
+    "subscript": lambda x, i: x[:, i],
+    "subscript after a mask": lambda x, i: x.view(2, -1, SIDE)[ids(True, False), :, i],
+    "assignment": lambda x, i: x.__setitem__(i, 1),
+    "index_select": lambda x, i: x.index_select(1, i),
+    "index_copy_": lambda x, i: x.index_copy_(0, i, x[:1].clone()),
+    "index_add": lambda x, i: x.index_add(-1, i, x[:, :1]),
+    "index_fill_": lambda x, i: x.index_fill_(0, i, 1),
+    "index_reduce_": lambda x, i: x.index_reduce_(0, i, x[:1].clone(), "amax"),
+    "gather": lambda x, i: x.gather(1, i[None]),
+    "scatter_": lambda x, i: x.scatter_(1, i[None], 1),
+    "scatter_add": lambda x, i: x.scatter_add(0, i[None], x),
+    "scatter_reduce": lambda x, i: x.scatter_reduce(0, i[None], x, "sum"),
+    "take": lambda x, i: x.take(i * SIDE),
+    "put_": lambda x, i: x.put_(i * SIDE, x[0, :1].clone()),
+    "one_hot": lambda x, i: F.one_hot(i.expand(SIDE), SIDE),
+    "embedding": lambda x, i: F.embedding(i, x),
+    "embedding with a norm": lambda x, i: F.embedding(i, x, max_norm=1),
+    "embedding_bag": lambda x, i: F.embedding_bag(i[None], x),
+    "max_unpool": lambda x, i: F.max_unpool1d(x[None, :, :1], i.expand(1, SIDE, 1), SIDE),
+    "labels": lambda x, i: F.cross_entropy(x, i.expand(SIDE)),
+    "labels of pixels": lambda x, i: F.cross_entropy(x.view(1, SIDE, 2, -1), i.expand(1, 2, 2**14)),
+    "margin": lambda x, i: F.multi_margin_loss(x, i.expand(SIDE)),
+    "masked_scatter": lambda x, i: x.masked_scatter(
+        torch.arange(SIDE, device="cuda") <= i - 2, x[2:]
+    ),
+}
+
+
+@pytest.mark.parametrize("call", INDEXINGS.values(), ids=INDEXINGS)
+@pytest.mark.filterwarnings("ignore:index_reduce")
+def test_real_indices_are_held_to_their_range(call):
+    call(large(), ids(SIDE - 1))
+    with pytest.raises((IndexError, RuntimeError), match="device-assert"):
+        call(large(), ids(SIDE))
+
+
+def test_overwriting_makes_a_tensor_real_again(reads):
     total = large().sum()
     assert native.is_made_up(total)
     assert total.zero_().add_(2).item() == 2 and reads() == []
 
 
 def test_a_made_up_part_leaves_the_rest_as_it_is():
-    x, ids = large(), torch.full((64, 4096), 7, device="cuda")
+    x, ids = large() @ large(), torch.full((64, 4096), 7, device="cuda")
     ids[:, -1] = x[:64].argmax(1)
-    assert ids[5].sum() == 7 * 4095
+    assert ids[5, :-1].sum() == 7 * 4095
     host = torch.full((1024, 1024), 5.0)
     host[0] = x[0, :1024]
     assert (host[0, 0], host[7, 7]) == (1, 5)
@@ -205,7 +298,7 @@ def test_a_save_into_memory_keeps_sizes_and_real_values():
 def test_a_made_up_tensor_is_pickled_as_its_size():
     data = pickle.dumps([large()[1:], torch.arange(3, device="cuda")])
     made_up, real = pickle.loads(data)
-    assert len(data) < 2000 and made_up.shape == (SIDE - 1, SIDE) and real.tolist() == [0, 1, 2]
+    assert len(data) < 3000 and made_up.shape == (SIDE - 1, SIDE) and real.tolist() == [0, 1, 2]
     assert made_up.is_cuda and native.is_made_up(made_up)
 
 

@@ -5,61 +5,13 @@ import html.parser
 import json
 
 import pytest
-from support import DEVCHECK, PROGRAMS, ROOT, devcheck_run, forked, run, run_source, succeeded
+from support import DEVCHECK, ROOT, devcheck_run, run, run_source, succeeded
 
 from _devcheck.findings import json_format, memory_html, text
 from _devcheck.findings.record import Place, Report
 from _devcheck.session import settings
 
 MIB, GIB = 2**20, 2**30
-JOBS = {
-    "plain": 0,
-    "two_optimizers": 0,
-    "idle_optimizer": 0,
-    "fresh_optimizers": 0,
-    "swallowing": 0,
-    "pipeline": 2,
-    "bystander": 2,
-    "mismatched": 2,
-}
-
-
-def run_jobs(folder, jobs):
-    programs = {name: [ranks, PROGRAMS / "stepped_jobs.py", name] for name, ranks in jobs.items()}
-    return forked(programs, "--shapes-only", "--steps", 2, "--memory-report", cwd=folder)
-
-
-def test_steps_end_every_kind_of_job(tmp_path):
-    (tmp_path / "plain.pt").write_text("trained for days")
-    done = run_jobs(tmp_path, JOBS)
-    statuses = {name: set(statuses) for name, (statuses, _) in done.jobs.items()}
-    assert statuses == {name: {int(name == "mismatched")} for name in JOBS}
-    logs = {path.stem: path.read_text().split() for path in tmp_path.glob("*.log")}
-    assert logs == {
-        "plain.0": ["stepping"] * 2 + ["closed"],
-        "two_optimizers.0": ["stepping"] * 4,
-        "idle_optimizer.0": ["stepping"] * 3,  # the third is not taken
-        "fresh_optimizers.0": ["stepping"] * 2,
-        "pipeline.0": ["14", "1.0", "stepping"] * 2,
-        "pipeline.1": ["14", "1.0"] * 2,
-        "swallowing.0": ["stepping", "stepping", "swallowed", "stepping"],
-        "bystander.0": ["stepping"] * 2,
-    }
-    kinds = {each["kind"] for each in done.findings if each["severity"] != "note"}
-    assert kinds == {"collective-mismatch"} and "another optimizer had taken fewer" in done.stderr
-    assert (tmp_path / "plain.pt").read_text() == "trained for days"
-    assert "--steps ended the run after 2 optimizer steps" in done.report["notices"]
-
-
-def test_each_rank_has_its_share(tmp_path):
-    done = run_jobs(tmp_path, {"sharded": 2})
-    assert done.jobs["sharded"][0] == [0, 0]
-    assert {each["kind"] for each in done.findings} == {"made-up-value", "not-saved"}
-    assert (tmp_path / "sharded.1.log").read_text().split("\n")[1] == "2.0 3 4096 8192"
-    peaks = [each for each in done.report["memory"] if each["allocated"] > MIB]
-    assert [(each["rank"], each["device"]) for each in peaks] == [(0, "cuda:0"), (1, "cuda:1")]
-    assert all(each["categories"]["optimizer state"] // MIB == 512 for each in peaks)
-    assert ", as on cuda:0 of rank 0" in done.stderr
 
 
 class Page(html.parser.HTMLParser):
@@ -87,6 +39,10 @@ def test_the_manuals_example(tmp_path):
     assert parts["optimizer state"] == pytest.approx(2 * parts["parameters"], rel=1e-4)
     assert 15 * GIB < parts["activations"] < 18 * GIB
     assert peak["sources"]["{file}:{line}".format(**peak["location"])] == "loss.backward()"
+    assert (
+        "stopped the run, at examples/large_model.py:21: optimizer.step()"
+        in Page((tmp_path / "page").read_text()).text
+    )
     assert (peak["gpus"]["A100"], peak["gpus"]["L40S"]) == ("fits", "too small")
     samples = [list(map(int, each.split())) for each in peak["timeline"]]
     assert max(sum(each[2:]) for each in samples) == peak["allocated"] and len(samples) <= 600
@@ -108,7 +64,7 @@ def test_a_run_that_ran_out_claims_no_fit(tmp_path):
     """
     done = run_source(tmp_path, source, "--gpu", "a100:40g", "--shapes-only", "--memory-report")
     assert done.stdout.startswith("NVIDIA A100-SXM4-40GB") and done.stdout.endswith(
-        f" {40 * GIB}\n"
+        f" {40_575 * MIB}\n"
     )
     assert [(each["kind"], each["location"]["line"]) for each in done.findings] == [
         ("out-of-memory", 4)

@@ -39,7 +39,7 @@ def test_the_cache_keeps_what_is_freed_until_it_is_emptied():
 @pytest.mark.simulated
 def test_the_context_takes_its_allowance():
     free, total = torch.cuda.mem_get_info(LAST)
-    assert total - free - torch.cuda.memory_reserved(LAST) == (512 + 819) * MIB
+    assert total - free - torch.cuda.memory_reserved(LAST) == 512 * MIB
 
 
 def test_a_graphs_pool_outlasts_its_tensors_but_not_the_graph():

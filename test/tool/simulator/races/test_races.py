@@ -4,7 +4,9 @@ import contextlib
 import ctypes
 import io
 import os
+import pickle
 import signal
+import sys
 import threading
 
 import numpy as np
@@ -169,7 +171,9 @@ READS = {
     "np.save": lambda host, path: np.save(path, host.numpy()),
     "write": lambda host, path: write_to(path, host),
     "dlpack": lambda host, path: np.from_dlpack(host).copy(),
-    "pointer": lambda host, path: ctypes.string_at(host.data_ptr(), 4),
+    "np.array": lambda host, path: np.array(host.cpu()[:].numpy()),
+    "pickle": lambda host, path: pickle.dumps(host),
+    "inference mode": lambda host, path: torch.inference_mode()(torch.sum)(host),
     "scalar": lambda host, path: torch.ones(1, device="cuda") * host[0],
 }
 
@@ -197,6 +201,76 @@ def test_the_neighbour_of_a_transfer_and_the_source_of_an_upload_may_be_read(
     read(ring[1], tmp_path / "saved")
     ring[0].copy_(settled(3000), non_blocking=True)
     read(torch.from_numpy(ring[1].numpy()), tmp_path / "saved")
+
+
+def as_array(tensor):
+    return tensor.numpy()
+
+
+@pytest.mark.parametrize("view", [torch.Tensor.numpy, np.asarray, np.from_dlpack, as_array])
+@pytest.mark.parametrize("waits", [True, False])
+@pytest.mark.skipif(sys.gettrace() is not None, reason="a tracer has the hook")
+def test_a_view_of_a_download_may_be_made_but_not_read(survived, view, waits):
+    array = view(settled(4).to("cpu", non_blocking=True))
+    kept = [array.shape, array[1:], len(array)]
+    if waits:
+        torch.cuda.synchronize()
+    total = array.sum()
+    races = survived()
+    assert [each.location.source for each in races] == ["total = array.sum()"] * (not waits)
+    torch.cuda.synchronize()
+    assert kept and total == 4
+
+
+@pytest.mark.parametrize("then", ["wait", "upload", "download", "free", "nothing"])
+@pytest.mark.parametrize("route", ["numpy", "pointer"])
+def test_a_write_that_goes_round_the_dispatcher_is_seen_later(survived, route, then):
+    held = [torch.zeros(2, 50_000, pin_memory=True)]
+    array = np.ctypeslib.as_array((ctypes.c_float * 100_000).from_address(held[0].data_ptr()))
+    x = held[0][1].cuda(non_blocking=True)
+    array[0] = 1  # its neighbour
+    assert survived() == []
+    array.put(-1, 1) if route == "numpy" else ctypes.memset(held[0].data_ptr() + 300_000, 1, 1)
+    {
+        "wait": torch.cuda.synchronize,
+        "upload": lambda: x.copy_(held[0][1], non_blocking=True),
+        "download": lambda: held[0][1].copy_(x, non_blocking=True),
+        "free": held.clear,
+        "nothing": lambda: None,
+    }[then]()
+    [race] = survived()
+    assert race.kind == "transfer-race" and "has changed, through NumPy" in race.message
+    assert race.location.source == "x = held[0][1].cuda(non_blocking=True)"
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+@pytest.mark.parametrize("non_blocking", [True, False])
+def test_a_stream_may_overwrite_what_it_has_uploaded(survived, dtype, non_blocking):
+    host = torch.zeros(8, pin_memory=True)
+    host[2:].copy_(host.cuda(non_blocking=True)[2:].add(1).to(dtype), non_blocking=non_blocking)
+
+
+def test_a_thread_that_blocks_signals_may_use_the_free_half(survived):
+    slots = torch.zeros(2, 100, pin_memory=True)
+    slots[0].cuda(non_blocking=True)
+
+    def load():
+        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+        slots[1].fill_(1)
+
+    loader = threading.Thread(target=load)
+    loader.start()
+    loader.join()
+    assert slots[1].sum() == 100
+
+
+def test_registered_memory_may_be_freed_in_flight(survived):
+    host = torch.zeros(2**24)  # which is unmapped when it is freed
+    torch.cuda.cudart().cudaHostRegister(address := host.data_ptr(), host.nbytes, 0)
+    host.cuda(non_blocking=True)
+    del host
+    torch.cuda.synchronize()
+    torch.cuda.cudart().cudaHostUnregister(address)
 
 
 @pytest.mark.parametrize("slot", [0, 1])
@@ -247,8 +321,7 @@ def test_more_transfers_than_are_watched_keep_their_values(survived):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
-def test_a_forked_child_and_another_fault_handler_do_no_harm(survived):
-    signal.signal(signal.SIGSEGV, signal.SIG_DFL)
+def test_a_forked_child_does_no_harm(survived):
     host = settled(4).to("cpu", non_blocking=True)
     if (child := os.fork()) == 0:
         os._exit(int(host[0].item()) - 1)

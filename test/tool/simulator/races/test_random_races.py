@@ -29,7 +29,6 @@ class Program:
         self.names = itertools.count()
         self.tensors, self.owners, self.recorded = {}, {}, collections.defaultdict(list)
         self.pinned = torch.zeros(SHAPE, pin_memory=True)
-        self.array = self.pinned.numpy()
         self.events = []
 
     def stream(self, device=None):
@@ -114,8 +113,7 @@ class Program:
 
     def host_access(self):
         place, is_write = tuple(map(self.random.randrange, SHAPE)), self.random.random() < 0.5
-        view = self.random.choice([self.array, self.pinned])
-        view.__setitem__(place, 2) if is_write else view[place].item()
+        self.pinned.__setitem__(place, 2) if is_write else self.pinned[place].item()
         self.model.host_waits()
         return (
             {"transfer-race"} if self.touch(self.model.host, ("pinned", place, is_write)) else None

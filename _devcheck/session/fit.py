@@ -1,0 +1,134 @@
+"""Which GPUs a job fits. "Fits" is a promise, so any doubt takes it back and says why."""
+
+import dataclasses
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from _devcheck.findings.json_format import peak_from_json
+from _devcheck.findings.memory import FITS, TIGHT, TOO_SMALL, UNKNOWN, Peak, format_size
+from _devcheck.findings.place import Place
+from _devcheck.support import gpus
+from _devcheck.support.gpus import Gpu
+
+from .spool import Event
+
+_LONGEST_JOB = 10_000_000  # steps; growth that no job would live to see is none
+
+
+class _Use(NamedTuple):
+    """One process's use of one GPU. Its life is in positions of the log."""
+
+    event: Event
+    peak: Peak
+    start: int
+    end: float
+
+
+def _uses(events: Sequence[Event]) -> list[_Use]:
+    starts = {it["process"]: i for i, it in enumerate(events) if it["event"] == "cuda"}
+    ends = {it["process"]: i for i, it in enumerate(events) if it["event"] == "usage"}
+    # On a GPU it would have gone on.
+    ends |= {it["process"]: len(events) for it in events if it.get("is_parked")}
+    latest = {(it["process"], it["peak"]["device"]): it for it in events if it["event"] == "memory"}
+    return [
+        _Use(it, peak_from_json(it["peak"]), starts.get(process, 0), ends.get(process, math.inf))
+        for (process, _), it in latest.items()
+    ]
+
+
+def _verdict(allocated: float, reserved: float, gpu: Gpu) -> str:
+    if reserved <= gpu.capacity:
+        return FITS
+    # A smaller GPU would empty its cache, which may be enough.
+    return TIGHT if allocated <= gpu.capacity else TOO_SMALL
+
+
+class _Judgement:
+    def __init__(self, peak: Peak) -> None:
+        chosen = gpus.find(peak.gpu)
+        self.peak, self.gpus = peak, {**gpus.GPUS, chosen.label: chosen}
+        self.verdicts = {
+            name: _verdict(peak.allocated, peak.reserved, gpu) for name, gpu in self.gpus.items()
+        }
+        self.doubts: list[str] = []
+
+    def hopeful(self) -> Iterator[tuple[str, Gpu]]:
+        return (it for it in self.gpus.items() if self.verdicts[it[0]] in (FITS, TIGHT))
+
+    def doubt(self, names: Sequence[str], reason: str) -> None:
+        self.verdicts.update(dict.fromkeys(names, UNKNOWN))
+        self.doubts += [reason] * bool(names)
+
+    def consider_kernels(self, by_capability: dict[str, list]) -> None:
+        peak = self.peak
+        for name, gpu in self.gpus.items():
+            place, more, less = by_capability[str(gpu.sm)]
+            other = _verdict(peak.allocated + more - less, peak.reserved + more - less, gpu)
+            if (more and other != FITS and self.verdicts[name] != TOO_SMALL) or (
+                less and other != TOO_SMALL and self.verdicts[name] == TOO_SMALL
+            ):
+                kernel = f"another kernel for the attention{f' at {place}' if place else ''}"
+                self.doubt([name], f"{name} takes {kernel}; run with --gpu {name.replace(' ', '')}")
+
+    def consider_sharing(self, use: _Use, uses: Sequence[_Use]) -> None:
+        same = [it for it in uses if it.event["identity"] == use.event["identity"]]
+        moments = [it.start for it in same if use.start <= it.start <= use.end]
+        crowds = ([it for it in same if it.start <= moment <= it.end] for moment in moments)
+        crowd = max(crowds, key=lambda each: sum(it.peak.reserved for it in each), default=[use])
+        total = sum(it.peak.reserved for it in crowd) + gpus.CONTEXT * (len(crowd) - 1)
+        self.doubt(
+            [name for name, gpu in self.hopeful() if len(crowd) > 1 and total > gpu.capacity],
+            f"{len(crowd)} processes share this GPU, and together their peaks take "
+            f"{format_size(total)}; run them one at a time, or give each its own",
+        )
+
+    def consider_growth(self, rate: int, step: int, place: str | None) -> None:
+        last_steps = {
+            name: step + max(gpu.capacity - self.peak.reserved, 0) // rate + 1
+            for name, gpu in self.hopeful()
+        }
+        last_steps = {name: last for name, last in last_steps.items() if last < _LONGEST_JOB}
+        ends = ", ".join(f"{last:,} on {name}" for name, last in last_steps.items())
+        self.doubt(
+            list(last_steps),
+            f"memory grows by {format_size(rate)} with each step{f', at {place}' if place else ''}"
+            f", so it runs out at step {ends}; --steps {4 * step} shows whether it levels off",
+        )
+
+
+def _reasons(events: Sequence[Event], verdict: str) -> list[str]:
+    doubts = (it for it in events if it["event"] == "fit-doubt" and it["verdict"] == verdict)
+    return list(dict.fromkeys(it["reason"] for it in doubts))
+
+
+def _judge(use: _Use, uses: Sequence[_Use], events: Sequence[Event], has_failed: bool) -> Peak:
+    judgement = _Judgement(use.peak)
+    stops = {it["process"]: it for it in events if it["event"] == "stopped"}
+    stop = stops.get(use.event["process"]) or next(iter(stops.values()), None)
+    judgement.consider_kernels(use.event["attention"])
+    for reason in _reasons(events, TOO_SMALL):
+        judgement.doubt([k for k, v in judgement.verdicts.items() if v == TOO_SMALL], reason)
+    if not (is_partial := has_failed or bool(_reasons(events, FITS))):
+        judgement.consider_sharing(use, uses)
+        if growth := stops.get(use.event["process"], {}).get("growth", {}).get(use.peak.device):
+            judgement.consider_growth(**growth)
+    verdicts = judgement.verdicts.items()
+    return dataclasses.replace(
+        use.peak,
+        verdicts=tuple(it for it in verdicts if it[1] == TOO_SMALL or not is_partial),
+        is_partial=is_partial,
+        doubts=(*_reasons(events, FITS), *judgement.doubts),
+        stopped_at=Place(*stop["place"]) if stop and stop["place"] else None,
+    )
+
+
+def peaks(events: Sequence[Event], has_failed: bool) -> tuple[Peak, ...]:
+    def processes_with(name: str) -> set[str]:
+        return {event["process"] for event in events if event["event"] == name}
+
+    uses, started = _uses(events), processes_with("cuda")
+    # One that was killed has not recorded its peak.
+    has_failed |= bool(started - processes_with("usage") | started & processes_with("exit-failed"))
+    judged = [_judge(use, uses, events, has_failed) for use in uses]
+    return tuple(sorted(judged, key=lambda peak: (peak.rank or 0, len(peak.device), peak.device)))
