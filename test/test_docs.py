@@ -62,7 +62,7 @@ def test_the_audits_samples_are_ok(tmp_path):
 
 def test_the_reference_is_whole():
     page = write_reference.PAGE.read_text()
-    assert page == write_reference.up_to_date(page), "run tools/write_reference.py"
+    assert page == write_reference.up_to_date(page), "run tools/release/write_reference.py"
     page += (ROOT / "docs/guards.md").read_text()
     names = (name.rstrip("_") for name in torch_devcheck.__all__)
     assert [name for name in names if not re.search(rf"\b{name}\b", page)] == []

@@ -1,8 +1,9 @@
-"""Imports point one way, as docs/architecture.md says."""
+"""Imports and includes point one way, as docs/architecture.md says."""
 
 import ast
 import graphlib
 import importlib.util
+import re
 
 import pytest
 from support import ROOT, devcheck_run, python, succeeded
@@ -16,6 +17,7 @@ LAYERS = [
     ["torch_devcheck._audit", "torch_devcheck._simulate"],
     ["torch_devcheck"],
     ["_devcheck.simulator"],
+    ["_devcheck.simulator.process_life"],
     ["_devcheck.simulator.errors"],
     [f"_devcheck.simulator.{name}" for name in ("native", "origins", "patching", "rules")],
     ["_devcheck.blame"],
@@ -99,3 +101,56 @@ def test_what_an_import_leaves_out(modules, absent):
 def test_in_a_session_our_module_may_be_the_one_that_imports_torch(module):
     program = f"import {module}, torch; print(torch.ones(1).cuda().device)"
     assert succeeded(devcheck_run("-c", program)) == "cuda:0\n"
+
+
+# The folders of csrc/sim, from the top. Those of one layer do not include each other.
+NATIVE_LAYERS = [
+    ["python"],
+    ["kernels"],
+    ["bridge"],
+    ["shapes", "runtime"],
+    ["calls"],
+    ["access"],
+    ["storage"],
+    MODELS := ["races", "memory", "origins"],
+    ["core"],
+    ["platform"],
+]
+NATIVE_DEPTHS = {name: depth for depth, names in enumerate(NATIVE_LAYERS) for name in names}
+INCLUDES = [
+    (path.parent.name, header)
+    for path in (ROOT / "csrc/sim").glob("*/*")
+    for header in re.findall(r'^#include ([<"].*)[>"]', path.read_text(), re.M)
+]
+
+
+def test_no_native_folder_includes_a_higher_one_or_a_neighbour():
+    pairs = {(folder, header.split("/")[1]) for folder, header in INCLUDES if header[0] == '"'}
+    assert {folder for folder, _ in INCLUDES} == set(NATIVE_DEPTHS) and ("races", "core") in pairs
+    assert [(a, b) for a, b in pairs if a != b and NATIVE_DEPTHS[b] <= NATIVE_DEPTHS[a]] == []
+
+
+def test_the_models_know_no_tensor():
+    theirs = {header for folder, header in INCLUDES if folder in MODELS and header[0] == "<"}
+    assert theirs and not [it for it in theirs if re.search("ATen|torch/|Tensor|Storage", it)]
+
+
+def test_only_platform_includes_the_systems_headers():
+    is_systems = re.compile(r"<(?!ATen/|c10/|torch/|pybind11/|Python\.h).*\.h$|<csignal$").match
+    assert {folder for folder, header in INCLUDES if is_systems(header)} == {"platform"}
+
+
+def test_only_platform_and_dry_runs_use_linuxs_own_interfaces():
+    linuxs = re.compile(r"/proc\b|prctl|sigtimedwait|sched_getaffinity|MSG_NOSIGNAL")
+    users = {name for name, path in FILES.items() if linuxs.search(path.read_text())}
+    assert {name for name in users if ".dry_run." not in name} == {
+        "_devcheck.support.platform.linux"
+    }
+
+
+def test_both_versions_of_the_platform_have_the_same_names():
+    def names(version):
+        body = ast.parse(FILES[f"_devcheck.support.platform.{version}"].read_text()).body
+        return {it.name for it in body if isinstance(it, ast.FunctionDef) and it.name[0] != "_"}
+
+    assert "is_running" in names("linux") == names("portable")

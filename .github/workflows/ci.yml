@@ -19,6 +19,17 @@ jobs:
           python-version: "3.11"
       - run: bash .ci/run
 
+  macos:
+    runs-on: macos-15
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.12"
+      - run: pip install . && devcheck run --keep-going --exit-zero examples/train.py
+      - run: pip install '.[test]' && pytest -n auto && pytest -n auto --devcheck
+
   cuda:
     # Set the repository variable CUDA_RUNNER to the label of a runner with a GPU and nvcc.
     # Never for a pull request, whose code may be anyone's; docs/contributing.md has more.
@@ -36,4 +47,4 @@ jobs:
       - run: pip install --editable '.[test]'
       - run: pytest -n auto
       - run: pytest -n auto --devcheck
-      - run: python tools/benchmark_ops.py --device cuda
+      - run: python tools/benchmarks/ops.py --device cuda

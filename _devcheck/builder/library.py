@@ -3,12 +3,12 @@
 import dataclasses
 import hashlib
 import os
-import platform
 import shlex
 import sys
 import sysconfig
 from pathlib import Path
 
+from _devcheck.support import platform
 from _devcheck.support.folders import PACKAGE
 
 # Wheels carry the sources inside the package; a checkout keeps them beside it.
@@ -77,11 +77,11 @@ class Library:
             "torch commit": torch.version.git_version,
             "torch CUDA": str(torch_cuda_version()),
             "C++11 ABI": str(torch.compiled_with_cxx11_abi()),
-            "platform": f"{sys.platform} {platform.machine()}",
+            "platform": f"{sys.platform} {os.uname().machine}",
             "sources": digest.hexdigest(),
         }
         if self.uses_python:
-            stamp["Python"] = f"{sysconfig.get_config_var('SOABI')} {platform.python_version()}"
+            stamp["Python"] = sysconfig.get_config_var("SOABI")
         return stamp
 
 
@@ -109,9 +109,14 @@ SIM = Library(
     name="devcheck_sim",
     namespace=None,
     folders=("sim",),
-    flags=("-O2", "-fopenmp-simd", "-fno-plt", "-DAT_PER_OPERATOR_HEADERS"),
+    flags=("-O2", "-fopenmp-simd", "-DAT_PER_OPERATOR_HEADERS", *platform.CXX_FLAGS),
     uses_python=True,
     # The first two take about equally long, and so fill two cores.
-    units=("sim/core_unit.cpp", "sim/python_unit.cpp", "sim/origins/frames.cpp"),
+    units=(
+        "sim/core_unit.cpp",
+        "sim/python_unit.cpp",
+        "sim/platform_unit.cpp",
+        "sim/origins/frames.cpp",
+    ),
 )
 LIBRARIES = (OPS, SIM)

@@ -55,9 +55,17 @@ def plan(library: Library) -> Plan:
     return result
 
 
+def wheel_folder(stamp: Stamp) -> Path:
+    return PREBUILT_FOLDER / "prebuilt" / stamp["torch"]
+
+
 def _find_prebuilt(library: Library, result: Plan) -> Binary | None:
-    path = PREBUILT_FOLDER / f"{library.name}.so"
-    if not path.exists():
+    """One that a wheel carries for this torch, or else one that was built during the install."""
+    folders = wheel_folder(result.stamp), PREBUILT_FOLDER
+    paths = (folder / f"{library.name}.so" for folder in folders)
+    if (path := next(filter(Path.exists, paths), None)) is None:
+        if carried := sorted(each.name for each in PREBUILT_FOLDER.glob("prebuilt/*")):
+            result.notes.append(f"this wheel carries {library.name} for torch {', '.join(carried)}")
         return None
     try:
         record = json.loads(path.with_suffix(".stamp.json").read_text())

@@ -10,6 +10,8 @@ import subprocess
 import sysconfig
 from pathlib import Path
 
+from _devcheck.support import platform
+
 from .library import BuildError, torch_cuda_version
 
 # Turing and later; the PTX serves newer GPUs. Every nvcc that torch 2.11+ pairs with has these.
@@ -28,7 +30,7 @@ def find_compiler() -> str:
     """Return the command of a C++20 compiler, or raise BuildError."""
     command = os.environ.get("CXX") or "c++"
     words = shlex.split(command)
-    advice = "Install GCC 11+ or Clang 16+ (on Debian: apt install g++), or point CXX at one."
+    advice = f"Install GCC 11+ or Clang 16+ ({platform.COMPILER_ADVICE}), or point CXX at one."
     if not words or shutil.which(words[0]) is None:
         raise BuildError(f"no C++ compiler: `{command}` was not found. {advice}")
     probe = [*words, "-std=c++20", "-fsyntax-only", "-x", "c++", "-"]
@@ -137,5 +139,4 @@ def choose_architectures(gpus: list[str]) -> str:
 
 def job_limit() -> str:
     """MAX_JOBS, or a cap that a small container survives: each job takes up to 2 GB."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return os.environ.get("MAX_JOBS") or str(min(cores or 1, 4))
+    return os.environ.get("MAX_JOBS") or str(min(platform.usable_cores(), 4))

@@ -14,8 +14,7 @@ def _report_missing_package() -> None:
     import json
 
     event = {
-        "event": "escape",
-        "pid": os.getpid(),
+        "descendant": os.getpid(),
         "message": f"{sys.executable} used torch outside the simulator, because torch-devcheck "
         "is not installed for it",
         "hint": "install it there, or activate the environment that has it",
@@ -23,7 +22,7 @@ def _report_missing_package() -> None:
     try:
         folder = json.loads(os.environ["DEVCHECK_SESSION"])["spool"]
         with open(os.path.join(folder, "events"), "a") as log:
-            log.write(json.dumps(event) + "\n")
+            log.write(json.dumps(["Escaped", event]) + "\n")
     except (OSError, TypeError):  # nobody collects a report
         if sys.stderr:
             print(f"devcheck: {event['message']}", file=sys.stderr)

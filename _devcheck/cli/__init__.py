@@ -59,6 +59,10 @@ def _build(parsed: argparse.Namespace) -> int:
 def _doctor(parsed: argparse.Namespace) -> int:
     from _devcheck.builder.doctor import diagnose
 
+    from .patches import list_patches
+
+    if parsed.patches:
+        return list_patches()
     rows, healthy = diagnose()
     for subject, state in rows:
         print(f"{subject:<14}{state}")

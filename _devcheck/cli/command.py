@@ -11,6 +11,8 @@ from pathlib import Path
 
 from _devcheck.session.values import SettingError
 
+# Of ELF, Mach-O and universal Mach-O files.
+_PROGRAM_STARTS = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
 
 
@@ -51,7 +53,7 @@ def _interpreter_of(path: str) -> list[str]:
             first_line = file.readline(512)
     except OSError as error:
         raise SettingError(f"cannot run {path}: {error.strerror}") from error
-    if first_line.startswith(b"\x7fELF"):
+    if first_line.startswith(_PROGRAM_STARTS):
         return []
     if first_line.startswith(b"#!") and b"python" not in first_line:
         # As the kernel would, but also for a script that is not marked as executable.

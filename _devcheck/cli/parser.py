@@ -105,5 +105,8 @@ def build() -> argparse.ArgumentParser:
     report.add_argument("files", nargs="+", type=Path, metavar="FILE")
 
     commands.add_parser("build", description="Build the native libraries now, not on first use.")
-    commands.add_parser("doctor", description="Say what is built and what is missing.")
+    doctor = commands.add_parser("doctor", description="Say what is built and what is missing.")
+    doctor.add_argument(
+        "--patches", action="store_true", help="start the simulator, and list what it patches"
+    )
     return parser

@@ -11,7 +11,7 @@ from _devcheck.dry_run.protection import Protection
 from _devcheck.findings import text
 from _devcheck.findings.memory import FITS, INTERRUPTED
 from _devcheck.findings.record import Report
-from _devcheck.session import after_steps, banner, exit_policy, options, spool
+from _devcheck.session import after_steps, banner, events, exit_policy, options, spool
 from _devcheck.session.escapes import Lookout
 from _devcheck.session.owner import Owner
 from _devcheck.session.settings import load
@@ -39,8 +39,11 @@ class _Hooks:
         self.lookout.look()
         return self._has_steps and self._remainder.is_stuck(self.lookout.descendants)
 
+    def descendants(self) -> set[int]:
+        return set(self.lookout.survivors())
+
     def on_interruption(self) -> None:
-        spool.append(self._folder, {"event": "fit-doubt", "reason": INTERRUPTED, "verdict": FITS})
+        spool.append(self._folder, events.FitDoubted(INTERRUPTED, FITS))
 
     def was_cut_short(self) -> bool:
         return self._has_steps and self._remainder.has_stopped

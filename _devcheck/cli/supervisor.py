@@ -4,16 +4,15 @@ The report is written out here, so it survives whatever happens to the program.
 """
 
 import contextlib
-import ctypes
 import os
 import signal
+import socket
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import Protocol
 
 from _devcheck.session import escapes
-from _devcheck.support import processes
+from _devcheck.support import platform
 
 _RELAYED = {
     signal.SIGHUP,
@@ -23,45 +22,50 @@ _RELAYED = {
     signal.SIGUSR1,
     signal.SIGUSR2,
 }
-_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _SECONDS_FOR_ORPHANS = 3
-
-
-def _prctl(option: int, value: int) -> None:
-    ctypes.CDLL(None).prctl(option, ctypes.c_ulong(value), 0, 0, 0)
 
 
 class _Witness:
     """Tells a signal sent to our process group, which the program got too, from one sent to us.
 
-    It is a sleeping member of the group with the signals blocked, so they stay pending there.
+    It is a member of the group with the signals blocked, so they stay pending there. It also kills
+    the program if we are killed.
     """
 
     def __init__(self) -> None:
-        self._start()
+        self._channel, theirs = socket.socketpair()
+        self._pid = os.fork()
+        if self._pid == 0:
+            try:
+                os.dup2(theirs.fileno(), 0)
+                os.closerange(1, 256)
+                self._serve()
+            finally:
+                os._exit(0)
+        theirs.close()
 
-    def _start(self) -> None:
-        self.pid = os.fork()
-        if self.pid == 0:
-            _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-            os.closerange(0, 256)
-            while True:
-                signal.pause()
+    @staticmethod
+    def _serve() -> None:
+        program = int(os.read(0, 10))
+        while question := os.read(0, 1):
+            is_pending = question[0] in signal.sigpending()
+            os.write(0, bytes([is_pending and signal.sigwait(question)]))
+        os.kill(program, signal.SIGKILL)
+
+    def watch(self, program: int) -> None:
+        self._channel.sendall(b"%10d" % program)
 
     def received(self, number: int) -> bool:
         time.sleep(0.01)  # a group is signalled one member at a time
-        status = Path(f"/proc/{self.pid}/status").read_text()
-        pending = int(status.partition("ShdPnd:")[2].split()[0], 16)
-        if not pending >> (number - 1) & 1:
-            return False
-        self.stop()
-        self._start()
-        return True
+        with contextlib.suppress(OSError):
+            self._channel.sendall(bytes([number]))
+            return any(self._channel.recv(1))
+        return False
 
     def stop(self) -> None:
         with contextlib.suppress(ProcessLookupError, ChildProcessError):
-            os.kill(self.pid, signal.SIGKILL)
-            os.waitpid(self.pid, 0)
+            os.kill(self._pid, signal.SIGKILL)
+            os.waitpid(self._pid, 0)
 
 
 def _reap() -> dict[int, int]:
@@ -73,17 +77,17 @@ def _reap() -> dict[int, int]:
     return ended
 
 
-def _children() -> list[int]:
-    return [pid for pid in processes.all_pids() if processes.parent_of(pid) == os.getpid()]
+def _children() -> set[int]:
+    return {pid for pid in platform.all_pids() if platform.parent_of(pid) == os.getpid()}
 
 
-def _end_orphans(inherited: set[int]) -> None:
-    """End what the program left running. As the subreaper, we have adopted it all."""
+def _end_orphans(find: Callable[[], set[int]]) -> None:
+    """End what the program left running."""
     started = time.monotonic()
     asked: set[int] = set()
     while True:
         _reap()
-        orphans = set(_children()) - inherited
+        orphans = find()
         waited = time.monotonic() - started
         if not orphans or waited > 2 * _SECONDS_FOR_ORPHANS:
             return
@@ -110,7 +114,7 @@ def _start(
     if program == 0:
         try:
             prepare()
-            _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+            platform.die_with_parent()
             for number in (signal.SIGPIPE, signal.SIGXFSZ):  # which only Python ignores
                 signal.signal(number, signal.SIG_DFL)
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
@@ -133,6 +137,9 @@ class Hooks(Protocol):
     def is_stuck(self) -> bool:
         """Called now and then. True ends the program, which then counts as a success."""
 
+    def descendants(self) -> set[int]:
+        """Those that are running, of all that have been seen."""
+
     def on_interruption(self) -> None: ...
 
     def was_cut_short(self) -> bool:
@@ -144,25 +151,26 @@ def supervise(command: Sequence[str], environment: Mapping[str, str], hooks: Hoo
 
     Leaves the relayed signals blocked, so that a second Ctrl-C cannot cut the report short.
     """
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    signal.signal(signal.SIGCHLD, lambda *_: None)  # macOS drops a signal that has no handler
     awaited = _RELAYED | {signal.SIGCHLD}
     original_mask = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
-    _prctl(_PR_SET_CHILD_SUBREAPER, 1)
-    inherited = set(_children())  # a shell's, if it started us with exec
+    adopts = platform.adopt_orphans()
+    inherited = _children()  # a shell's, if it started us with exec
     witness = _Witness()
     program = _start(command, environment, original_mask, hooks.prepare)
+    witness.watch(program)
     is_stuck = False
     while program not in (ended := _reap()):
-        received = signal.sigtimedwait(awaited, escapes.SECONDS_BETWEEN_LOOKS)
-        if received is not None and received.si_signo != signal.SIGCHLD:
+        received = platform.wait_for_signal(awaited, escapes.SECONDS_BETWEEN_LOOKS)
+        if received is not None and received != signal.SIGCHLD:
             hooks.on_interruption()
-            if not witness.received(received.si_signo):
-                os.kill(program, received.si_signo)
+            if not witness.received(received):
+                os.kill(program, received)
         elif not is_stuck and (is_stuck := hooks.is_stuck()):
             os.kill(program, signal.SIGKILL)
     witness.stop()
     if ended[program] != 0 or hooks.was_cut_short():
-        _end_orphans(inherited)
+        _end_orphans((lambda: _children() - inherited) if adopts else hooks.descendants)
     return 0 if is_stuck else ended[program]
 
 

@@ -7,7 +7,7 @@ import stat
 import sys
 from typing import NamedTuple
 
-from _devcheck.support.processes import HELPER_NAME
+from _devcheck.support.platform.linux import HELPER_NAME
 
 from . import libc
 

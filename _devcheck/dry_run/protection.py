@@ -11,6 +11,7 @@ from pathlib import Path
 
 from _devcheck.session.session import Session
 from _devcheck.session.values import SettingError
+from _devcheck.support import platform
 
 from . import confinement, kept, libc, system_calls, trackers
 from .plan import Plan, requests_in
@@ -56,6 +57,8 @@ class Protection:
         named = list(map(os.path.realpath, [*settings.writable, *reports]))
         if "/" in named or kept.enclosing_scratch():
             return None
+        if platform.IS_PORTABLE:
+            raise _cannot_start("only Linux has the means")
         if not system_calls.IS_KNOWN_MACHINE:
             raise _cannot_start(f"its processor is {system_calls.MACHINE}")
         assert session.spool is not None
@@ -89,6 +92,6 @@ class Protection:
         """Put what is kept in its place. Returns a message for each failure."""
         os.close(self._tracer_lives)
         with contextlib.suppress(OSError, ValueError), self._janitor as janitor:
-            janitor.send(b".", socket.MSG_NOSIGNAL)
+            janitor.send(b".", platform.NO_SIGPIPE)
             return tuple(json.load(janitor.makefile("rb")))
         return (f"the process that keeps the dry run's files in {self._plan.scratch} was killed",)

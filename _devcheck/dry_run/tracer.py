@@ -5,7 +5,7 @@ import os
 import resource
 import signal
 
-from _devcheck.session import spool
+from _devcheck.session import events, spool
 
 from . import libc
 from .overlay import Overlay, Refusal
@@ -41,7 +41,7 @@ class Tracer:
         self._tracees: dict[int, Tracee] = {}
 
     def _record_change(self, path: str, is_changed: bool) -> None:
-        spool.append(self._spool, {"event": "discarded", "path": path, "is_changed": is_changed})
+        spool.append(self._spool, events.WriteDiscarded(path, is_changed))
 
     def _forget(self, thread: int) -> None:
         if tracee := self._tracees.pop(thread, None):
@@ -57,7 +57,7 @@ class Tracer:
             tracee.answer(-errno.ENAMETOOLONG)
         except Refusal as refusal:
             path, cause = refusal.args
-            spool.append(self._spool, {"event": "refused", "path": path, "cause": cause})
+            spool.append(self._spool, events.WriteRefused(path, cause))
             tracee.answer(-errno.EACCES)
         return _UNTIL_RETURN if tracee.must_stop_on_return else _CONTINUE
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from .place import Place
 
-# In the order of csrc/sim/memory/census.h.
+# In the order of csrc/sim/memory/peak_profile.h.
 CATEGORIES = ("parameters", "gradients", "optimizer state", "activations", "other")
 FITS, TIGHT, TOO_SMALL, UNKNOWN = "fits", "tight", "too small", "unknown"
 INTERRUPTED = "it was interrupted; let it run to its end, or end it with --steps"

@@ -10,6 +10,7 @@ from _pytest.skipping import evaluate_xfail_marks
 
 from _devcheck.findings import text
 from _devcheck.findings.record import Finding
+from _devcheck.session import events
 from _devcheck.session.baseline import Baseline
 from _devcheck.session.session import TEST_VARIABLE
 from _devcheck.support.simulation_state import is_simulating
@@ -49,13 +50,13 @@ def _only_gap(error: BaseException) -> Finding | None:
     """What is not simulated, if that is all that `error` has to say."""
     from _devcheck.simulator.errors import recognition
 
-    findings = [finding for _, _, finding in recognition.rides_in(error)]
+    findings = [finding for _, _, finding in recognition.findings_in(error)]
     if not findings or any(finding.kind != "not-simulated" for finding in findings):
         return None
     for each, is_cause in recognition.chain(error):
         is_failure = isinstance(each, AssertionError | pytest.fail.Exception) and not is_cause
         members = each.exceptions if isinstance(each, BaseExceptionGroup) else ()
-        if is_failure or not all(map(recognition.rides_in, members)):
+        if is_failure or not all(map(recognition.findings_in, members)):
             return None
     return findings[0]
 
@@ -98,14 +99,14 @@ class Judge:
         if self._changes_outcomes and _passed_only_by_carrying_on(active, report):
             report.outcome, report.wasxfail = "skipped", ""
         if hasattr(report, "wasxfail"):
-            active.ledger.record("excuse", scope=active.ledger.test, kind=None)
+            active.ledger.record(events.Excused(active.ledger.test))
             return report
         place = str(item.path), (item.location[1] or 0) + 1
         shown = self._judge(active, report, call, place)
         if self._changes_outcomes and call.when == "call":
             self._judge_what_it_survived(active, report, shown, place)
         if report.failed:
-            active.ledger.record("test-failed", test=active.ledger.test)
+            active.ledger.record(events.TestFailed(active.ledger.test))
         return report
 
     @pytest.hookimpl(wrapper=True)
@@ -120,7 +121,7 @@ class Judge:
     def _skip(self, active: "Reporter", report: Any, gap: Finding, place: tuple[str, int]) -> None:
         feature = gap.message.removesuffix(" is not simulated")
         report.outcome, report.longrepr = "skipped", (*place, NOT_SIMULATED + feature)
-        active.ledger.record("excuse", scope=active.ledger.test, kind=gap.kind)
+        active.ledger.record(events.Excused(active.ledger.test, gap.kind))
 
     def _judge(
         self, active: "Reporter", report: Any, call: pytest.CallInfo[Any], place: tuple[str, int]
@@ -134,7 +135,7 @@ class Judge:
         if self._changes_outcomes and not active.settings.strict and (gap := _only_gap(error)):
             self._skip(active, report, gap, place)
             return [gap]
-        for each, _, finding in recognition.rides_in(error):
+        for each, _, finding in recognition.findings_in(error):
             if not recognition.is_explained(each) and hasattr(report.longrepr, "addsection"):
                 report.longrepr.addsection("devcheck", text.render_finding(finding))
         return unhandled.record_end(error)

@@ -13,8 +13,8 @@ from _devcheck.dry_run.protection import Protection
 from _devcheck.findings import text
 from _devcheck.findings.record import Report
 from _devcheck.session import banner, exit_policy, settings
-from _devcheck.session.deputy import Deputy
 from _devcheck.session.owner import Owner
+from _devcheck.session.watchdog import Watchdog
 from _devcheck.support.console import say
 
 from .judge import NOT_SIMULATED
@@ -28,7 +28,7 @@ class Summary:
         self._settings = dataclasses.replace(chosen, steps=None)  # it would end a test
         program = config.inipath.name if config.inipath else None
         self._owner = Owner.open(self._settings, str(config.rootpath), program)
-        self._deputy = Deputy(self._owner.session)
+        self._watchdog = Watchdog(self._owner.session)
         self._report: Report | None = None
         self._has_failed = False
         self._protection = Protection.prepare(self._owner.session, self._settings.report_files)
@@ -40,8 +40,8 @@ class Summary:
         from _devcheck.simulator import native, start
 
         start.start(self._owner.session)
-        self._deputy.wait_until_ready()
-        native.hand_over_on_termination(self._deputy.channel.fileno())
+        self._watchdog.wait_until_ready()
+        native.hand_over_on_termination(self._watchdog.channel.fileno())
 
     def _end_at_exit(self) -> None:
         pid = os.getpid()
@@ -52,8 +52,8 @@ class Summary:
             if os.getpid() == pid:
                 self._report_latecomers()
                 self._keep_files()
-                self._deputy.stand_down()
-                self._deputy.dismiss()
+                self._watchdog.stand_down()
+                self._watchdog.dismiss()
                 self._owner.spool.remove()
 
     def _report_latecomers(self) -> None:
@@ -88,7 +88,7 @@ class Summary:
         stopped_early = status == pytest.ExitCode.INTERRUPTED
         report = self._owner.collect(self._has_failed, stopped_early, ran_something)
         self._report = self._owner.publish(report)
-        self._deputy.stand_down()
+        self._watchdog.stand_down()
         if not self._has_failed and exit_policy.fails(self._report, self._settings):
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 

@@ -5,7 +5,7 @@ import re
 
 
 def _count_visible(devices: int) -> int:
-    """As csrc/sim/device/runtime.cpp counts them; the command must know before torch is loaded."""
+    """As csrc/sim/core/devices.cpp counts them; the command must know before torch is loaded."""
     setting = os.environ.get("CUDA_VISIBLE_DEVICES")
     if setting is None:
         return devices

@@ -4,20 +4,26 @@ from collections.abc import Iterator, Sequence
 
 from _devcheck.findings.record import Finding, Place, Report, Usage
 
-from .spool import Event
-
-
-def _of(events: Sequence[Event], kind: str) -> list[Event]:
-    return [event for event in events if event["event"] == kind]
+from .events import (
+    CudaStarted,
+    DevicesHidden,
+    Escaped,
+    Event,
+    Joined,
+    NestedReport,
+    Used,
+    of_type,
+    processes_with,
+)
 
 
 def usage(events: Sequence[Event]) -> Usage:
-    counts = _of(events, "usage")
-    busy = {event["process"] for event in counts if event["ops"]}
+    counts = of_type(events, Used)
+    busy = {event.process for event in counts if event.ops}
     # One that was killed did not get to count, so it has the benefit of the doubt.
-    busy |= {event["process"] for event in _of(events, "cuda")} - {e["process"] for e in counts}
-    devices = {device for event in counts for device in event["devices"]}
-    return Usage(sum(event["ops"] for event in counts), len(devices), len(busy))
+    busy |= processes_with(events, CudaStarted) - processes_with(counts, Used)
+    devices = {device for event in counts for device in event.devices}
+    return Usage(sum(event.ops for event in counts), len(devices), len(busy))
 
 
 def unchecked(message: str, hint: str, location: Place | None = None) -> Finding:
@@ -25,27 +31,27 @@ def unchecked(message: str, hint: str, location: Place | None = None) -> Finding
 
 
 def _hidden_devices(events: Sequence[Event], report: Report, devices: int) -> Iterator[Finding]:
-    for event in _of(events, "hidden"):
+    for event in of_type(events, DevicesHidden):
         # Beside processes that do use a GPU, these two values are meant for a helper.
-        if not (report.checked.processes and event["setting"] in ("", "-1")):
+        if not (report.checked.processes and event.setting in ("", "-1")):
             yield unchecked(
-                f"CUDA_VISIBLE_DEVICES={event['setting']!r} hides every simulated GPU, so the "
+                f"CUDA_VISIBLE_DEVICES={event.setting!r} hides every simulated GPU, so the "
                 "program found none",
                 f"unset it, or name devices below {devices}; the `devices` setting simulates more",
-                event["place"] and Place(*event["place"]),
+                Place(*event.place) if event.place else None,
             )
 
 
 def warnings(events: Sequence[Event], report: Report, devices: int) -> list[Finding]:
-    joined = {event["pid"] for event in _of(events, "start")}
+    joined = {event.pid for event in of_type(events, Joined)}
     found = list(_hidden_devices(events, report, devices)) + [
-        unchecked(event["message"], event["hint"])
-        for event in _of(events, "escape")
-        if event["pid"] not in joined
+        unchecked(event.message, event.hint)
+        for event in of_type(events, Escaped)
+        if event.descendant not in joined
     ]
     if found or report.checked.processes or report.errors:
         return found
-    if joined or _of(events, "nested"):
+    if joined or of_type(events, NestedReport):
         message = "no tensor was ever on a simulated GPU, so nothing was checked"
         return [unchecked(message, 'make the program or its tests choose "cuda"')]
     message = "no Python process imported torch, so nothing was checked"

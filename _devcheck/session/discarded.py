@@ -7,7 +7,7 @@ from pathlib import PurePath
 
 from _devcheck.findings.record import Finding
 
-from .spool import Event
+from .events import Event, WriteDiscarded, WriteRefused, of_type
 
 _MOST_NAMED = 5
 
@@ -23,7 +23,7 @@ def _summarised(path: PurePath, root: str) -> str:
 
 def _paths(events: Sequence[Event], root: str) -> list[str]:
     """Without what lies within another, or is temporary by its nature. Those in `root` first."""
-    states = {it["path"]: it["is_changed"] for it in events if it["event"] == "discarded"}
+    states = {it.path: it.is_changed for it in of_type(events, WriteDiscarded)}
     changed = {PurePath(path) for path, is_changed in states.items() if is_changed}
     temporary = {"/dev/shm", os.path.realpath(tempfile.gettempdir())} - {root}
     shown = {
@@ -38,9 +38,7 @@ def _paths(events: Sequence[Event], root: str) -> list[str]:
 
 def findings(events: Sequence[Event], root: str) -> Iterator[Finding]:
     root = os.path.realpath(root)
-    for path, cause in {
-        it["path"]: it["cause"] for it in events if it["event"] == "refused"
-    }.items():
+    for path, cause in {it.path: it.cause for it in of_type(events, WriteRefused)}.items():
         yield Finding.of(
             "not-simulated",
             f"a dry run may not write to {path}, because {cause}",

@@ -1,4 +1,4 @@
-"""Noticing descendants that use torch outside the simulator, by looking at /proc now and then."""
+"""Noticing descendants that use torch outside the simulator, by looking at them now and then."""
 
 import json
 import os
@@ -7,9 +7,10 @@ import shlex
 import sys
 import time
 
-from _devcheck.support.processes import all_pids, parent_of, read
+from _devcheck.support import platform
 
 from . import spool
+from .events import Escaped
 from .session import CHILD_SITE, VARIABLE
 
 # Importing torch takes several times as long, so no process that does is missed.
@@ -18,24 +19,16 @@ _SECONDS_FOR_STRAGGLERS = 2
 _TORCH = "/libtorch_python"
 
 
-def _command(pid: int) -> list[str]:
-    return read(pid, "cmdline").split("\0")[:-1] or ["python"]
-
-
-def _describe(command: list[str]) -> str:
-    text = shlex.join([os.path.basename(command[0]), *command[1:]])
+def _describe(pid: int) -> str:
+    program, *arguments = platform.command_of(pid) or ["python"]
+    text = shlex.join([os.path.basename(program), *arguments])
     return f"`{text[:80]}{'...' * (len(text) > 80)}`"
-
-
-def _mappings(pid: int) -> str:
-    text = read(pid, "maps")
-    return text if "[stack]" in text else ""  # or it ended while we read
 
 
 class Lookout:
     def __init__(self, ancestor: int, folder: str) -> None:
         self._folder = folder
-        self._seen = all_pids()
+        self._seen = platform.all_pids()
         self._descendants = {ancestor}
         self._settled = {ancestor}
 
@@ -45,8 +38,8 @@ class Lookout:
         return self._descendants - {os.getpid()}
 
     def _update(self) -> None:
-        alive = all_pids()
-        parents = {pid: parent_of(pid) for pid in alive - self._seen}
+        alive = platform.all_pids()
+        parents = {pid: platform.parent_of(pid) for pid in alive - self._seen}
         self._seen = alive
         while new := {pid for pid, parent in parents.items() if parent in self._descendants}:
             self._descendants |= new
@@ -54,9 +47,9 @@ class Lookout:
         self._descendants &= alive
         self._settled &= alive
 
-    def _obstacle(self, pid: int, command: list[str]) -> tuple[str, str] | None:
+    def _obstacle(self, pid: int) -> tuple[str, str] | None:
         """What keeps sitecustomize from starting the simulator there, and the remedy."""
-        environment = dict(each.partition("=")[::2] for each in read(pid, "environ").split("\0"))
+        environment = platform.environment_of(pid)
         if VARIABLE not in environment:
             return (
                 f"its environment lacks {VARIABLE}",
@@ -67,7 +60,7 @@ class Lookout:
         install = f"install torch-devcheck for that Python, as it is for {sys.executable}"
         if CHILD_SITE not in environment.get("PYTHONPATH", ""):
             return "its PYTHONPATH was replaced", f"add to PYTHONPATH instead, or {install}"
-        for word in command[1:]:
+        for word in platform.command_of(pid)[1:]:
             if not word.startswith("-") or word in ("-c", "-m"):
                 break
             if re.match(r"-[a-zA-Z]*[EIS]", word) and word[1] not in "WXcm":
@@ -77,30 +70,28 @@ class Lookout:
     def look(self) -> None:
         self._update()
         for pid in self._descendants - self._settled:
-            obstacle = self._obstacle(pid, command := _command(pid))
-            if obstacle and _TORCH in (mappings := _mappings(pid)):
-                self._settled.add(pid)
-                if "/devcheck_sim" not in mappings:
-                    # It may yet join through torch's own entry point, which cancels this.
-                    problem = f"used torch outside the simulator, because {obstacle[0]}"
-                    self._record(pid, f"{_describe(command)} {problem}", obstacle[1])
+            if not (obstacle := self._obstacle(pid)):
+                continue
+            files, (cause, hint) = platform.mapped_files(pid), obstacle
+            if not (platform.is_python(pid) if files is None else _TORCH in files):
+                continue
+            self._settled.add(pid)
+            if "/devcheck_sim" not in (files or ""):
+                # It may yet join through torch's own entry point, which cancels this.
+                deed = "used" if files else "may have used"
+                message = f"{_describe(pid)} {deed} torch outside the simulator, because {cause}"
+                spool.append(self._folder, Escaped(pid, message, hint))
+
+    def survivors(self) -> list[int]:
+        self._update()
+        return list(filter(platform.is_running, self.descendants))
 
     def wait_for_stragglers(self) -> None:
         """Note the Pythons that outlive the program, since the report cannot wait."""
-
-        def survivors() -> list[int]:
-            self._update()
-            return [pid for pid in self.descendants if _mappings(pid)]  # a zombie has none
-
         deadline = time.monotonic() + _SECONDS_FOR_STRAGGLERS
-        while (running := survivors()) and time.monotonic() < deadline:
+        while (running := self.survivors()) and time.monotonic() < deadline:
             time.sleep(0.02)
-        for pid in running:
-            if re.search("/(lib)?python", _mappings(pid)):
-                message = f"{_describe(_command(pid))} was still running when the program ended"
-                self._record(None, message, "wait for it, so that its findings reach the report")
-
-    def _record(self, pid: int | None, message: str, hint: str) -> None:
-        spool.append(
-            self._folder, {"event": "escape", "pid": pid, "message": message, "hint": hint}
-        )
+        for pid in filter(platform.is_python, running):
+            message = f"{_describe(pid)} was still running when the program ended"
+            hint = "wait for it, so that its findings reach the report"
+            spool.append(self._folder, Escaped(None, message, hint))

@@ -11,7 +11,17 @@ from _devcheck.findings.place import Place
 from _devcheck.support import gpus
 from _devcheck.support.gpus import Gpu
 
-from .spool import Event
+from .events import (
+    CudaStarted,
+    Event,
+    ExitFailed,
+    FitDoubted,
+    MemoryPeaked,
+    Stopped,
+    Used,
+    of_type,
+    processes_with,
+)
 
 _LONGEST_JOB = 10_000_000  # steps; growth that no job would live to see is none
 
@@ -19,20 +29,20 @@ _LONGEST_JOB = 10_000_000  # steps; growth that no job would live to see is none
 class _Use(NamedTuple):
     """One process's use of one GPU. Its life is in positions of the log."""
 
-    event: Event
+    event: MemoryPeaked
     peak: Peak
     start: int
     end: float
 
 
 def _uses(events: Sequence[Event]) -> list[_Use]:
-    starts = {it["process"]: i for i, it in enumerate(events) if it["event"] == "cuda"}
-    ends = {it["process"]: i for i, it in enumerate(events) if it["event"] == "usage"}
+    starts = {it.process: i for i, it in enumerate(events) if isinstance(it, CudaStarted)}
+    ends = {it.process: i for i, it in enumerate(events) if isinstance(it, Used)}
     # On a GPU it would have gone on.
-    ends |= {it["process"]: len(events) for it in events if it.get("is_parked")}
-    latest = {(it["process"], it["peak"]["device"]): it for it in events if it["event"] == "memory"}
+    ends |= {it.process: len(events) for it in of_type(events, Stopped) if it.is_parked}
+    latest = {(it.process, it.peak["device"]): it for it in of_type(events, MemoryPeaked)}
     return [
-        _Use(it, peak_from_json(it["peak"]), starts.get(process, 0), ends.get(process, math.inf))
+        _Use(it, peak_from_json(it.peak), starts.get(process, 0), ends.get(process, math.inf))
         for (process, _), it in latest.items()
     ]
 
@@ -72,7 +82,7 @@ class _Judgement:
                 self.doubt([name], f"{name} takes {kernel}; run with --gpu {name.replace(' ', '')}")
 
     def consider_sharing(self, use: _Use, uses: Sequence[_Use]) -> None:
-        same = [it for it in uses if it.event["identity"] == use.event["identity"]]
+        same = [it for it in uses if it.event.identity == use.event.identity]
         moments = [it.start for it in same if use.start <= it.start <= use.end]
         crowds = ([it for it in same if it.start <= moment <= it.end] for moment in moments)
         crowd = max(crowds, key=lambda each: sum(it.peak.reserved for it in each), default=[use])
@@ -98,20 +108,21 @@ class _Judgement:
 
 
 def _reasons(events: Sequence[Event], verdict: str) -> list[str]:
-    doubts = (it for it in events if it["event"] == "fit-doubt" and it["verdict"] == verdict)
-    return list(dict.fromkeys(it["reason"] for it in doubts))
+    doubts = (it for it in of_type(events, FitDoubted) if it.verdict == verdict)
+    return list(dict.fromkeys(it.reason for it in doubts))
 
 
 def _judge(use: _Use, uses: Sequence[_Use], events: Sequence[Event], has_failed: bool) -> Peak:
     judgement = _Judgement(use.peak)
-    stops = {it["process"]: it for it in events if it["event"] == "stopped"}
-    stop = stops.get(use.event["process"]) or next(iter(stops.values()), None)
-    judgement.consider_kernels(use.event["attention"])
+    stops = {it.process: it for it in of_type(events, Stopped)}
+    stop = stops.get(use.event.process) or next(iter(stops.values()), None)
+    judgement.consider_kernels(use.event.attention)
     for reason in _reasons(events, TOO_SMALL):
         judgement.doubt([k for k, v in judgement.verdicts.items() if v == TOO_SMALL], reason)
     if not (is_partial := has_failed or bool(_reasons(events, FITS))):
         judgement.consider_sharing(use, uses)
-        if growth := stops.get(use.event["process"], {}).get("growth", {}).get(use.peak.device):
+        own = stops.get(use.event.process)
+        if own and (growth := own.growth.get(use.peak.device)):
             judgement.consider_growth(**growth)
     verdicts = judgement.verdicts.items()
     return dataclasses.replace(
@@ -119,16 +130,13 @@ def _judge(use: _Use, uses: Sequence[_Use], events: Sequence[Event], has_failed:
         verdicts=tuple(it for it in verdicts if it[1] == TOO_SMALL or not is_partial),
         is_partial=is_partial,
         doubts=(*_reasons(events, FITS), *judgement.doubts),
-        stopped_at=Place(*stop["place"]) if stop and stop["place"] else None,
+        stopped_at=Place(*stop.place) if stop and stop.place else None,
     )
 
 
 def peaks(events: Sequence[Event], has_failed: bool) -> tuple[Peak, ...]:
-    def processes_with(name: str) -> set[str]:
-        return {event["process"] for event in events if event["event"] == name}
-
-    uses, started = _uses(events), processes_with("cuda")
-    # One that was killed has not recorded its peak.
-    has_failed |= bool(started - processes_with("usage") | started & processes_with("exit-failed"))
+    uses, started = _uses(events), processes_with(events, CudaStarted)
+    killed = started - processes_with(events, Used)  # which have not recorded their peaks
+    has_failed |= bool(killed | started & processes_with(events, ExitFailed))
     judged = [_judge(use, uses, events, has_failed) for use in uses]
     return tuple(sorted(judged, key=lambda peak: (peak.rank or 0, len(peak.device), peak.device)))

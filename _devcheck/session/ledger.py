@@ -6,45 +6,26 @@ import os
 import threading
 import time
 from collections.abc import Callable, Hashable, Iterator
-from typing import Any, Literal
 
 from _devcheck.findings.json_format import finding_from_json, finding_to_json
-from _devcheck.findings.kinds import KINDS
 from _devcheck.findings.record import Finding, fold
 from _devcheck.findings.text import printable, render_finding
 from _devcheck.support.console import say
 
-from . import spool
+from . import events, spool
+from .events import Event, EventT
+from .outcomes import Counts, History, Outcome, those_that_count
 from .session import BLOCK_VARIABLE, TEST_VARIABLE, Session
 from .suppression import is_suppressed
 
-Outcome = Literal[
-    "found",  # the program carried on
-    "raised",  # as an exception, which the program may yet catch
-    "expected",  # by pytest.raises or its like
-    "ended",  # a program, thread, task or test
-    "relayed",  # the same, but as the text of another exception, whose end may be on record too
-    "stored",  # in a future
-    "retrieved",  # from there
-]
 _SECONDS_BETWEEN_SAVES = 1.0
 
 
-def counts_if_caught(finding: Finding) -> bool:
-    """Such a finding is "found" as it is raised, since no program could carry on after it."""
-    return KINDS[finding.kind].counts_if_caught
-
-
-def count_of(finding: Finding, found: int, ended: int) -> int:
-    return max(found, ended) if counts_if_caught(finding) else found + ended
-
-
-@dataclasses.dataclass(eq=False)
+@dataclasses.dataclass
 class _Entry:
     number: int
-    finding: Finding
+    history: History
     is_suppressed: bool
-    counts: collections.Counter[Outcome] = dataclasses.field(default_factory=collections.Counter)
 
 
 class Ledger:
@@ -62,8 +43,8 @@ class Ledger:
         self._entries: dict[str | None, dict[Hashable, _Entry]] = collections.defaultdict(dict)
         self._count = 0
         self._by_text: dict[str, list[Finding]] = collections.defaultdict(list)
-        # The log's events by name, so that it is read only once.
-        self._heard: dict[str, list[spool.Event]] = collections.defaultdict(list)
+        # The log's events by type, so that it is read only once.
+        self._heard: dict[type, list] = collections.defaultdict(list)
         self._heard_until = 0
         self._unsaved: collections.Counter[tuple[int, Outcome]] = collections.Counter()
         self._saved_at = 0.0
@@ -74,14 +55,14 @@ class Ledger:
         """Whether somebody collects what is recorded here. Under simulate(), nobody does."""
         return self.session.spool is not None
 
-    def record(self, event: str, **fields: Any) -> None:
+    def record(self, event: Event) -> None:
         with self._lock:
-            self._save(self._event(event, **fields))
+            self._save(event)
 
     def notify(self, notice: str) -> None:
         if notice not in self._notices:
             self._notices.add(notice)
-            if not self._save(self._event("notice", text=notice)):
+            if not self._save(events.Notice(notice)):
                 say(printable(f"devcheck: {notice}"))
 
     def add(self, finding: Finding, outcome: Outcome = "found", text: str | None = None) -> None:
@@ -105,13 +86,15 @@ class Ledger:
             entry = self._entries[test][key]
             if entry.is_suppressed:
                 return
-            is_news = not entry.counts[outcome]
-            entry.counts[outcome] += count
+            is_news = not entry.history.counts[outcome]
+            entry.history.counts[outcome] += count
             self._unsaved[entry.number, outcome] += count
             if is_news or time.monotonic() - self._saved_at > _SECONDS_BETWEEN_SAVES:
                 is_lost = not self._save() and self.has_report
-                if is_lost and is_news and outcome in ("found", "ended", "relayed"):
-                    say(f"devcheck: this could not be recorded:\n{render_finding(entry.finding)}")
+                if is_lost and is_news:
+                    alone = History(entry.history.finding, counts=Counts([outcome]))
+                    for lost in those_that_count([alone]) if outcome != "stored" else ():
+                        say(f"devcheck: this could not be recorded:\n{render_finding(lost)}")
 
     def _open(self, finding: Finding, test: str | None, text: str | None) -> _Entry:
         self._count += 1
@@ -123,27 +106,19 @@ class Ledger:
             ranks=finding.ranks or (() if rank is None else (rank,)),
             tests=(test,) if test else (),
         )
-        self.record(
-            "finding",
-            number=number,
-            finding=finding_to_json(tagged),
-            text=text,
-            block=self.block,
-            is_own_test=test != self._inherited_test,
-        )
-        return _Entry(number, tagged, is_suppressed(finding, self.session, self.notify))
+        is_own_test = test != self._inherited_test
+        self.record(events.Found(number, finding_to_json(tagged), text, self.block, is_own_test))
+        return _Entry(number, History(tagged), is_suppressed(finding, self.session, self.notify))
 
-    def _event(self, event: str, **fields: Any) -> spool.Event:
-        return {"event": event, "process": self.process, **fields}
-
-    def _save(self, *events: spool.Event) -> bool:
+    def _save(self, *news: Event) -> bool:
         unsaved, self._unsaved = self._unsaved, collections.Counter()
         self._saved_at = time.monotonic()
         if unsaved:  # first, since an excuse covers only what precedes it
-            counts = [[*key, count] for key, count in unsaved.items()]
-            events = (self._event("counts", counts=counts), *events)
+            news = (events.Counted([[*key, count] for key, count in unsaved.items()]), *news)
+        for event in news:
+            event.process = self.process
         folder = self.session.spool
-        return folder is not None and (not events or spool.append(folder, *events))
+        return folder is not None and (not news or spool.append(folder, *news))
 
     def save(self) -> None:
         with self._lock:
@@ -152,26 +127,24 @@ class Ledger:
     def findings(self) -> tuple[Finding, ...]:
         """What the running test, or the program outside any, carried on after or died of."""
         with self._lock:
-            entries = list(self._entries[self.test].values())
-        counts = (count_of(e.finding, e.counts["found"], e.counts["ended"]) for e in entries)
-        counted = zip(entries, counts, strict=True)
-        return fold(dataclasses.replace(each.finding, count=n) for each, n in counted if n)
+            histories = [entry.history for entry in self._entries[self.test].values()]
+            return fold(it for each in histories for it in those_that_count([each], is_over=False))
 
-    def events_so_far(self, event: str) -> list[spool.Event]:
-        """Those of that name, from all of the session's processes."""
+    def events_so_far(self, kind: type[EventT]) -> list[EventT]:
+        """From all of the session's processes."""
         with self._lock:
             if self.session.spool:
-                events, self._heard_until = spool.peek(self.session.spool, self._heard_until)
-                for each in events:
-                    if each["event"] != "counts":  # the bulk of a long run's, and the owner's alone
-                        self._heard[each["event"]].append(each)
-            return list(self._heard[event])
+                news, self._heard_until = spool.peek(self.session.spool, self._heard_until)
+                for event in news:
+                    if not isinstance(event, events.Counted):  # the bulk, and the owner's alone
+                        self._heard[type(event)].append(event)
+            return list(self._heard[kind])
 
     def raised_with(self, message: str) -> Iterator[Finding]:
         """The findings whose text is in `message`, latest first: ours, then other processes'."""
         for text, findings in reversed(list(self._by_text.items())):
             if text in message:
                 yield from reversed(findings)
-        for each in reversed(self.events_so_far("finding")):
-            if each["text"] and each["text"] in message:
-                yield finding_from_json(each["finding"])
+        for each in reversed(self.events_so_far(events.Found)):
+            if each.text and each.text in message:
+                yield finding_from_json(each.finding)

@@ -8,7 +8,7 @@ from typing import NoReturn
 from _devcheck.support import cuda_abi
 from _devcheck.support.gpus import MIB, Gpu
 
-from . import spool
+from . import events, spool
 from .session import Session
 
 _DRIVER = "580.65.06"  # the first for CUDA 13.0
@@ -94,7 +94,7 @@ def main() -> None:
     _print_csv(devices, query, styles)
     if session.spool and any(word in query for word in ("used", "free", "utilization")):
         text = "nvidia-smi shows the simulated GPUs as idle; --memory-report has their memory"
-        spool.append(session.spool, {"event": "notice", "process": "nvidia-smi", "text": text})
+        spool.append(session.spool, events.Notice(text))
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ from _devcheck.findings.record import Finding, Report, fold
 
 from . import coverage, discarded, spool
 from .baseline import Baseline
+from .events import NestedReport, Stopped, of_type
 from .session import BLOCK_VARIABLE, TEST_VARIABLE, VARIABLE, Session
 from .settings import Settings
 from .suppression import is_suppressed
@@ -83,7 +84,7 @@ class Owner:
             more += coverage.warnings(events, report, settings.devices)
         shown = [each for each in more if not is_suppressed(each, self.session)]
         report = dataclasses.replace(report, findings=fold([*report.findings, *shown]))
-        if settings.steps and not has_failed and all(it["event"] != "stopped" for it in events):
+        if settings.steps and not has_failed and not of_type(events, Stopped):
             notice = "the program ended by itself, and not by --steps"
             report = dataclasses.replace(report, notices=(*report.notices, notice))
         if self._baseline:
@@ -105,7 +106,6 @@ class Owner:
                 if self._is_in_a_test
                 else dataclasses.replace(report, status=0)
             )
-            event = {"event": "nested", "report": json_format.report_to_json(told)}
-            spool.append(self._enclosing, event)
+            spool.append(self._enclosing, NestedReport(json_format.report_to_json(told)))
             self._enclosing = None
         return report

@@ -1,7 +1,7 @@
 """The log in which a session's processes record what happens, as one line of JSON an event.
 
 Appending costs the same however long the log is, and a process that crashes loses nothing that it
-has written. The event's `event` field says what it is; tally.py reads them all.
+has written.
 """
 
 import contextlib
@@ -12,9 +12,9 @@ import shutil
 import sys
 import tempfile
 from pathlib import Path
-from typing import Any
 
-Event = dict[str, Any]
+from .events import TYPES, Event
+
 LOG = "events"
 PROGRAMS = "bin"  # the folder that leads the session's PATH
 # A process that cannot write removes this file, which takes neither space nor a descriptor.
@@ -22,7 +22,7 @@ _INTACT = "intact"
 
 
 def encode(*events: Event) -> bytes:
-    return "".join(json.dumps(event) + "\n" for event in events).encode()
+    return "".join(json.dumps([type(it).__name__, vars(it)]) + "\n" for it in events).encode()
 
 
 def append(folder: str, *events: Event) -> bool:
@@ -45,7 +45,8 @@ def _decode(data: bytes) -> list[Event]:
     events = []
     for line in data.split(b"\n")[:-1]:
         with contextlib.suppress(ValueError):  # what a failed write left, which is on record
-            events.append(json.loads(line))
+            name, fields = json.loads(line)
+            events.append(TYPES[name](**fields))
     return events
 
 

@@ -8,7 +8,7 @@ import torch
 from _devcheck.support import torch_releases
 
 from .errors.gradients import remember
-from .patching import wrap
+from .patching import Patch
 
 after_backward: list[Callable[[], None]] = []
 
@@ -39,12 +39,16 @@ def install() -> None:
     """Call while no device is visible: the engine counts devices for its threads only once."""
     with torch.inference_mode(False), torch.enable_grad():
         torch.ones((), device="cpu", requires_grad=True).clone().backward()
-    variable: Any = torch.autograd.Variable
-    variable._execution_engine = _SingleThreadedEngine(variable._execution_engine)
+    engine = _SingleThreadedEngine(torch.autograd.Variable._execution_engine)
+    Patch("torch.autograd:Variable", "the lines of errors in a backward pass").replace(
+        _execution_engine=engine
+    )
 
     for name in torch_releases.backward_methods():
 
-        @wrap(torch.autograd.function.BackwardCFunction, name)
+        @Patch(
+            f"torch.autograd.function:BackwardCFunction.{name}", "blaming a Function's gradient"
+        ).wrap
         def apply(original: Any, *args: Any) -> Any:
             __tracebackhide__ = True
             gradients = original(*args)

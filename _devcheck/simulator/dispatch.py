@@ -10,7 +10,7 @@ from _devcheck.support import torch_releases
 from . import native
 from .errors import device_asserts
 from .kernels import EMULATIONS, attention, cudnn_batch_norm, packing, recurrent, sparse
-from .patching import wrap
+from .patching import Patch
 from .rules import native_functions, table
 
 _registrations = torch.library.Library("aten", "IMPL")
@@ -68,7 +68,7 @@ def install(torch_has_cuda: bool, keep_going: bool) -> dict[str, table.Rule]:
     native.watch_custom_ops(torch_has_cuda)
 
     # Python looks an op up before it can call it, which is the moment to catch up with new ones.
-    @wrap(torch._C, "_jit_get_operation")
+    @Patch("torch._C:_jit_get_operation", "checking custom ops").wrap
     def get_operation(original: Any, name: str) -> Any:
         native.intercept_new_ops()
         return original(name)

@@ -11,10 +11,10 @@ from _devcheck.blame.origin import Origin, Site
 from _devcheck.support import cuda_abi
 from _devcheck.support.names import short_name
 
-from . import native
-from .errors import cuda_messages, device_asserts, process_exit, refusals, reporter
+from . import native, process_life
+from .errors import cuda_messages, device_asserts, reporter, unsupported_calls
 from .errors.misplacement import live_frames, misplaced_call
-from .graphs import refusals as graph_refusals
+from .graphs import capture_errors
 from .memory import shortage
 from .races import findings as races
 from .rules.table import Rule
@@ -32,7 +32,7 @@ def _unverified(op: str, reason: str) -> None:
 
 @dataclasses.dataclass
 class NativeReports:
-    """What csrc/sim/support/reports.h calls."""
+    """What csrc/sim/core/reports.h calls."""
 
     rules: dict[str, Rule] = dataclasses.field(default_factory=dict)
 
@@ -89,11 +89,11 @@ class NativeReports:
     ) -> NoReturn:
         __tracebackhide__ = True
         with torch._C.DisableTorchFunction():
-            refusals.refuse_dtypes(op, exception, words, [each[:2] for each in operands])
+            unsupported_calls.refuse_dtypes(op, exception, words, [each[:2] for each in operands])
 
     def refusal(self, op: str, words: str, problem: str, hint: str) -> NoReturn:
         __tracebackhide__ = True
-        refusals.refuse(op, words, hint, problem)
+        unsupported_calls.refuse(op, words, hint, problem)
 
     def failed_check(
         self, op: str, is_index_error: bool, words: str, described: list[tuple[Any, ...]]
@@ -105,7 +105,7 @@ class NativeReports:
 
     def nondeterministic(self, op: str, kernel: str) -> None:
         __tracebackhide__ = True
-        refusals.alert_nondeterministic(op, kernel)
+        unsupported_calls.alert_nondeterministic(op, kernel)
 
     def made_up_value(self, op: str) -> None:
         __tracebackhide__ = True
@@ -124,10 +124,10 @@ class NativeReports:
 
     def forbidden_in_capture(self, *violation: Any) -> NoReturn:
         __tracebackhide__ = True
-        raise graph_refusals.forbidden(*violation)
+        raise capture_errors.forbidden(*violation)
 
     def freed_graph_input(self, *facts: Any) -> None:
-        graph_refusals.freed_input(*facts)
+        capture_errors.freed_input(*facts)
 
     def out_of_memory(self, *figures: int) -> NoReturn:
         __tracebackhide__ = True
@@ -140,7 +140,7 @@ class NativeReports:
             return b""
 
     def fatally_not_simulated(self, feature: str) -> NoReturn:
-        process_exit.die_of(reporter.current().not_simulated_finding(feature))
+        process_life.die_of(reporter.current().not_simulated_finding(feature))
 
     def host_access(self, device: int, size: int, origin: tuple) -> NoReturn:
         """Runs in the handler of the segmentation fault, and ends the process."""
@@ -154,4 +154,4 @@ class NativeReports:
         if size:
             culprit = active.explainer.culprit_at(Origin(*origin), name, f"{size} bytes")
             finding = dataclasses.replace(finding, culprit=culprit)
-        process_exit.die_of(finding)
+        process_life.die_of(finding)

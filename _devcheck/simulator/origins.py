@@ -18,7 +18,7 @@ from _devcheck.support.console import say
 from _devcheck.support.folders import PACKAGE
 
 from . import native
-from .patching import wrap
+from .patching import Patch
 
 COMPILED_CALL = "called from"
 # By id, since a module's class may define equality.
@@ -60,7 +60,7 @@ def last_move(module: torch.nn.Module) -> Move | None:
 
 
 def _watch_moves() -> None:
-    @wrap(torch.nn.Module, "_apply")
+    @Patch("torch.nn:Module._apply", "saying where a module was moved", order=1).wrap
     def apply(original: Any, module: torch.nn.Module, *args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
         moved = original(module, *args, **kwargs)
@@ -101,9 +101,10 @@ def _frames_read_correctly() -> bool:
 
 def _watch_foreign_memory() -> None:
     """Cover the ways of making a CPU tensor that pass neither the allocator nor the dispatcher."""
-    for owner, name in [(torch, "frombuffer"), (torch._C, "_from_dlpack")]:
+    reason = "the origins of tensors on foreign memory"
+    for target in ("torch:frombuffer", "torch._C:_from_dlpack"):
 
-        @wrap(owner, name)
+        @Patch(target, reason).wrap
         def make(original: Any, *args: Any, **kwargs: Any) -> Any:
             tensor = original(*args, **kwargs)
             if type(tensor) is torch.Tensor and torch._C._has_storage(tensor) and tensor.is_cpu:
@@ -112,7 +113,7 @@ def _watch_foreign_memory() -> None:
 
     for name in ("_share_fd_cpu_", "_share_filename_cpu_"):
 
-        @wrap(torch.UntypedStorage, name)
+        @Patch(f"torch:UntypedStorage.{name}", reason).wrap
         def share(original: Any, storage: torch.UntypedStorage, *args: Any) -> Any:
             return native.keeping_origin(storage, lambda: original(storage, *args))
 

@@ -7,10 +7,12 @@ from collections.abc import Iterator
 
 import torch
 
+from _devcheck.session import events
 from _devcheck.session.banner import announcement
+from _devcheck.session.coverage import unchecked
 from _devcheck.session.session import Session
 from _devcheck.session.settings import Settings
-from _devcheck.support import cuda_abi, gpus, torch_releases
+from _devcheck.support import cuda_abi, gpus, platform, torch_releases
 from _devcheck.support.console import say
 from _devcheck.support.simulation_state import state
 
@@ -24,12 +26,14 @@ from . import (
     native,
     native_reports,
     origins,
+    patching,
+    process_life,
     shapes,
     steps,
 )
-from .errors import expected, process_exit, reporter, unhandled
+from .errors import expected, reporter, unhandled
 from .graphs import graph
-from .memory import census
+from .memory import peak_profile
 from .races import host_reads
 
 _failure: RuntimeError | None = None
@@ -73,16 +77,33 @@ def start(session: Session) -> None:
         )
         raise _failure from error
     native.forget_memory()  # the self-test's, as are these counts
-    native.take_passage_counts()
-    reporter.current().ledger.record("start", pid=os.getpid())
+    native.take_op_counts()
+    reporter.current().ledger.record(events.Joined())
     native.set_counting_waits(session.settings.syncs)
     os.environ.update(session.environment())
     state.is_running = True
 
 
+def _warn(message: str, hint: str) -> None:
+    reporter.current().survive(message, lambda: unchecked(message, hint))
+
+
+def _warn_of_missing_target(patch: patching.Patch) -> None:
+    package = patch.module.partition(".")[0]
+    _warn(
+        f"{patch.target} is not as the simulator expects ({patch.problem}), so this is off: "
+        f"{patch.reason}",
+        f"use an older release of {package}, or a newer one of torch_devcheck",
+    )
+
+
 def _install(session: Session) -> None:
     settings, torch_has_cuda = session.settings, torch.version.cuda is not None
     reporter.begin(session)
+    patching.on_missing = _warn_of_missing_target
+    if torch_has_cuda and platform.IS_PORTABLE:
+        message = "this system's native libraries cannot be given a simulated CUDA runtime"
+        _warn(f"{message}, so their own CUDA calls go unchecked", "use a CPU wheel of torch")
     reports = native_reports.NativeReports()
     gpu = settings.profile
     native.set_gpu(
@@ -111,13 +132,13 @@ def _install(session: Session) -> None:
     compilers.install()
     libraries.install(session)
     distributed.install()
-    process_exit.install()
+    process_life.install()
     unhandled.install()
     expected.install()
     if settings.shapes_only:
         shapes.install()
     if settings.reports_memory:
-        census.install()
+        peak_profile.install()
     steps.install(settings)
     state.unlisted_waits = _not_counting_waits
 

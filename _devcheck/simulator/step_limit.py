@@ -12,16 +12,16 @@ import zlib
 from typing import Any
 
 import torch
-from torch.multiprocessing.spawn import ProcessContext
 
-from _devcheck.support import processes
+from _devcheck.session import events
+from _devcheck.support import platform
 
-from . import autograd, native
+from . import autograd, native, process_life
 from .distributed import leaving
 from .distributed.watcher import watcher
-from .errors import process_exit, reporter
+from .errors import reporter
 from .memory.growth import Growth
-from .patching import assign, wrap
+from .patching import Patch
 
 Optimizer = torch.optim.Optimizer
 # Then the process ends all the same, since a thread or a `finally` may wait for later steps.
@@ -35,6 +35,10 @@ def _subject(optimizer: Optimizer) -> int:
     By id: a weak reference to a parameter would make swap_tensors refuse it.
     """
     return id(next((it for group in optimizer.param_groups for it in group["params"]), optimizer))
+
+
+def _ancestors(pid: int) -> list[int]:
+    return [parent, *_ancestors(parent)] if (parent := platform.parent_of(pid)) else []
 
 
 def _is_pool_worker() -> bool:
@@ -88,20 +92,22 @@ class Limit:
             active.doubt_fit("a second step also holds the optimizer's state; use --steps 2")
         place = active.explainer.place(native.current_site())
         active.flush()
+        command = ascii([sys.argv, os.getcwd(), sorted(os.environ.items())])
         active.ledger.record(
-            "stopped",
-            place=place and dataclasses.astuple(place),
-            growth=self._growth.by_device() if self._growth else {},
-            is_parked=is_parked,
-            ancestors=processes.ancestors(os.getpid()),
-            command=zlib.crc32(ascii([sys.argv, os.getcwd(), sorted(os.environ.items())]).encode()),
+            events.Stopped(
+                dataclasses.astuple(place) if place else None,
+                self._growth.by_device() if self._growth else {},
+                is_parked,
+                _ancestors(os.getpid()),
+                zlib.crc32(command.encode()),
+            )
         )
 
     def stop(self) -> None:
         if _is_in_a_test():  # it would take the other tests, and their failures, with it
             return
         if self._has_stopped:  # the program has swallowed our SystemExit
-            process_exit.die(0)
+            process_life.die(0)
         self._has_stopped = True
         self._record_stop(is_parked := _is_pool_worker())
         watcher.cut_short()
@@ -110,8 +116,8 @@ class Limit:
             while True:
                 signal.pause()
         if threading.current_thread() is not threading.main_thread():
-            process_exit.die(0)
-        timer = threading.Timer(_SECONDS_TO_CLEAN_UP, process_exit.die, [0])
+            process_life.die(0)
+        timer = threading.Timer(_SECONDS_TO_CLEAN_UP, process_life.die, [0])
         timer.daemon = True
         timer.start()
         raise SystemExit(0)
@@ -123,21 +129,21 @@ def _is_in_a_test() -> bool:
 
 def install(steps: int) -> Limit:
     limit = Limit(steps)
-    autograd.after_backward.append(lambda: assign(watcher, is_training=True))
+    autograd.after_backward.append(lambda: setattr(watcher, "is_training", True))
 
-    @wrap(Optimizer, "__init__")
+    @Patch("torch.optim:Optimizer.__init__", "--steps for each optimizer").wrap
     def initialise(original: Any, optimizer: Optimizer, *args: Any, **kwargs: Any) -> None:
         __tracebackhide__ = True
         original(optimizer, *args, **kwargs)
         limit.watch(optimizer)
 
     # Stop mp.spawn's parent too, or it loads files that were never written.
-    @wrap(ProcessContext, "join")
-    def join(original: Any, context: ProcessContext, *args: Any, **kwargs: Any) -> Any:
+    @Patch("torch.multiprocessing:ProcessContext.join", "--steps for mp.spawn's parent").wrap
+    def join(original: Any, context: Any, *args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
         if are_done := original(context, *args, **kwargs):
-            events = reporter.current().ledger.events_so_far("stopped")
-            if {processes.pid_in(each["process"]) for each in events} & set(context.pids()):
+            stops = reporter.current().ledger.events_so_far(events.Stopped)
+            if {each.pid for each in stops} & set(context.pids()):
                 limit.stop()
         return are_done
 

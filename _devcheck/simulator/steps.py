@@ -5,18 +5,17 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from _devcheck.session.settings import Settings
 
 from . import autograd, native, step_limit
-from .memory import census
-from .patching import assign, wrap
+from .memory import peak_profile
+from .patching import Patch
 
 Optimizer = torch.optim.Optimizer
 
 
-def _watched(step: Callable[..., Any], limit: step_limit.Limit | None, takes_census: bool) -> Any:
+def _watched(step: Callable[..., Any], limit: step_limit.Limit | None, is_profiling: bool) -> Any:
     @functools.wraps(step)
     def watched(optimizer: Optimizer, *args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
@@ -27,8 +26,8 @@ def _watched(step: Callable[..., Any], limit: step_limit.Limit | None, takes_cen
             result = step(optimizer, *args, **kwargs)
         finally:
             native.set_in_optimizer(is_nested)
-            if takes_census:
-                census.after_step(optimizer)
+            if is_profiling:
+                peak_profile.after_step(optimizer)
         if limit and not is_nested:
             limit.after_outermost_step()
         return result
@@ -39,7 +38,9 @@ def _watched(step: Callable[..., Any], limit: step_limit.Limit | None, takes_cen
 def install(settings: Settings) -> None:
     autograd.after_backward.append(native.next_step)
 
-    @wrap(_BaseDataLoaderIter, "__next__")
+    @Patch(
+        "torch.utils.data.dataloader:_BaseDataLoaderIter.__next__", "telling a loop's steps apart"
+    ).wrap
     def next_batch(original: Any, batches: Any) -> Any:
         __tracebackhide__ = True
         native.next_step()
@@ -47,10 +48,9 @@ def install(settings: Settings) -> None:
 
     limit = step_limit.install(settings.steps) if settings.steps else None
     if limit or settings.reports_memory:
-        hook = Optimizer.profile_hook_step
-        assign(
-            Optimizer,
-            profile_hook_step=staticmethod(
-                lambda step: _watched(hook(step), limit, settings.reports_memory)
-            ),
-        )
+
+        @Patch(
+            "torch.optim:Optimizer.profile_hook_step", "--steps, and the optimizer's memory"
+        ).wrap
+        def hook_step(original: Any, step: Callable[..., Any]) -> Any:
+            return _watched(original(step), limit, settings.reports_memory)

@@ -92,16 +92,16 @@ def then(future):
 
 
 with torch.cuda.stream(stream := torch.cuda.Stream()):
-    passages, x = [], ones()
-    observation = native.Observation(passages.append)
+    records, x = [], ones()
+    observation = native.Observation(lambda record: None, records.append, True)
     work = ahead("then", lambda: dist.all_reduce(x, async_op=True))
     observation.end()
     seen_stream, value = work.get_future().then(then).wait()
     assert seen_stream not in (0, stream.stream_id) and value.tolist() == [3] * 4
-(passage,) = passages
-assert (passage.op, passage.site[0], len(passage.writes)) == ("c10d::allreduce_", __file__, 1)
-assert passage.stream.stream_id not in (0, stream.stream_id)  # it is NCCL's own
-passage.rerun()
+(record,) = records
+assert (record.op, record.site[0], len(record.writes)) == ("c10d::allreduce_", __file__, 1)
+assert record.stream.stream_id not in (0, stream.stream_id)  # it is NCCL's own
+record.rerun()
 assert x.tolist() == [4] * 4
 
 

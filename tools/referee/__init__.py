@@ -24,7 +24,7 @@ _runtime: ctypes.CDLL
 
 
 def _build() -> Path:
-    sources = [*sorted(_HERE.glob("*.cpp")), CSRC / "sim/runtime/interpose.cpp"]
+    sources = [*sorted(_HERE.glob("*.cpp")), CSRC / "sim/platform/elf.cpp"]
     inputs = [*sources, *_HERE.glob("*.h"), CSRC / "sim/runtime/launch.h"]
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in inputs)).hexdigest()[:16]
     library = cache.roots()[0] / f"referee-{digest}.so"

@@ -10,12 +10,12 @@
 #include <utility>
 #include <vector>
 
-#include "sim/runtime/interpose.h"
+#include "sim/platform/libraries.h"
 
 namespace devcheck::referee {
 namespace {
 
-using sim::address_of;
+using sim::platform::address_of;
 using Word = uintptr_t;
 
 // An out-parameter, by its position among the integer and pointer arguments.

@@ -11,6 +11,7 @@ namespace devcheck::referee {
 namespace {
 
 using namespace sim;
+using platform::address_of;
 
 struct Machine {
   int devices = 0;
@@ -219,14 +220,14 @@ void referee_start(int devices, size_t memory, const char* properties, size_t by
   machine.devices = devices;
   machine.memory = memory;
   machine.properties.assign(properties, bytes);
-  for (const LoadedLibrary& library : LoadedLibrary::all()) {
-    if (library.name().starts_with("libcudart")) {
-      library.redirect_exports(find_runtime_function);
-    } else if (library.path().find("-packages/nvidia/") == std::string::npos) {
-      library.redirect_imports(find_runtime_function);
+  for (const auto& library : platform::loaded_libraries()) {
+    if (library->name().starts_with("libcudart")) {
+      library->redirect_exports(find_runtime_function);
+    } else if (library->path().find("-packages/nvidia/") == std::string::npos) {
+      library->redirect_imports(find_runtime_function);
     }
-    if (library.name() == "libtorch_cuda.so" || library.name() == "libc10_cuda.so") {
-      library.redirect_definitions(find_torch_function);
+    if (library->name() == "libtorch_cuda.so" || library->name() == "libc10_cuda.so") {
+      library->redirect_definitions(find_torch_function);
     }
   }
 }

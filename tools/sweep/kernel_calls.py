@@ -63,7 +63,7 @@ def _promoted(values: list[Any]) -> str:
 
 
 def _describe(op: Any, name: str, values: dict[str, Any]) -> Record:
-    """As csrc/sim/bridge/verdicts.cpp sees a call; verdicts.tsv explains the words."""
+    """As csrc/sim/calls/verdicts.cpp sees a call; verdicts.tsv explains the words."""
     inputs = [each for each in op._schema.arguments if not each.is_out]
     kinds = {each.name: str(each.real_type) for each in inputs}
     typed = [n for n, kind in kinds.items() if "ScalarType" in kind or "Tensor" in kind]

@@ -31,7 +31,7 @@ _FRESH = (
 
 def _simulate_privately(results: Connection) -> None:
     """Simulate the chosen GPU with default settings, reporting to nobody but the audit."""
-    from _devcheck.simulator import native, start
+    from _devcheck.simulator import native, process_life, start
     from _devcheck.simulator.errors import reporter
 
     native.forgive_fork()
@@ -47,7 +47,7 @@ def _simulate_privately(results: Connection) -> None:
         last = reporter.current().ledger.findings()[-1]
         results.send(Outcome("crashed" if last.kind == "host-access" else "unknown", last.message))
 
-    reporter.current().last_words = report_the_end
+    process_life.last_words[:] = [report_the_end]
 
 
 def _child(load: Callable[[], Trial], simulated: bool, results: Connection) -> None:

@@ -2,16 +2,18 @@
 
 import torch
 
-from _devcheck.support.import_hook import when_imported
-
 from ..errors.replacements import unavailable
-from ..patching import assign
+from ..patching import Patch
 from . import dynamo, flex, triton
 
 
 def install() -> None:
     torch._C._jit_override_can_fuse_on_gpu(False)
-    assign(torch.cuda, _compile_kernel=unavailable("a kernel compiled with NVRTC"))
+    Patch("torch.cuda", "refusing NVRTC's kernels").replace(
+        _compile_kernel=unavailable("a kernel compiled with NVRTC")
+    )
     triton.install()
     dynamo.install()
-    when_imported("torch._higher_order_ops.flex_attention", flex.install)
+    Patch("torch._higher_order_ops.flex_attention", "the memory of flex attention").edit(
+        flex.install
+    )

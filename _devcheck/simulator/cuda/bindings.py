@@ -21,7 +21,7 @@ from .. import native
 from ..errors import reporter
 from ..errors.replacements import nothing, unavailable
 from ..memory import allocator, shortage, snapshots
-from ..patching import assign
+from ..patching import Patch
 
 CUDA_VERSION = "13.0"  # what a CPU wheel claims
 _C: Any = torch._C
@@ -50,7 +50,7 @@ def _init() -> None:
     native.mark_initialised()
     reporter.current().note_cuda_started()
     generators = tuple(map(native.default_generator, range(_device_count())))
-    assign(torch.cuda, default_generators=generators)
+    torch.cuda.default_generators = generators  # type: ignore[assignment]
 
 
 def _set_device(index: int) -> None:
@@ -172,28 +172,26 @@ def _unsupported() -> dict[str, Any]:
 
 
 def install() -> None:
-    replacements = {**_unsupported(), **_functions()}
-    assign(_C, _has_cuda=True, **replacements)
+    reason = "torch.cuda without a driver"
+    functions = {**_unsupported(), **_functions()}
+    Patch("torch._C", reason).provide(_has_cuda=True, **functions)
     for name, module in list(sys.modules.items()):
-        if name.startswith("torch.cuda."):  # they import these by name
-            assign(
-                module,
-                **{key: replacements[key] for key in vars(module).keys() & replacements.keys()},
-            )
-    assign(
-        torch.cuda,
+        if name.startswith("torch.cuda.") and (imported := vars(module).keys() & functions.keys()):
+            Patch(name, reason).replace(**{key: functions[key] for key in imported})
+    sensors = ("utilization", "memory_usage", "temperature", "power_draw", "clock_rate")
+    Patch("torch.cuda", reason).replace(
         _exchange_device=_exchange_device,
         _maybe_exchange_device=_C._cuda_maybeExchangeDevice,
         _is_in_bad_fork=native.in_bad_fork,
         _device_count_nvml=_visible_count,
         _cached_device_count=None,
-        _get_device_properties=_properties,
         _CudaDeviceProperties=_CudaDeviceProperties,
         has_magma=True,
+        device_memory_used=torch.cuda.memory_reserved,
+        **{name: unavailable(f"torch.cuda.{name}(), a hardware sensor,") for name in sensors},
     )
+    Patch("torch.cuda", "a GPU's properties").provide(_get_device_properties=_properties)
     built_with = torch.version.cuda
-    assign(torch.version, cuda=built_with or CUDA_VERSION, _devcheck_true_cuda=built_with)
-
-    for monitor in ("utilization", "memory_usage", "temperature", "power_draw", "clock_rate"):
-        setattr(torch.cuda, monitor, unavailable(f"torch.cuda.{monitor}(), a hardware sensor,"))
-    assign(torch.cuda, device_memory_used=torch.cuda.memory_reserved)
+    Patch("torch.version", "a CUDA version on a CPU wheel").provide(
+        cuda=built_with or CUDA_VERSION, _devcheck_true_cuda=built_with
+    )

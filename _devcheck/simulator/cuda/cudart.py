@@ -7,7 +7,7 @@ import types
 import torch
 
 from .. import native
-from ..patching import assign
+from ..patching import Patch
 
 
 class cudaError(enum.IntEnum):
@@ -68,4 +68,4 @@ def install() -> None:
         cudaStreamCreate=_create_stream,
         cudaStreamDestroy=lambda stream: cudaError.success,
     )
-    assign(torch.cuda, _cudart=cudart)
+    Patch("torch.cuda", "torch.cuda.cudart()").replace(_cudart=cudart)

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from ..patching import wrap
+from ..patching import Patch
 
 
 class _LegacyType(type):
@@ -25,6 +25,7 @@ class _LegacyType(type):
 
 
 def install() -> None:
+    reason = "torch.cuda.FloatTensor and its like on a CPU wheel"
     ours: dict[object, _LegacyType] = {}
     for module in (torch.cuda, torch.cuda.sparse):
         for name, theirs in list(vars(module).items()):
@@ -34,9 +35,10 @@ def install() -> None:
                 }
                 made = _LegacyType(name, (), {**facts, "__module__": module.__name__})
                 ours.update(dict.fromkeys([theirs, made, made.full_name], made))
-                setattr(module, name, made)
+        made_here = {it.__name__: it for it in ours.values() if it.__module__ == module.__name__}
+        Patch(module.__name__, reason).replace(**made_here)
 
-    @wrap(torch.Tensor, "type")
+    @Patch("torch:Tensor.type", reason).wrap
     def convert(original: Any, tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
         def named(kind: object) -> object:
             return kind.full_name if isinstance(kind, _LegacyType) else kind
@@ -45,7 +47,7 @@ def install() -> None:
 
     is_default = False
 
-    @wrap(torch, "set_default_tensor_type")
+    @Patch("torch:set_default_tensor_type", reason).wrap
     def set_default(original: Any, kind: Any) -> None:
         nonlocal is_default
         original(getattr(torch, ours[kind].__name__) if kind in ours else kind)

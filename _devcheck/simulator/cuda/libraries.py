@@ -10,7 +10,7 @@ import torch
 
 from .. import native
 from ..errors.replacements import nothing
-from ..patching import assign, wrap
+from ..patching import Patch
 
 _CUDNN_VERSION = (9, 10, 2)
 _NCCL_VERSION = (2, 28, 9)
@@ -46,14 +46,14 @@ def _can_use(backend: Any) -> Callable[[Any, bool], bool]:
 
 
 def install() -> None:
-    assign(torch.cuda.nvtx, _nvtx=_Nvtx())
+    Patch("torch.cuda.nvtx", "NVTX's ranges").replace(_nvtx=_Nvtx())
 
     major, minor, patch = _CUDNN_VERSION
-    cudnn: Any = torch.backends.cudnn.m  # type: ignore[attr-defined]
-    assign(cudnn, _init=lambda: True, **{"__cudnn_version": major * 10000 + minor * 100 + patch})
+    Patch("torch.backends.cudnn:m", "cuDNN's version").replace(
+        _init=lambda: True, **{"__cudnn_version": major * 10000 + minor * 100 + patch}
+    )
     major, minor, patch = _NCCL_VERSION
-    assign(
-        torch._C,
+    Patch("torch._C", "what cuDNN, NCCL and attention offer").provide(
         _has_cudnn=True,
         _nccl_version=lambda: major << 32 | minor << 16 | patch,
         _nccl_version_suffix=bytes,
@@ -64,7 +64,7 @@ def install() -> None:
     )
 
     # CUPTI, and the CUDA events that stand in for it, would look for the driver.
-    @wrap(torch.autograd.profiler.profile, "__init__")
+    @Patch("torch.autograd.profiler:profile.__init__", "profiling without a driver").wrap
     def record_cpu_only(original: Any, profile: Any, *args: Any, **kwargs: Any) -> None:
         original(profile, *args, **kwargs)
         profile.profiler_kind = torch.autograd.ProfilerState.KINETO

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..errors.refusals import refuse
-from ..patching import assign
+from ..errors.unsupported_calls import refuse
+from ..patching import Patch
 
 _HINT = "give it CUDA tensors whose sizes fit together, and a device for each"
 
@@ -149,8 +149,7 @@ def _gather_out(tensors: Sequence[Tensor], out: Tensor, dim: int) -> Tensor:
 
 
 def install() -> None:
-    assign(
-        torch._C,
+    Patch("torch._C", "DataParallel's transfers").provide(
         _broadcast=_broadcast,
         _broadcast_out=_broadcast_out,
         _broadcast_coalesced=_broadcast_coalesced,
@@ -160,4 +159,4 @@ def install() -> None:
         _gather_out=_gather_out,
     )
     # Within one process, DataParallel then adds up gradients with ordinary ops.
-    assign(torch.cuda.nccl, is_available=lambda tensors: False)
+    Patch("torch.cuda.nccl", "DataParallel's sums").replace(is_available=lambda tensors: False)

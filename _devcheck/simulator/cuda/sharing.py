@@ -8,7 +8,7 @@ import torch
 from torch.multiprocessing import reductions
 
 from .. import native
-from ..patching import wrap
+from ..patching import Patch
 
 # Device storages by their backing, so that tensors which share one when sent still do on arrival.
 _storages = reductions.SharedCache()
@@ -23,11 +23,11 @@ def _rebuild(
     host: torch.Tensor, device: torch.device, is_parameter: bool, requires_grad: bool
 ) -> torch.Tensor:
     torch.cuda._lazy_init()
-    with native.Door("receive_tensor", device, native.DoorKind.LOOK) as door:
+    with native.AccessScope("receive_tensor", device, native.ScopeKind.LOOK) as scope:
         known = _storages.get(host.untyped_storage()._cdata)
         storage = known and torch.UntypedStorage._new_with_weak_ptr(known.cdata)
         if storage is None:
-            _remember(host, tensor := door.adopt(host))
+            _remember(host, tensor := scope.adopt(host))
         else:
             tensor = torch.empty(0, dtype=host.dtype, device=storage.device)
             tensor.set_(storage, host.storage_offset(), host.shape, host.stride())
@@ -37,16 +37,18 @@ def _rebuild(
 
 
 def install() -> None:
-    @wrap(reductions, "reduce_tensor")
+    @Patch(
+        "torch.multiprocessing.reductions:reduce_tensor", "sending tensors to other processes"
+    ).wrap
     def reduce_tensor(original: Any, tensor: torch.Tensor) -> Any:
         is_plain = tensor.layout == torch.strided and not tensor.is_nested
         if not (tensor.is_cuda and is_plain and tensor.is_leaf):
             return original(tensor)
-        with native.Door("send_tensor", tensor.device, native.DoorKind.LOOK) as door:
-            _remember(host := door.read(tensor), tensor)
+        with native.AccessScope("send_tensor", tensor.device, native.ScopeKind.LOOK) as scope:
+            _remember(host := scope.read(tensor), tensor)
         with _moving:
             if not host.is_shared():  # a queue pickles on its own thread, beside the program's work
-                native.with_doors_shut(host.untyped_storage().share_memory_)
+                native.with_work_paused(host.untyped_storage().share_memory_)
         is_parameter = isinstance(tensor, torch.nn.Parameter)
         return _rebuild, (host, tensor.device, is_parameter, tensor.requires_grad)
 

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from .. import native
-from ..patching import assign, wrap
+from ..patching import Patch
 
 _registrations = torch.library.Library("inductor", "IMPL")
 
@@ -20,9 +20,9 @@ def _new_storage(cls: type, *args: Any, **kwargs: Any) -> Any:
 
 
 def install() -> None:
-    assign(torch.UntypedStorage, __new__=_new_storage)
+    Patch("torch:UntypedStorage", "making a CUDA storage").replace(__new__=_new_storage)
 
-    @wrap(torch.UntypedStorage, "resize_")
+    @Patch("torch:UntypedStorage.resize_", "resizing a CUDA storage").wrap
     def resize(original: Any, storage: torch.UntypedStorage, size: int) -> Any:
         if storage.device.type != "cuda" or size < 0:
             return original(storage, size)
@@ -32,12 +32,12 @@ def install() -> None:
     # A lazy clone is copy-on-write in its backing storage.
     for question in ("_is_cow_tensor", "_data_address"):
 
-        @wrap(torch._C, question)
+        @Patch(f"torch._C:{question}", "questions about lazy clones").wrap
         def ask(original: Any, tensor: torch.Tensor) -> Any:
             if not (tensor.is_cuda and type(tensor) in (torch.Tensor, torch.nn.Parameter)):
                 return original(tensor)
-            with native.Door("_lazy_clone", tensor.device, native.DoorKind.LOOK) as door:
-                return original(door.read(tensor))
+            with native.AccessScope("_lazy_clone", tensor.device, native.ScopeKind.LOOK) as scope:
+                return original(scope.read(tensor))
 
     # What torch.compile and FSDP trace in place of that method.
     def resize_bytes(tensor: torch.Tensor, size: int) -> None:

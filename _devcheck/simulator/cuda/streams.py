@@ -1,16 +1,16 @@
 """``torch.cuda.Stream`` and ``Event``, on the device-generic classes that the simulator serves."""
 
 import ctypes
-import sys
+import functools
 from collections.abc import Callable
 from typing import Any, Self
 
 import torch
 
 from .. import native
-from ..errors.refusals import refuse
 from ..errors.replacements import unavailable
-from ..patching import assign
+from ..errors.unsupported_calls import refuse
+from ..patching import Patch, substitute_class
 
 _priorities: dict[int, int] = {}  # by stream id; only those that are not 0
 
@@ -103,8 +103,8 @@ class Event(torch.Event):
         """An external event is recorded, or waited for, by each replay."""
         if not (self._is_external and native.capture_number(stream)):
             return False
-        with stream, native.Door("Event", stream.device) as door:
-            door.rerun_with(call, opens_door=True)
+        with stream, native.AccessScope("Event", stream.device) as scope:
+            scope.rerun_with(call, opens_scope=True)
         return True
 
     @property
@@ -149,9 +149,6 @@ class Event(torch.Event):
 
 def install() -> None:
     for ours in (Stream, ExternalStream, Event):
-        theirs = getattr(torch.cuda, ours.__name__)
-        ours.__module__ = theirs.__module__
-        # For code that imported the class before the simulator started.
-        assign(theirs, __new__=lambda cls, *args, ours=ours, **kwargs: ours(*args, **kwargs))
-        for module in (torch.cuda, sys.modules[theirs.__module__]):
-            setattr(module, ours.__name__, ours)
+        Patch(f"torch.cuda:{ours.__name__}", "streams and events").edit(
+            functools.partial(substitute_class, ours=ours)
+        )

@@ -2,7 +2,6 @@
 
 import contextlib
 import datetime
-import sys
 import types
 import zlib
 from typing import Any
@@ -15,7 +14,7 @@ from _devcheck.support import torch_releases
 
 from .. import native
 from ..errors import reporter
-from ..patching import assign, wrap
+from ..patching import Patch
 from . import launching, leaving
 from .communicator import Communicator
 from .ordering import Schedule
@@ -102,13 +101,13 @@ def backend_of(group: dist.ProcessGroup) -> Any:
 def _install_coalescing() -> None:
     """C++ would ask gloo, which has none."""
 
-    @wrap(dist.ProcessGroup, "_start_coalescing")
+    @Patch("torch.distributed:ProcessGroup._start_coalescing", "coalesced collectives").wrap
     def start(original: Any, group: dist.ProcessGroup, device_type: torch.device) -> None:
         if not isinstance(backend := _unwrapped_backend(group, device_type), ProcessGroupNCCL):
             return original(group, device_type)  # type: ignore[no-any-return]
         backend.schedule.group = []
 
-    @wrap(dist.ProcessGroup, "_end_coalescing")
+    @Patch("torch.distributed:ProcessGroup._end_coalescing", "coalesced collectives").wrap
     def end(original: Any, group: dist.ProcessGroup, device_type: torch.device) -> Any:
         if not isinstance(backend := _unwrapped_backend(group, device_type), ProcessGroupNCCL):
             return original(group, device_type)
@@ -158,28 +157,19 @@ def _hash_tensors(tensors: list[torch.Tensor]) -> int:
     return hash(tuple(tuple(tensor.flatten().tolist()) for tensor in tensors)) % 2**64
 
 
-def _rebind(name: str, value: object) -> None:
-    """Replace one of torch.distributed's names, also where it has been imported."""
-    original = getattr(dist, name, None)
-    for module_name, module in list(sys.modules.items()):
-        if module_name.startswith("torch.distributed") and vars(module).get(name, ()) is original:
-            setattr(module, name, value)
-    assign(dist, **{name: value})
-    assign(c10d, **{name: value})
-
-
 def install() -> None:
-    _rebind("ProcessGroupNCCL", ProcessGroupNCCL)
-    c10d._NCCL_AVAILABLE = True
-    c10d.default_pg_nccl_timeout = c10d.default_pg_nccl_timeout or datetime.timedelta(minutes=10)
+    module, package = c10d.__name__, dist.__name__
+    for each in (module, package):
+        Patch(each, "NCCL", also_in=package).provide(ProcessGroupNCCL=ProcessGroupNCCL)
+    timeout = c10d.default_pg_nccl_timeout or datetime.timedelta(minutes=10)
+    Patch(module, "NCCL").replace(_NCCL_AVAILABLE=True, default_pg_nccl_timeout=timeout)
     if torch_releases.nccl_is_a_plugin():
-        c10d.Backend._plugins["NCCL"] = c10d.Backend._BackendPlugin(_from_plugin_options, True)
+        Patch(f"{module}:Backend", "NCCL").edit(
+            lambda it: it._plugins.update(NCCL=it._BackendPlugin(_from_plugin_options, True))
+        )
+    Patch(f"{module}:split_group", "splitting a group", also_in=package).wrap(_split_group)
 
-    holder = types.SimpleNamespace(split_group=c10d.split_group)
-    wrap(holder, "split_group")(_split_group)
-    _rebind("split_group", holder.split_group)
-
-    @wrap(c10d, "_unregister_all_process_groups")
+    @Patch(f"{module}:_unregister_all_process_groups", "checks at the end of a group").wrap
     def unregister_all(original: Any) -> None:
         closing = list(_backends)
         try:
@@ -188,7 +178,7 @@ def install() -> None:
         finally:
             original()
 
-    @wrap(c10d, "_unregister_process_group")
+    @Patch(f"{module}:_unregister_process_group", "checks at the end of a group").wrap
     def unregister(original: Any, name: str) -> None:
         backend = None
         with contextlib.suppress(RuntimeError):  # a group that takes no CUDA tensors
@@ -199,4 +189,4 @@ def install() -> None:
 
     _install_coalescing()
     # For the log of TORCH_DISTRIBUTED_DEBUG=DETAIL. PyTorch's own reads device memory or is absent.
-    assign(torch._C._distributed_c10d, _hash_tensors=_hash_tensors)
+    Patch("torch._C:_distributed_c10d", "hashing tensors").provide(_hash_tensors=_hash_tensors)

@@ -4,11 +4,12 @@ Threads are reused, because PyTorch's gloo backend keeps memory for each one tha
 """
 
 import collections
-import os
 import queue
 import threading
 import time
 from collections.abc import Callable, Hashable
+
+from .. import process_life
 
 _SECONDS_OF_STANDSTILL = 30
 _THREAD_NAME = "devcheck-collective"
@@ -18,8 +19,7 @@ _last_progress = 0.0
 _lanes: dict[Hashable, collections.deque[Callable[[], object]]] = {}
 _Mailbox = queue.SimpleQueue[Hashable | None]  # a thread's next lane, or None to end it
 _idle: list[_Mailbox] = []
-os.register_at_fork(after_in_child=_lanes.clear)
-os.register_at_fork(after_in_child=_idle.clear)
+process_life.after_fork.extend([_lanes.clear, _idle.clear])
 
 
 def _work(mailbox: _Mailbox) -> None:

@@ -29,12 +29,12 @@ class Call:
     They take host views at once, so the work is on the memory that the tensors have now.
     """
 
-    def __init__(self, backend: Any, door: native.Door, is_on_own_lane: bool) -> None:
-        self.backend, self.door, self.is_on_own_lane = backend, door, is_on_own_lane
+    def __init__(self, backend: Any, scope: native.AccessScope, is_on_own_lane: bool) -> None:
+        self.backend, self.scope, self.is_on_own_lane = backend, scope, is_on_own_lane
         self.rank, self.size = backend.rank(), backend.size()
 
     def _view(self, tensor: Tensor, is_written: bool = False) -> Tensor:
-        return self.door.write(tensor) if is_written else self.door.read(tensor)
+        return self.scope.write(tensor) if is_written else self.scope.read(tensor)
 
     def _flat(self, tensor: Tensor, is_written: bool = False) -> Tensor:
         return in_memory_order(self._view(tensor, is_written))

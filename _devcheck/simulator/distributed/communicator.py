@@ -12,7 +12,7 @@ from ..errors import reporter
 from . import ownership, transfers
 from .watcher import Need, watcher
 
-_INTRODUCTION_BYTES = 256
+_INTRODUCTION_BYTES = 1200  # two names and a path
 
 
 class Communicator:
@@ -23,18 +23,22 @@ class Communicator:
         self.is_eager = self._is_connected = False
         self._gpus: dict[int, str] = {}  # of the other ranks
         watcher.rank = ownership.global_rank() or 0 if dist.is_initialized() else self.rank
-        own = json.dumps([uuid.uuid4().hex, watcher.board.name, watcher.board.path]).encode()
+        own = json.dumps(
+            [uuid.uuid4().hex, watcher.status_file.name, watcher.status_file.path]
+        ).encode()
         everyone = list(map(json.loads, transfers.share(backend, own, _INTRODUCTION_BYTES)))
-        for _, board, path in everyone:
-            watcher.add_peer(board, path)
-        backend.barrier().wait()  # so that none exits before its board is open
+        for _, name, path in everyone:
+            watcher.add_peer(name, path)
+        backend.barrier().wait()  # so that none exits before its status file is open
         self.name: str = everyone[0][0]
-        self.boards: list[str] = [board for _, board, _ in everyone]
+        self.status_files: list[str] = [name for _, name, _ in everyone]
 
     def need(self, channel: str, peers: Iterable[int] | None = None) -> Need:
         """For a call that must meet one of each of `peers`, by default of all the other ranks."""
         ranks = range(self.size) if peers is None else peers
-        return f"{self.name} {channel}", [self.boards[rank] for rank in ranks if rank != self.rank]
+        return f"{self.name} {channel}", [
+            self.status_files[rank] for rank in ranks if rank != self.rank
+        ]
 
     def connect(self, text: str) -> None:
         """The first collective holds the host until every rank has made one."""

@@ -10,14 +10,14 @@ import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from .board import State
+from .status_file import State
 
 
 class Node(NamedTuple):
     """Something that may yet happen."""
 
     what: str  # a call may "start" or "finish"; a "host" may make another call; "never"
-    board: str
+    process: str
     call: Any = None  # its number, or for "never" the reason
 
 
@@ -44,30 +44,32 @@ class _Graph:
     def __init__(self, states: Mapping[str, State], trusts_every_hold: bool) -> None:
         self._states, self._trusts_every_hold = states, trusts_every_hold
         self._calls = {
-            (board, call["number"]): call for board in states for call in states[board]["calls"]
+            (process, call["number"]): call
+            for process in states
+            for call in states[process]["calls"]
         }
         self._turns = {
-            (board, channel, turn): number
-            for (board, number), call in self._calls.items()
+            (process, channel, turn): number
+            for (process, number), call in self._calls.items()
             for channel, turn, _ in call["turns"]
         }
-        nodes = [Node("host", board) for board in states]
+        nodes = [Node("host", process) for process in states]
         nodes += [Node(what, *key) for key in self._calls for what in ("start", "finish")]
         self.needs = {node: list(dict.fromkeys(self._needs_of(node))) for node in nodes}
 
     def _needs_of(self, node: Node) -> Iterator[Node]:
         if node.what == "host":
-            held = self._states[node.board]["held"]
+            held = self._states[node.process]["held"]
             if all(
-                (node.board, number) in self._calls and (is_certain or self._trusts_every_hold)
+                (node.process, number) in self._calls and (is_certain or self._trusts_every_hold)
                 for number, is_certain, _ in held
             ):
-                yield from (Node("finish", node.board, number) for number, _, _ in held)
+                yield from (Node("finish", node.process, number) for number, _, _ in held)
             return
-        call = self._calls[node.board, node.call]
+        call = self._calls[node.process, node.call]
         if node.what == "start":
-            earlier = (number for number in call["after"] if (node.board, number) in self._calls)
-            yield from (Node("finish", node.board, number) for number in earlier)
+            earlier = (number for number in call["after"] if (node.process, number) in self._calls)
+            yield from (Node("finish", node.process, number) for number in earlier)
             return
         yield node._replace(what="start")
         for channel, turn, peers in call["turns"]:
@@ -114,27 +116,27 @@ class _Graph:
                 cycle = list(path)[list(path).index(node) :]
                 # From the lowest rank's call, so that it reads the same whoever finds it.
                 pairs = enumerate(itertools.pairwise([*cycle, node]))
-                waits = [i for i, (each, need) in pairs if each.board != need.board]
+                waits = [i for i, (each, need) in pairs if each.process != need.process]
                 first = min(waits, key=lambda i: self.rank(cycle[i]), default=0)
                 return [*cycle[first:], *cycle[: first + 1]]
             path[node] = None
         return list(path)[-2:]
 
     def rank(self, node: Node) -> int:
-        return int(self._states[node.board]["rank"])
+        return int(self._states[node.process]["rank"])
 
     def describe(self, path: list[Node], is_certain: bool) -> Deadlock:
         links, waited_for = [], []
         for node, need in itertools.pairwise(path):
-            call = self._calls.get((node.board, node.call), {})
+            call = self._calls.get((node.process, node.call), {})
             if node.what == "host":
-                held = self._states[node.board]["held"]
+                held = self._states[node.process]["held"]
                 site = next(site for number, _, site in held if number == need.call)
                 links.append(Link(self.rank(node), "its host is held", site))
             elif node.what == "start":
                 words = f"{call['text']} is queued behind an earlier call"
                 links.append(Link(self.rank(node), words, call["site"]))
-            elif need.board != node.board:
+            elif need.process != node.process:
                 words = f"{call['text']} waits for rank {self.rank(need)}"
                 links.append(Link(self.rank(node), words, call["site"]))
                 waited_for.append(f"rank {self.rank(need)}")
@@ -142,23 +144,23 @@ class _Graph:
         if path[-1].what == "never":
             message += f", which {path[-1].call}"
         is_caused_by_steps = any(
-            self._calls[node.board, node.call]["is_after_stop"]
+            self._calls[node.process, node.call]["is_after_stop"]
             if node.what in ("start", "finish")
-            else self._states[node.board]["is_cut_short"]
+            else self._states[node.process]["is_cut_short"]
             for node in path
         )
         return Deadlock(message, links, is_certain, is_caused_by_steps)
 
 
-def find(states: Mapping[str, State], board: str) -> Deadlock | None:
-    """What keeps one of that board's calls from ever finishing."""
+def find(states: Mapping[str, State], process: str) -> Deadlock | None:
+    """What keeps one of that process's calls from ever finishing."""
     states = {
         name: state for name, state in states.items() if state.get("status", "failed") != "failed"
     }
-    for trusts_every_hold in (False, True) if board in states else ():
+    for trusts_every_hold in (False, True) if process in states else ():
         graph = _Graph(states, trusts_every_hold)
         stuck = graph.stuck()
-        for call in states[board]["calls"]:
-            if (node := Node("finish", board, call["number"])) in stuck:
+        for call in states[process]["calls"]:
+            if (node := Node("finish", process, call["number"])) in stuck:
                 return graph.describe(graph.cause(node, stuck), not trusts_every_hold)
     return None

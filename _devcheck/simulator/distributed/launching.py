@@ -63,12 +63,15 @@ def on_nccl(backend: Any, requests: Sequence[Request], is_group: bool, also: Any
         is_captured = native.capture_number(stream) > 0
         if lane.last and not is_captured:
             lane.last.hold_back(stream)
-        with stream, native.Door(first.op, first.device, native.DoorKind.COLLECTIVE) as door:
-            steps = _steps(Call(backend, door, is_pairs), requests)
-            if door.wants_rerun:
+        with (
+            stream,
+            native.AccessScope(first.op, first.device, native.ScopeKind.COLLECTIVE) as scope,
+        ):
+            steps = _steps(Call(backend, scope, is_pairs), requests)
+            if scope.wants_rerun:
                 again = [request.as_replayed() for request in requests]
-                door.rerun_with(lambda: on_nccl(backend, again, is_group), opens_door=True)
-            flight = None if is_captured else native.Flight(door)
+                scope.rerun_with(lambda: on_nccl(backend, again, is_group), opens_scope=True)
+            flight = None if is_captured else native.Flight(scope)
         end = native.Mark(stream)
         for work in filter(None, [also, *(request.work for request in requests)]):
             native.launch_work(work, end, flight)
@@ -79,11 +82,11 @@ def on_nccl(backend: Any, requests: Sequence[Request], is_group: bool, also: Any
 
 def on_gloo(backend: Any, request: Request) -> None:
     __tracebackhide__ = True
-    with native.Door(request.op, request.device, native.DoorKind.GLOO) as door:
-        if door.is_captured:
+    with native.AccessScope(request.op, request.device, native.ScopeKind.GLOO) as scope:
+        if scope.is_captured:
             raise reporter.current().not_simulated("a gloo collective in a CUDA graph")
-        steps = _steps(Call(backend, door, False), [request])
-        flight = native.Flight(door)
+        steps = _steps(Call(backend, scope, False), [request])
+        flight = native.Flight(scope)
     native.launch_work(
         request.work, native.Mark(torch._C._accelerator_getStream(request.device.index)), flight
     )

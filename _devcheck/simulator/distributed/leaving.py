@@ -1,22 +1,14 @@
 """The end of a group or of a rank: its calls must finish, and the others must know."""
 
-import atexit
-import contextlib
-import multiprocessing.process
-import os
 import sys
 from collections.abc import Sequence
-from typing import Any
 
 from _devcheck.support.console import say
 
-from .. import native
-from ..patching import wrap
+from .. import native, process_life
 from . import background, ordering
 from .ordering import Schedule
 from .watcher import watcher
-
-_child_statuses: list[int] = []
 
 
 def close(groups: Sequence[tuple[str, Schedule]]) -> None:
@@ -51,23 +43,13 @@ def leave(has_failed: bool) -> None:
     watcher.stop()
 
 
-def _forget() -> None:
-    for table in (ordering.unfinished, ordering.failed, _child_statuses):
-        table.clear()
+def _before_exit(has_failed: bool, is_abrupt: bool) -> None:
+    if is_abrupt and (has_failed or watcher.gives_up):
+        watcher.leave(has_failed)
+    else:
+        leave(has_failed)
 
 
 def install() -> None:
-    @wrap(multiprocessing.process.BaseProcess, "_bootstrap")
-    def in_child(original: Any, *args: Any, **kwargs: Any) -> Any:
-        _child_statuses.append(status := original(*args, **kwargs))
-        return status
-
-    # How a forked child ends.
-    @wrap(os, "_exit")
-    def exit_at_once(original: Any, status: int) -> None:
-        with contextlib.suppress(BaseException):
-            leave(False) if status == 0 and not watcher.gives_up else watcher.leave(status != 0)
-        original(status)
-
-    atexit.register(lambda: leave(any(_child_statuses) or hasattr(sys, "last_value")))
-    os.register_at_fork(after_in_child=_forget)
+    process_life.before_exit.append(_before_exit)
+    process_life.after_fork.extend([ordering.unfinished.clear, ordering.failed.clear])

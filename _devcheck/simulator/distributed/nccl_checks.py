@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_leaves
 from _devcheck.support.names import cxx_name
 
 from .. import native
-from ..errors.refusals import refuse
+from ..errors.unsupported_calls import refuse
 from .transfers import is_dense
 
 _DTYPES = (

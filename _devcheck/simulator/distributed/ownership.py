@@ -10,7 +10,7 @@ from _devcheck.blame import hints
 from _devcheck.blame.origin import Origin
 from _devcheck.findings.record import Finding
 
-from .. import native
+from .. import native, process_life
 from ..errors import reporter
 
 own: set[str] = set()
@@ -53,4 +53,4 @@ def collect_strays() -> None:
 def install() -> None:
     reporter.current().ledger.rank = global_rank
     reporter.current().collectors.append(collect_strays)
-    os.register_at_fork(after_in_child=own.clear)
+    process_life.after_fork.append(own.clear)

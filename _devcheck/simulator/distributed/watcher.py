@@ -4,7 +4,6 @@ import collections
 import contextlib
 import dataclasses
 import itertools
-import os
 import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -16,10 +15,10 @@ from _devcheck.findings.json_format import finding_from_json, finding_to_json
 from _devcheck.findings.record import Finding
 from _devcheck.session.coverage import unchecked
 
-from .. import native
-from ..errors import process_exit, reporter
+from .. import native, process_life
+from ..errors import reporter
 from . import deadlocks, threads
-from .board import Board, State
+from .status_file import State, StatusFile
 
 _SECONDS_BETWEEN_LOOKS = 0.25
 _SHARE_OF_TIME = 0.03
@@ -30,7 +29,7 @@ _HINTS = (
     "or use batch_isend_irecv on both",
 )
 
-# A channel's calls meet in order. The names are of the boards whose call this one has to meet.
+# A channel, whose calls meet in order, and the status files of the ranks that this call must meet.
 Need = tuple[str, Sequence[str]]
 
 
@@ -43,8 +42,8 @@ class Watcher:
         self.is_cut_short = self.is_training = False
         self.gives_up = False  # on calls that a rank which was cut short will never join
         self._store: dist.Store | None = None
-        self._own: Board | None = None
-        self._peers: dict[str, Board] = {}
+        self._own: StatusFile | None = None
+        self._peers: dict[str, StatusFile] = {}
         self._lock, self._looking = threading.RLock(), threading.RLock()
         self._calls: dict[int, dict[str, Any]] = {}
         self._issued: collections.Counter[str] = collections.Counter()
@@ -59,12 +58,16 @@ class Watcher:
         self._thread: threading.Thread | None = None
 
     @property
-    def board(self) -> Board:
-        self._own = self._own or Board.create()
+    def status_file(self) -> StatusFile:
+        self._own = self._own or StatusFile.create(reporter.current().ledger.session.spool)
         return self._own
 
     def add_peer(self, name: str, path: str) -> None:
-        if name == self.board.name or name in self._peers or not (peer := Board.open(name, path)):
+        if (
+            name == self.status_file.name
+            or name in self._peers
+            or not (peer := StatusFile.open(name, path))
+        ):
             return
         self._peers = {**self._peers, name: peer}
         if self._thread is None:
@@ -170,13 +173,13 @@ class Watcher:
         """Ends the process if the job cannot go on."""
         with self._looking:
             states = {name: peer.read() for name, peer in self._peers.items()}
-            own = states[self.board.name] = self._publish()
+            own = states[self.status_file.name] = self._publish()
             if states == self._judged:
                 return
             self._judged = states
             for ending in filter(None, (state.get("ending") for state in states.values())):
                 self.end_job(finding_from_json(ending["finding"]))
-            if own["calls"] and (deadlock := deadlocks.find(states, self.board.name)):
+            if own["calls"] and (deadlock := deadlocks.find(states, self.status_file.name)):
                 self.give_up() if deadlock.is_caused_by_steps else self.end_job(_explain(deadlock))
 
     def give_up(self) -> NoReturn:
@@ -196,19 +199,21 @@ class Watcher:
                 active.doubt_fit("a rank could not finish its steps; run without --steps")
             self.gives_up = True
             self.cut_short()
-            process_exit.die(0)
+            process_life.die(0)
 
     def end_job(self, finding: Finding) -> NoReturn:
         """On a GPU it would hang. One rank of each run reports, and the others follow it."""
         with self._looking:
             run = reporter.current().ledger.session.spool
-            with min([self.board, *self._peers.values()], key=lambda each: each.name).locked():
+            with min(
+                [self.status_file, *self._peers.values()], key=lambda each: each.name
+            ).locked():
                 endings = filter(None, (peer.read().get("ending") for peer in self._peers.values()))
                 if not any(ending["run"] == run for ending in endings):
-                    process_exit.record_fatal(finding)
+                    process_life.record_fatal(finding)
                 self._ending = {"run": run, "finding": finding_to_json(finding)}
                 self._publish()
-            process_exit.die()
+            process_life.die()
 
 
 def _explain(deadlock: deadlocks.Deadlock) -> Finding:
@@ -235,4 +240,4 @@ def _explain(deadlock: deadlocks.Deadlock) -> Finding:
 
 
 watcher = Watcher()
-os.register_at_fork(after_in_child=watcher.reset)
+process_life.after_fork.append(watcher.reset)

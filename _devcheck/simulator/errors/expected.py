@@ -6,11 +6,12 @@ import os
 from types import ModuleType
 from typing import Any
 
+from _devcheck.session import events
 from _devcheck.session.session import BLOCK_VARIABLE
-from _devcheck.support.import_hook import when_imported
 
+from ..patching import Patch
 from . import patterns, recognition, reporter
-from .reporter import RIDE, Ride, ride_on
+from .reporter import ATTRIBUTE, AttachedFinding, attached_to
 
 __unittest = True  # both test runners then leave these frames out of their tracebacks
 _numbers = itertools.count()
@@ -19,11 +20,15 @@ _numbers = itertools.count()
 def _record_expected(error: BaseException) -> None:
     ledger = reporter.current().ledger
     for each, _ in recognition.chain(error):
-        ride = ride_on(each)
-        if finding := ride.finding if ride else recognition.relayed(each):
+        attached = attached_to(each)
+        if finding := attached.finding if attached else recognition.relayed(each):
             ledger.add(finding, "expected")
-        elif ride is None and any(word in recognition.message_of(each) for word in patterns.WORDS):
-            vars(each)[RIDE] = Ride(None)  # so that it is not taken for one that was caught
+        elif attached is None and any(
+            word in recognition.message_of(each) for word in patterns.WORDS
+        ):
+            vars(each)[ATTRIBUTE] = AttachedFinding(
+                None
+            )  # so that it is not taken for one that was caught
 
 
 class _Block:
@@ -44,7 +49,7 @@ class _Block:
             os.environ[BLOCK_VARIABLE] = self._outer
         if swallowed is not None:
             _record_expected(swallowed)
-            reporter.current().ledger.record("excuse", scope=self.name, kind=None)
+            reporter.current().ledger.record(events.Excused(self.name))
 
 
 def _watch_block(kind: Any) -> None:
@@ -94,5 +99,6 @@ def _watch_unittest(unittest: ModuleType) -> None:
 
 def install() -> None:
     if reporter.current().ledger.has_report:
-        when_imported("pytest", _watch_pytest)
-        when_imported("unittest", _watch_unittest)
+        # Not with wrap(), whose frames would show in unittest's tracebacks.
+        Patch("pytest", "knowing which errors a test expects").edit(_watch_pytest)
+        Patch("unittest", "knowing which errors a test expects").edit(_watch_unittest)

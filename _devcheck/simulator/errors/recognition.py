@@ -19,7 +19,7 @@ from _devcheck.findings.record import Finding, Place, Related
 from .. import native, origins
 from . import gradients, reporter
 from .patterns import PATTERNS, Pattern
-from .reporter import RIDE, Ride, ride_on
+from .reporter import ATTRIBUTE, AttachedFinding, attached_to
 
 RAISED_AS = (RuntimeError, TypeError, ValueError, AssertionError)
 _EXPLANATION = re.compile(r"^\w+\[(?:{})\] ".format("|".join(KINDS)), re.M)
@@ -65,24 +65,24 @@ def relayed(error: BaseException) -> Finding | None:
     return next(on_their_line, None) or next(iter(candidates), None)
 
 
-def recognise(error: BaseException) -> Ride | None:
+def recognise(error: BaseException) -> AttachedFinding | None:
     """Looks at this exception alone, and leaves the answer on it."""
-    ride = ride_on(error)
-    if ride is not None and ride.finding is not None:
-        return ride
+    attached = attached_to(error)
+    if attached is not None and attached.finding is not None:
+        return attached
     if finding := relayed(error):
         place = _location(_steps(error))
         if place and place != finding.location:
             related = (*finding.related, Related("it reached the program here", place))
             finding = dataclasses.replace(finding, related=related)
-        ride = Ride(finding, is_relayed=True)
+        attached = AttachedFinding(finding, is_relayed=True)
     elif is_a(error, (*RAISED_AS, ImportError)) and not is_explained(error):
         with torch._C.DisableTorchFunction():
-            ride = Ride(_explain_pytorchs(error))
-    if ride is None or ride.finding is None:
+            attached = AttachedFinding(_explain_pytorchs(error))
+    if attached is None or attached.finding is None:
         return None
-    vars(error)[RIDE] = ride
-    return ride
+    vars(error)[ATTRIBUTE] = attached
+    return attached
 
 
 def is_explained(error: BaseException) -> bool:
@@ -90,31 +90,31 @@ def is_explained(error: BaseException) -> bool:
     return _EXPLANATION.search(message_of(error)) is not None
 
 
-def rides_in(error: BaseException) -> list[tuple[BaseException, Ride, Finding]]:
+def findings_in(error: BaseException) -> list[tuple[BaseException, AttachedFinding, Finding]]:
     """The findings that `error` ends with, those that it hides included."""
-    found: dict[object, tuple[BaseException, Ride, Finding]] = {}
+    found: dict[object, tuple[BaseException, AttachedFinding, Finding]] = {}
     # The earliest first, so that an exception which quotes another finds it on record.
     for each, is_cause in reversed(list(chain(error))):
-        ride = note_raised(each)
+        attached = note_raised(each)
         # A program may well try something that is not simulated, and then fail for its own reasons.
-        if ride and ride.finding and (is_cause or ride.finding.kind != "not-simulated"):
-            found.setdefault(ride.finding.identity, (each, ride, ride.finding))
-    causes = [each for each, is_cause in chain(error) if is_cause and ride_on(each) is None]
+        if attached and attached.finding and (is_cause or attached.finding.kind != "not-simulated"):
+            found.setdefault(attached.finding.identity, (each, attached, attached.finding))
+    causes = [each for each, is_cause in chain(error) if is_cause and attached_to(each) is None]
     for each in [] if found else causes:
         if finding := reporter.current().doubt_error(each):
             reporter.current().attach(each, finding)
-            return [(each, vars(each)[RIDE], finding)]
+            return [(each, vars(each)[ATTRIBUTE], finding)]
     return list(found.values())
 
 
-def note_raised(error: BaseException) -> Ride | None:
+def note_raised(error: BaseException) -> AttachedFinding | None:
     """Recognise it and, if this is the first we see of one of PyTorch's, put it on record."""
-    is_new = ride_on(error) is None
-    ride = recognise(error)
-    if is_new and ride and ride.finding and not ride.is_relayed:
+    is_new = attached_to(error) is None
+    attached = recognise(error)
+    if is_new and attached and attached.finding and not attached.is_relayed:
         first_line = message_of(error).strip().partition("\n")[0]
-        reporter.current().ledger.add(ride.finding, "raised", first_line)
-    return ride
+        reporter.current().ledger.add(attached.finding, "raised", first_line)
+    return attached
 
 
 def _steps(error: BaseException) -> list[tuple[FrameType, int]]:

@@ -15,8 +15,8 @@ from _devcheck.findings.kinds import KINDS
 from _devcheck.findings.memory import FITS
 from _devcheck.findings.record import Finding, Related
 from _devcheck.findings.text import render_finding
-from _devcheck.session import installed
-from _devcheck.session.ledger import Ledger, Outcome, counts_if_caught
+from _devcheck.session import events, installed
+from _devcheck.session.ledger import Ledger
 from _devcheck.session.session import Session
 from _devcheck.session.suppression import is_suppressed
 from _devcheck.support.console import encodable
@@ -26,12 +26,12 @@ from .. import native, origins
 from . import cuda_messages
 
 ErrorT = TypeVar("ErrorT", bound=BaseException)
-# The attribute in which a Ride travels on its exception, through pickling too.
-RIDE = "_devcheck_finding"
+# The attribute in which an AttachedFinding travels on its exception, through pickling too.
+ATTRIBUTE = "_devcheck_finding"
 
 
 @dataclasses.dataclass
-class Ride:
+class AttachedFinding:
     finding: Finding | None  # None on an expected error that nobody needed explained
     explanation: str = ""  # as appended to the message
     is_relayed: bool = False  # whether it came as the text of another exception
@@ -39,8 +39,8 @@ class Ride:
     ended_in: tuple[str | None, ...] = ()
 
 
-def ride_on(error: BaseException) -> Ride | None:
-    return vars(error).get(RIDE)
+def attached_to(error: BaseException) -> AttachedFinding | None:
+    return vars(error).get(ATTRIBUTE)
 
 
 class Reporter:
@@ -62,8 +62,6 @@ class Reporter:
             self.collect_waits,
             self._collect_usage,
         ]
-        # Called just before process_exit.die() ends the process.
-        self.last_words: Callable[[], None] = lambda: None
         # Under --shapes-only, these put `not-simulated` in place of what a made-up value caused.
         self.doubt_error: Callable[[BaseException], Finding | None] = lambda error: None
         self.doubt_finding: Callable[[Finding], Finding] = lambda finding: finding
@@ -104,10 +102,9 @@ class Reporter:
         finding = self.doubt_finding(finding)
         # A program that prints PyTorch's message must be able to print ours.
         explanation = encodable(render_finding(finding), sys.stdout)
-        outcome: Outcome = "found" if counts_if_caught(finding) else "raised"
-        self.ledger.add(finding, outcome, explanation.partition("\n")[0])
+        self.ledger.add(finding, "raised", explanation.partition("\n")[0])
         error = exception(f"{pytorchs_words}\n\n{explanation}")
-        vars(error)[RIDE] = Ride(finding, explanation)
+        vars(error)[ATTRIBUTE] = AttachedFinding(finding, explanation)
         return error
 
     def survive(self, key: Hashable, explain: Callable[[], Finding]) -> None:
@@ -128,7 +125,7 @@ class Reporter:
         """Make `finding` that of an exception which another library has raised."""
         first_line = next((line for line in str(error).splitlines() if line.strip()), None)
         self.ledger.add(finding, "raised", first_line)
-        vars(error)[RIDE] = Ride(finding)
+        vars(error)[ATTRIBUTE] = AttachedFinding(finding)
 
     def within(self, finding: Finding, site: Site | None, role: str) -> Finding:
         """Move it to `site`. Its former place, a call that led there, is kept under `role`."""
@@ -155,15 +152,17 @@ class Reporter:
         """Keep the memory report from giving that verdict. `reason` ends with a run that tells."""
         if self.settings.reports_memory and reason not in self._fit_doubts:
             self._fit_doubts.add(reason)
-            self.ledger.record("fit-doubt", reason=reason, verdict=verdict)
+            self.ledger.record(events.FitDoubted(reason, verdict))
 
     def note_cuda_started(self) -> None:
         self.has_started_cuda = True
-        self.ledger.record("cuda")
+        self.ledger.record(events.CudaStarted())
 
     def note_devices_hidden(self, setting: str) -> None:
         place = self.explainer.place(native.current_site())
-        self.ledger.record("hidden", setting=setting, place=place and dataclasses.astuple(place))
+        self.ledger.record(
+            events.DevicesHidden(setting, dataclasses.astuple(place) if place else None)
+        )
 
     def begin_test(self, test: str | None) -> None:
         native.deliver_races()
@@ -184,10 +183,10 @@ class Reporter:
             )
 
     def _collect_usage(self) -> None:
-        counts = dict(zip(native.visible_devices(), native.take_passage_counts(), strict=False))
+        counts = dict(zip(native.visible_devices(), native.take_op_counts(), strict=False))
         if self.has_started_cuda or any(counts.values()):
             used = [device for device, count in counts.items() if count]
-            self.ledger.record("usage", ops=sum(counts.values()), devices=used)
+            self.ledger.record(events.Used(sum(counts.values()), used))
 
     def flush(self) -> None:
         for collect in self.collectors:

@@ -1,9 +1,8 @@
 """``torch._C._CUDAGraph``, on which PyTorch's own ``CUDAGraph`` and ``graph`` then run."""
 
-import sys
 import warnings
 import weakref
-from typing import Any, Self
+from typing import Self
 
 import torch
 
@@ -12,9 +11,9 @@ from _devcheck.support import torch_releases
 from .. import native
 from ..errors import replaying
 from ..errors.replacements import nothing, unavailable
-from ..patching import rebase
+from ..patching import Patch, rebase
+from .capture_errors import misuse
 from .pools import FUNCTIONS, Handle, MemPoolBase, own_handle, pool_of
-from .refusals import misuse
 
 _MODES = ("global", "thread_local", "relaxed", "default")
 _capturing: weakref.WeakValueDictionary[int, "GraphBase"] = weakref.WeakValueDictionary()
@@ -154,11 +153,9 @@ class GraphBase:
 
 
 def install() -> None:
-    replacements: dict[str, Any] = {**FUNCTIONS, "_cuda_isCurrentStreamCapturing": is_capturing}
-    for module in (torch._C, torch.cuda.graphs, torch.cuda.memory):
-        vars(module).update(replacements)
-    bases: dict[type, type] = dict.fromkeys(torch_releases.graph_classes(), GraphBase)
-    for theirs, base in {**bases, torch.cuda.MemPool: MemPoolBase}.items():
-        ours = rebase(theirs, base)
-        for name in (theirs.__module__, theirs.__module__.rpartition(".")[0]):
-            setattr(sys.modules[name], theirs.__name__, ours)
+    reason = "CUDA graphs and memory pools"
+    for module in ("torch._C", "torch.cuda.graphs", "torch.cuda.memory"):
+        Patch(module, reason).provide(**FUNCTIONS, _cuda_isCurrentStreamCapturing=is_capturing)
+    for each in torch_releases.graph_classes():
+        Patch(f"{each.__module__}:{each.__name__}", reason).edit(lambda it: rebase(it, GraphBase))
+    Patch("torch.cuda:MemPool", reason).edit(lambda it: rebase(it, MemPoolBase))

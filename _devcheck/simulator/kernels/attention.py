@@ -10,7 +10,7 @@ from torch import Tensor
 
 from .. import native
 from ..errors import reporter
-from ..errors.refusals import refuse, require_gpu
+from ..errors.unsupported_calls import refuse, require_gpu
 
 aten = torch.ops.aten
 _TOP_LEFT, _BOTTOM_RIGHT = 1, 2  # the efficient kernel's kinds of causal mask

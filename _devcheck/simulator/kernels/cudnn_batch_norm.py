@@ -7,7 +7,7 @@ from torch import Tensor
 
 from _devcheck.support.names import cxx_name
 
-from ..errors.refusals import refuse
+from ..errors.unsupported_calls import refuse
 
 _NAMES = ("input", "weight", "bias", "running_mean", "running_var")
 _DTYPES = (torch.float16, torch.float32, torch.float64)

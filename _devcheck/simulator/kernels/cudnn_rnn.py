@@ -9,7 +9,7 @@ from torch import Tensor
 from _devcheck.support import torch_releases
 
 from ..errors import reporter
-from ..errors.refusals import refuse
+from ..errors.unsupported_calls import refuse
 
 Gradients = Sequence[Tensor | None]
 _WITHOUT_CUDNN = "run the forward pass under torch.backends.cudnn.flags(enabled=False)"

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..errors.refusals import refuse
+from ..errors.unsupported_calls import refuse
 from .refining import into, refining, strides_on_cuda, with_strides
 
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ..errors import reporter
-from ..errors.refusals import refuse
+from ..errors.unsupported_calls import refuse
 from .refining import into, refining
 
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from _devcheck.support.names import cxx_name
 
 from ..errors import reporter
-from ..errors.refusals import refuse, require_gpu
+from ..errors.unsupported_calls import refuse, require_gpu
 from .refining import into, refining
 
 _HALVES = (torch.float16, torch.bfloat16)

@@ -50,14 +50,14 @@ class _Call:
         return tuple(result.to(dtype) for result in self.op(*self._arguments(views)))
 
     def without_graph(self, tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
-        with native.Door(self.op.name(), tensors[0].device) as door:
-            return self.hand_out(door, self.on_host(list(map(door.read, tensors))), tensors)
+        with native.AccessScope(self.op.name(), tensors[0].device) as scope:
+            return self.hand_out(scope, self.on_host(list(map(scope.read, tensors))), tensors)
 
     def hand_out(
-        self, door: native.Door, results: Sequence[Tensor], tensors: Sequence[Tensor]
+        self, scope: native.AccessScope, results: Sequence[Tensor], tensors: Sequence[Tensor]
     ) -> tuple[Tensor, ...]:
-        outputs = tuple(door.adopt(result.detach().clone()) for result in results)
-        _repeat(door, outputs, self.without_graph, tensors)
+        outputs = tuple(scope.adopt(result.detach().clone()) for result in results)
+        _repeat(scope, outputs, self.without_graph, tensors)
         return outputs
 
     def gradients_by_cells(self, tensors: Sequence[Tensor], seeds: Gradients) -> Gradients:
@@ -93,9 +93,12 @@ def _overwrite(targets: Gradients, values: Gradients) -> None:
 
 
 def _repeat(
-    door: native.Door, targets: Gradients, compute: Callable[..., Gradients], *arguments: Gradients
+    scope: native.AccessScope,
+    targets: Gradients,
+    compute: Callable[..., Gradients],
+    *arguments: Gradients,
 ) -> None:
-    """Tell the door how to compute `targets` again."""
+    """Tell the scope how to compute `targets` again."""
 
     def frozen(tensors: Gradients) -> Gradients:
         return [
@@ -103,9 +106,9 @@ def _repeat(
             for each in tensors
         ]
 
-    if door.wants_rerun:
+    if scope.wants_rerun:
         kept, given = frozen(targets), list(map(frozen, arguments))
-        door.rerun_with(lambda: _overwrite(kept, compute(*given)))
+        scope.rerun_with(lambda: _overwrite(kept, compute(*given)))
 
 
 @contextlib.contextmanager
@@ -131,12 +134,12 @@ class RecurrentLayer(torch.autograd.Function):
         if _has_mode():
             with torch.autocast("cuda", enabled=False):
                 return call.by_cells(tensors)
-        with native.Door(call.op.name(), tensors[0].device) as door, _private_graph():
-            leaves = [door.read(t).requires_grad_(t.requires_grad) for t in tensors]
+        with native.AccessScope(call.op.name(), tensors[0].device) as scope, _private_graph():
+            leaves = [scope.read(t).requires_grad_(t.requires_grad) for t in tensors]
             results = call.on_host(leaves)
             edges = [get_gradient_edge(each) if each.requires_grad else None for each in results]
             ctx.host_graph = leaves, edges
-            return call.hand_out(door, results, tensors)
+            return call.hand_out(scope, results, tensors)
 
     @staticmethod
     def backward(ctx: Any, *seeds: Tensor | None) -> Gradients:
@@ -151,9 +154,9 @@ class RecurrentLayer(torch.autograd.Function):
             found = call.gradients_by_cells(tensors, seeds)
             return None, *(cudnn_rnn.as_final(call.op.name(), found) if call.on_cudnn else found)
         leaves, edges = host_graph
-        with native.Door(f"{call.op.name()} backward", tensors[0].device) as door:
-            views = list(map(door.read, tensors))
-            host_seeds = [None if each is None else door.read(each) for each in seeds]
+        with native.AccessScope(f"{call.op.name()} backward", tensors[0].device) as scope:
+            views = list(map(scope.read, tensors))
+            host_seeds = [None if each is None else scope.read(each) for each in seeds]
             # With hooks nothing checks versions, and what they hand back is what counts.
             if ctx.has_hooks and not all(map(torch.equal, views, leaves)):
                 pairs = zip(views, leaves, strict=True)
@@ -162,8 +165,8 @@ class RecurrentLayer(torch.autograd.Function):
                     edges = [each if each.requires_grad else None for each in call.on_host(leaves)]
             found = _differentiate(edges, host_seeds, leaves, retain_graph=keep)
             # Copies, since one gradient may serve both biases, or be a seed.
-            gradients = [None if each is None else door.adopt(each.clone()) for each in found]
-            _repeat(door, gradients, call.gradients_by_cells, tensors, seeds)
+            gradients = [None if each is None else scope.adopt(each.clone()) for each in found]
+            _repeat(scope, gradients, call.gradients_by_cells, tensors, seeds)
         return None, *gradients
 
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from _devcheck.support.names import cxx_name, short_name
 
 from .. import native
-from ..errors.refusals import refuse
+from ..errors.unsupported_calls import refuse
 from .refining import refining
 
 _LONG_ROW = 4096

@@ -8,13 +8,12 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from _devcheck.support.import_hook import when_imported
 from _devcheck.support.simulation_state import state
 
 from .. import native
 from ..errors import reporter
 from ..errors.replacements import nothing
-from ..patching import assign, wrap
+from ..patching import Patch
 
 Kernel = Callable[..., Any]
 _portable: dict[str, Kernel] = {}
@@ -22,19 +21,17 @@ _portable: dict[str, Kernel] = {}
 _launches: contextvars.ContextVar[list[str]] = contextvars.ContextVar("launches")
 
 
-def _silence_native_library(cextension: Any) -> None:
-    @wrap(cextension.BNBNativeLibrary, "__getattr__")
-    def look_up(original: Any, library: Any, name: str) -> Any:
-        if "cpu" in name or name.startswith("_"):
-            return original(library, name)
+def _look_up_native_function(original: Any, library: Any, name: str) -> Any:
+    if "cpu" in name or name.startswith("_"):
+        return original(library, name)
 
-        def launch(*args: Any) -> int:
-            if (launches := _launches.get(None)) is None:
-                raise reporter.current().not_simulated(f"bitsandbytes' {name}")
-            launches.append(name)
-            return 0
+    def launch(*args: Any) -> int:
+        if (launches := _launches.get(None)) is None:
+            raise reporter.current().not_simulated(f"bitsandbytes' {name}")
+        launches.append(name)
+        return 0
 
-        return launch
+    return launch
 
 
 def _compute(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -77,17 +74,13 @@ def _standing_in(name: str, cuda_kernel: Kernel) -> Kernel:
     return kernel
 
 
-def _watch_registrations(ops: Any) -> None:
-    @wrap(ops, "register_kernel")
-    def register_kernel(original: Any, name: str, device: str) -> Any:
-        def register(kernel: Kernel) -> Any:
-            if device == "default" or (device == "cpu" and name not in _portable):
-                _portable[name] = kernel
-            return original(name, device)(
-                _standing_in(name, kernel) if device == "cuda" else kernel
-            )
+def _register_kernel(original: Any, name: str, device: str) -> Any:
+    def register(kernel: Kernel) -> Any:
+        if device == "default" or (device == "cpu" and name not in _portable):
+            _portable[name] = kernel
+        return original(name, device)(_standing_in(name, kernel) if device == "cuda" else kernel)
 
-        return register
+    return register
 
 
 def _leave_uncompiled(default_ops: Any) -> None:
@@ -97,22 +90,23 @@ def _leave_uncompiled(default_ops: Any) -> None:
             setattr(default_ops, name, inspect.unwrap(function))
 
 
-def _replace_paging(functional: Any) -> None:
-    def get_paged(
-        *shape: int, dtype: torch.dtype = torch.float32, device: Any = functional.FIRST_CUDA_DEVICE
-    ) -> torch.Tensor:
-        tensor = torch.empty(shape, dtype=dtype, device="cpu")
-        assign(tensor, is_paged=True, page_deviceid=device.index)
-        return tensor
+def _get_paged(*shape: int, dtype: torch.dtype = torch.float32, device: Any = None) -> torch.Tensor:
+    tensor = torch.empty(shape, dtype=dtype, device="cpu")
+    vars(tensor).update(is_paged=True, page_deviceid=device.index if device else 0)
+    return tensor
 
-    def fill(tensor: torch.Tensor, value: float, device: Any = None, prefetch: bool = True) -> None:
-        tensor.fill_(value)
 
-    assign(functional, get_paged=get_paged, fill=fill, prefetch_tensor=nothing)
+def _fill(tensor: torch.Tensor, value: float, device: Any = None, prefetch: bool = True) -> None:
+    tensor.fill_(value)
 
 
 def install() -> None:
-    when_imported("bitsandbytes.cextension", _silence_native_library)
-    when_imported("bitsandbytes._ops", _watch_registrations)
-    when_imported("bitsandbytes.backends.default.ops", _leave_uncompiled)
-    when_imported("bitsandbytes.functional", _replace_paging)
+    reason = "running bitsandbytes' kernels"
+    Patch("bitsandbytes.cextension:BNBNativeLibrary.__getattr__", reason).wrap(
+        _look_up_native_function
+    )
+    Patch("bitsandbytes._ops:register_kernel", reason).wrap(_register_kernel)
+    Patch("bitsandbytes.backends.default.ops", reason).edit(_leave_uncompiled)
+    Patch("bitsandbytes.functional", "paged optimizers").replace(
+        get_paged=_get_paged, fill=_fill, prefetch_tensor=nothing
+    )

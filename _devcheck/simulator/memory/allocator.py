@@ -11,7 +11,7 @@ from _devcheck.support import torch_releases
 from _devcheck.support.gpus import KIB, MIB
 
 from .. import native
-from ..errors import refusals, reporter
+from ..errors import reporter, unsupported_calls
 from ..errors.replacements import nothing
 
 _C: Any = torch._C
@@ -96,7 +96,9 @@ def _after_init(reset: Callable[[int], None]) -> Callable[[int], None]:
         if not torch.cuda.is_initialized():
             words = f"Invalid device argument {device}: did you call init?"
             problem = "CUDA is not initialised yet"
-            refusals.refuse("reset_memory_stats", words, "call torch.cuda.init() first", problem)
+            unsupported_calls.refuse(
+                "reset_memory_stats", words, "call torch.cuda.init() first", problem
+            )
         reset(device)
 
     return checked

@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from _devcheck.blame.keepers import Keepers
 from _devcheck.blame.origin import Site
+from _devcheck.blame.retainers import Retainers
 
 from .. import native
 from ..errors import reporter
@@ -33,7 +33,7 @@ def _without_variables(level: _Level, earlier: _Level) -> _Level:
     """Leave out the earlier blocks that a plain variable holds: the next step replaces them."""
     with torch._C.DisableTorchFunction():
         held = reporter.current().explainer.held(live_frames())
-        names = Keepers(held, native.storage_address).names
+        names = Retainers(held, native.storage_address).names
     return {
         site: {
             address: size

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import torch
 
 from _devcheck.blame import source
-from _devcheck.blame.keepers import Keepers, common_name
 from _devcheck.blame.origin import Site
+from _devcheck.blame.retainers import Retainers, common_name
 from _devcheck.findings.memory import format_size
 from _devcheck.findings.record import Finding
 
@@ -24,7 +24,7 @@ _REPEATS_OF_GROWTH = 3  # the last step's results often outlive the start of the
 
 
 class Shortage(NamedTuple):
-    """As in csrc/sim/support/reports.h."""
+    """As in csrc/sim/core/reports.h."""
 
     device: int
     wanted: int
@@ -78,7 +78,7 @@ def _name_of_most(blocks: Sequence[_Block], names: dict[int, str]) -> str:
     return common_name([names[block.address] for block in named]) if is_most else ""
 
 
-def _growth(holder: _Holder, keepers: Keepers, frames: Sequence[FrameType]) -> str:
+def _growth(holder: _Holder, retainers: Retainers, frames: Sequence[FrameType]) -> str:
     if holder.is_model_state or len(holder.blocks) < _REPEATS_OF_GROWTH:
         return ""
     if len({block.step for block in holder.blocks}) >= _REPEATS_OF_GROWTH:
@@ -88,22 +88,22 @@ def _growth(holder: _Holder, keepers: Keepers, frames: Sequence[FrameType]) -> s
         for frame in frames
         if native.is_user_file(frame.f_code.co_filename)
     )
-    is_repeated = bool(holder.graph) and keepers.passes >= _REPEATS_OF_GROWTH
+    is_repeated = bool(holder.graph) and retainers.passes >= _REPEATS_OF_GROWTH
     return "growing with every pass of the loop" * (is_collected or is_repeated)
 
 
 def _holders(device: int, frames: Sequence[FrameType]) -> list[_Holder]:
     """The largest first."""
     with torch._C.DisableTorchFunction():
-        keepers = Keepers(reporter.current().explainer.held(frames), native.storage_address)
+        retainers = Retainers(reporter.current().explainer.held(frames), native.storage_address)
     groups = collections.defaultdict(list)
     for block in map(_Block._make, native.live_blocks(device)):
-        groups[block.site, block.is_workspace, block.address in keepers.model_state].append(block)
+        groups[block.site, block.is_workspace, block.address in retainers.model_state].append(block)
     holders = []
     for (site, _, is_model_state), blocks in groups.items():
-        holder = _Holder(site, blocks, is_model_state, _name_of_most(blocks, keepers.names))
-        holder.graph = "" if holder.name else _name_of_most(blocks, keepers.graphs)
-        holder.growth = _growth(holder, keepers, frames)
+        holder = _Holder(site, blocks, is_model_state, _name_of_most(blocks, retainers.names))
+        holder.graph = "" if holder.name else _name_of_most(blocks, retainers.graphs)
+        holder.growth = _growth(holder, retainers, frames)
         holders.append(holder)
     return sorted(holders, key=lambda holder: -holder.size)
 

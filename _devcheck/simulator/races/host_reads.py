@@ -15,7 +15,7 @@ from _devcheck.blame import source
 from _devcheck.support import line_watch
 
 from .. import native
-from ..patching import wrap
+from ..patching import Patch
 
 # What can be asked of an array, or done with it, without reading it.
 _READS_NOTHING = {"shape", "dtype", "ndim", "size", "nbytes", "strides", "flags", "ctypes", "base"}
@@ -123,15 +123,16 @@ def _before_saving(storage: Any) -> None:
 def install() -> None:
     # torch.save asks these of each storage. Ours goes first, and leaves the answer to the next.
     torch.serialization.register_package(-1, _before_saving, lambda storage, location: None)
+    reason = "races of the host with a download"
 
-    @wrap(torch.Tensor, "tolist")
+    @Patch("torch:Tensor.tolist", reason).wrap
     def tolist(original: Any, tensor: torch.Tensor) -> Any:
         __tracebackhide__ = True
         if native.is_any_pinned_in_flight() and isinstance(tensor, torch.Tensor):
             native.host_reads(tensor, True)
         return original(tensor)
 
-    @wrap(torch.Tensor, "numpy")
+    @Patch("torch:Tensor.numpy", reason).wrap
     def numpy(original: Any, tensor: torch.Tensor, **kwargs: Any) -> Any:
         __tracebackhide__ = True
         array = original(tensor, **kwargs)
@@ -139,7 +140,7 @@ def install() -> None:
             _View(tensor, array, _caller())
         return array
 
-    @wrap(torch.Tensor, "__dlpack__")
+    @Patch("torch:Tensor.__dlpack__", reason).wrap
     def dlpack(original: Any, tensor: torch.Tensor, **kwargs: Any) -> Any:
         __tracebackhide__ = True
         if not _is_being_downloaded(tensor) or tensor.requires_grad or kwargs.get("copy"):

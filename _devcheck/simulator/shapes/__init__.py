@@ -6,7 +6,7 @@ import torch
 
 from .. import native
 from ..errors import reporter
-from ..patching import wrap
+from ..patching import Patch
 from . import safetensors_files, saving, steering, weights
 
 NOTICE = (
@@ -23,7 +23,7 @@ def install() -> None:
     saving.install()
     safetensors_files.install()
 
-    @wrap(torch.distributed.distributed_c10d, "_tensor_to_object")
+    @Patch("torch.distributed.distributed_c10d:_tensor_to_object", "refusing a made-up object").wrap
     def to_object(original: Any, tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
         if native.is_made_up(tensor):

@@ -10,12 +10,11 @@ from typing import Any
 
 import torch
 
-from _devcheck.support.import_hook import when_imported
-
 from .. import native
-from ..patching import assign, wrap
+from ..patching import Patch, wrapped
 from . import weights
 
+_REASON = "safetensors files of made-up values"
 _MARK = (0, 7919)  # its first sizes
 
 
@@ -41,28 +40,29 @@ def _loaded(tensor: Any, index: Any = ...) -> Any:
 def _wrap_slices(kind: Any) -> None:
     saved_shape = kind.get_shape
 
-    @wrap(kind, "get_shape")
-    def get_shape(original: Any, part: Any) -> list[int]:
-        return sizes[len(_MARK) :] if _is_emptied(sizes := original(part)) else sizes
+    def get_shape(part: Any) -> list[int]:
+        return sizes[len(_MARK) :] if _is_emptied(sizes := saved_shape(part)) else sizes
 
-    @wrap(kind, "__getitem__")
     def get_item(original: Any, part: Any, index: Any) -> Any:
         return _loaded(original(part, ... if _is_emptied(saved_shape(part)) else index), index)
 
+    kind.get_shape, kind.__getitem__ = get_shape, wrapped(kind.__getitem__, get_item)
 
-def _wrap_reader(safetensors: Any) -> None:
-    reader, wrapped_slices = safetensors.safe_open, set()
-    wrap(reader, "get_tensor")(lambda original, *args, **kw: _loaded(original(*args, **kw)))
-    if hasattr(reader, "get_tensors"):
-        assign(reader, get_tensors=lambda it: {key: it.get_tensor(key) for key in it.offset_keys()})
 
-    @wrap(reader, "get_slice")
+def _wrap_reader(reader: Any) -> None:
+    wrapped_slices = set()
+
     def get_slice(original: Any, *args: Any, **kwargs: Any) -> Any:
         part = original(*args, **kwargs)
         if type(part) not in wrapped_slices:  # the class has no public name
             wrapped_slices.add(type(part))
             _wrap_slices(type(part))
         return part
+
+    reader.get_slice = wrapped(reader.get_slice, get_slice)
+    reader.get_tensor = wrapped(reader.get_tensor, lambda get, *a, **k: _loaded(get(*a, **k)))
+    if hasattr(reader, "get_tensors"):
+        reader.get_tensors = lambda it: {key: it.get_tensor(key) for key in it.offset_keys()}
 
 
 def _save(original: Any, tensors: Any, *args: Any, **kwargs: Any) -> Any:
@@ -80,13 +80,13 @@ class _WrappedOnFirstUse(types.ModuleType):
 
     def __getattribute__(self, name: str) -> Any:
         if name.startswith(("save", "load")):
-            assign(self, __class__=types.ModuleType)
-            wrap(self, "save")(_save)
-            wrap(self, "save_file")(_save)
-            wrap(self, "load")(_load)
+            self.__class__ = types.ModuleType  # type: ignore[assignment]
+            for function in ("save", "save_file"):
+                Patch(f"safetensors.torch:{function}", _REASON).wrap(_save)
+            Patch("safetensors.torch:load", _REASON).wrap(_load)
         return types.ModuleType.__getattribute__(self, name)
 
 
 def install() -> None:
-    when_imported("safetensors", _wrap_reader)
-    when_imported("safetensors.torch", lambda module: assign(module, __class__=_WrappedOnFirstUse))
+    Patch("safetensors:safe_open", _REASON).edit(_wrap_reader)
+    Patch("safetensors.torch", _REASON).provide(__class__=_WrappedOnFirstUse)

@@ -7,15 +7,15 @@ from typing import Any
 import torch
 from torch.serialization import _open_file_like
 
-from _devcheck.support.import_hook import when_imported
-
 from ..errors import reporter
-from ..patching import assign, wrap
+from ..patching import Patch
 from . import valueless
+
+_REASON = "checkpoints of made-up values"
 
 
 def _wrap_torch() -> None:
-    @wrap(torch.serialization, "save")
+    @Patch("torch.serialization:save", _REASON, also_in="torch").wrap
     def save(
         original: Any, obj: Any, f: Any, pickle_module: Any = pickle, *args: Any, **kwargs: Any
     ) -> None:
@@ -26,7 +26,7 @@ def _wrap_torch() -> None:
         with _open_file_like(f, "wb") as file:
             valueless.write(obj, file, pickle_module, original)
 
-    @wrap(torch.serialization, "load")
+    @Patch("torch.serialization:load", _REASON, also_in="torch", order=1).wrap
     def load(original: Any, f: Any, map_location: Any = None, *args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
         if not valueless.is_next_in(f):
@@ -35,45 +35,34 @@ def _wrap_torch() -> None:
             return valueless.read(file, map_location, original)
 
     # How a storage is unpickled, which does not always go through torch.load.
-    @wrap(torch.storage, "_load_from_bytes")
+    @Patch("torch.storage:_load_from_bytes", _REASON).wrap
     def from_bytes(original: Any, data: bytes) -> Any:
         is_ours = data.startswith(valueless.START)
         return torch.load(io.BytesIO(data)) if is_ours else original(data)
 
-    assign(torch, save=torch.serialization.save, load=torch.serialization.load)
 
-
-def _wrap_program_saver(owner: Any, name: str) -> None:
+def _save_program(original: Any, program: Any, f: Any, *args: Any, **kwargs: Any) -> None:
     """TorchScript and torch.export write their weights in C++, so they write only our header."""
-
-    @wrap(owner, name)
-    def save(original: Any, program: Any, f: Any, *args: Any, **kwargs: Any) -> None:
-        __tracebackhide__ = True
-        state = program.state_dict
-        if not valueless.holds_made_up(state() if callable(state) else state):
-            original(program, f, *args, **kwargs)
-            return
-        with _open_file_like(f, "wb") as file:
-            file.write(valueless.header())
+    __tracebackhide__ = True
+    state = program.state_dict
+    if not valueless.holds_made_up(state() if callable(state) else state):
+        original(program, f, *args, **kwargs)
+        return
+    with _open_file_like(f, "wb") as file:
+        file.write(valueless.header())
 
 
-def _wrap_program_loader(owner: Any) -> None:
-    @wrap(owner, "load")
-    def load(original: Any, f: Any, *args: Any, **kwargs: Any) -> Any:
-        __tracebackhide__ = True
-        if valueless.is_next_in(f):
-            raise reporter.current().not_simulated("loading a program whose weights are made up")
-        return original(f, *args, **kwargs)
-
-
-def _wrap_export(export: Any) -> None:
-    _wrap_program_saver(export, "save")
-    _wrap_program_loader(export)
+def _load_program(original: Any, f: Any, *args: Any, **kwargs: Any) -> Any:
+    __tracebackhide__ = True
+    if valueless.is_next_in(f):
+        raise reporter.current().not_simulated("loading a program whose weights are made up")
+    return original(f, *args, **kwargs)
 
 
 def install() -> None:
     _wrap_torch()
     # torch.jit.save calls this method for a name, and opens nothing itself.
-    _wrap_program_saver(torch.jit.RecursiveScriptModule, "save")
-    _wrap_program_loader(torch.jit)
-    when_imported("torch.export", _wrap_export)
+    Patch("torch.jit:RecursiveScriptModule.save", _REASON).wrap(_save_program)
+    Patch("torch.export:save", _REASON).wrap(_save_program)
+    for module in ("torch.jit", "torch.export"):
+        Patch(f"{module}:load", _REASON).wrap(_load_program)

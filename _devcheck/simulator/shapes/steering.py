@@ -19,7 +19,7 @@ from _devcheck.support.names import short_name
 
 from .. import native, origins
 from ..errors import reporter
-from ..patching import wrap
+from ..patching import Patch
 from . import endless_loops
 
 _WORDS = {
@@ -194,7 +194,7 @@ def install() -> None:
     active = reporter.current()
     active.doubt_error, active.doubt_finding = _doubt_error, _doubt_finding
 
-    @wrap(sys, "exit")
+    @Patch("sys:exit", "excusing an exit that a made-up value caused").wrap
     def exit(original: Any, status: object = None) -> None:
         __tracebackhide__ = True
         steps = list(_live_steps(sys._getframe()))[:3]  # up to its caller

@@ -6,8 +6,9 @@ from typing import Any
 import torch
 
 from .. import native
-from ..patching import assign, wrap
+from ..patching import Patch
 
+_REASON = "keeping large weights out of the host's memory"
 _is_loading = contextvars.ContextVar("is_loading", default=False)
 # A file may hold data and not weights, so the first that are loaded stay real.
 _allowance = [256 * 2**20]
@@ -20,7 +21,7 @@ def _is_large_on_host(tensor: Any) -> bool:
         and tensor.layout == torch.strided
         and not (tensor.is_nested or tensor.is_quantized)
         and tensor.nbytes > native.largest_real(tensor.dtype)
-        and not native.is_hollow(tensor)
+        and not native.is_unbacked(tensor)
     )
 
 
@@ -32,7 +33,7 @@ def is_too_much_to_load(tensor: Any) -> bool:
 
 
 def _watch_torch_load() -> None:
-    @wrap(torch.serialization, "load")
+    @Patch("torch.serialization:load", _REASON, also_in="torch").wrap
     def load(original: Any, *args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
         token = _is_loading.set(True)
@@ -41,20 +42,18 @@ def _watch_torch_load() -> None:
         finally:
             _is_loading.reset(token)
 
-    assign(torch, load=torch.serialization.load)
-
     # In place, because the loader holds every storage until it is done.
-    @wrap(torch._utils, "_rebuild_tensor")
+    @Patch("torch._utils:_rebuild_tensor", _REASON).wrap
     def rebuild(original: Any, *args: Any) -> Any:
         tensor = original(*args)
         if _is_loading.get() and is_too_much_to_load(tensor):
-            native.hollow_out(tensor.untyped_storage())
+            native.unback(tensor.untyped_storage())
         return tensor
 
 
 def install() -> None:
     # Before it is initialised, which then costs nothing. Whoever else holds the data keeps it.
-    @wrap(torch.nn.Parameter, "__new__")
+    @Patch("torch.nn:Parameter.__new__", _REASON).wrap
     def new_parameter(original: Any, cls: type, data: Any = None, *args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
         with torch._C.DisableTorchFunction():

@@ -1,13 +1,13 @@
 #include "sim/bridge/bridge.h"
 
-#include "sim/bridge/views.h"
-#include "sim/device/generator.h"
-#include "sim/device/runtime.h"
-#include "sim/device/syncs.h"
-#include "sim/memory/accounts.h"
-#include "sim/origins/origins.h"
-#include "sim/shapes/made_up.h"
+#include "sim/access/generator.h"
+#include "sim/access/syncs.h"
+#include "sim/calls/views.h"
+#include "sim/core/devices.h"
 #include "sim/shapes/skipping.h"
+#include "sim/storage/accounts.h"
+#include "sim/storage/made_up.h"
+#include "sim/storage/tensor_origins.h"
 
 namespace devcheck::sim {
 namespace {
@@ -56,7 +56,7 @@ c10::Device admit(const Rule& rule, c10::Stack* stack, const Operands& operands)
       retry_offer.device = device;
       throw std::runtime_error("devcheck will repeat this call with its arguments moved");
     }
-  } else if (sync_settings.observed() && !is_behind_door()) {
+  } else if (sync_settings.observed() && !is_in_scope()) {
     if (rule.waits(torch::jit::last(*stack, rule.parameters.size()), operands, device)) {
       report_wait(rule.name);
     } else if (rule.wait == OpWait::kUnwarned) {
@@ -95,7 +95,7 @@ c10::Device admit(const Rule& rule, c10::Stack* stack, const Operands& operands)
 void check_other_arguments(
     const c10::OperatorHandle& op, const Rule& rule, c10::DispatchKey cpu_key, c10::Device device,
     c10::ArrayRef<c10::IValue> arguments) {
-  const Door door(rule.label, device, Door::Kind::kLook);
+  const AccessScope scope(rule.label, device, AccessScope::Kind::kLook);
   c10::Stack copies = arguments.vec();
   for (size_t i = 0; i < copies.size(); ++i) {
     const bool has_tensors =
@@ -107,7 +107,7 @@ void check_other_arguments(
     }
   }
   try {
-    run_on_host(door, op, rule, cpu_key, device, &copies);
+    run_on_host(scope, op, rule, cpu_key, device, &copies);
   } catch (const c10::Error& error) {
     constexpr std::array kAboutTheDtype{"implemented",    "upport", "type",  "Type",
                                         "floating-point", "CPU",    "memory"};
@@ -120,11 +120,12 @@ void check_other_arguments(
 }
 
 void run_on_host(
-    const Door& door, const c10::OperatorHandle& op, const Rule& rule, c10::DispatchKey cpu_key,
-    c10::Device device, c10::Stack* stack, const std::optional<WideCall>& wide) {
+    const AccessScope& scope, const c10::OperatorHandle& op, const Rule& rule,
+    c10::DispatchKey cpu_key, c10::Device device, c10::Stack* stack,
+    const std::optional<WideCall>& wide) {
   const size_t base = stack->size() - rule.parameters.size();
   c10::IValue* arguments = arguments_of(rule, stack);
-  HostViews views(door, rule.touches_data);
+  HostViews views(scope, rule.touches_data);
   {
     const Bridging bridging(device.is_cuda() ? device.index() : -1);
     for (size_t i = 0; i < rule.parameters.size(); ++i) {

@@ -3,40 +3,41 @@
 
 #include <ATen/core/dispatch/Dispatcher.h>
 
-#include "sim/bridge/rules.h"
-#include "sim/device/door.h"
+#include "sim/access/scope.h"
+#include "sim/calls/rules.h"
 
 namespace devcheck::sim {
 
 // Holds the call on `stack` to `rule`, and returns the device that its results belong on.
 c10::Device admit(const Rule& rule, c10::Stack* stack, const Operands& operands);
 
-// Runs `kernel` for the call on `stack`, between telling the door of its arguments and its results.
+// Runs `kernel` for the call on `stack`, between telling the scope of its arguments and its
+// results.
 void run_declared(
-    Door& door, const c10::OperatorHandle& op, const Rule& rule, const Operands& operands,
+    AccessScope& scope, const c10::OperatorHandle& op, const Rule& rule, const Operands& operands,
     c10::Stack* stack, c10::function_ref<void()> kernel);
-void declare(Door& door, const at::Tensor& tensor, Use use, bool is_exact = true);
+void declare(AccessScope& scope, const at::Tensor& tensor, Use use, bool is_exact = true);
 // For a captured op that has just run.
 void place_results_in_pool(const c10::OperatorHandle& op, const c10::Stack& stack);
-// For run_declared: runs `kernel` so that the door can run it again, and a capture record it.
+// For run_declared: runs `kernel` so that the scope can run it again, and a capture record it.
 void run_repeatably(
-    Door& door, const c10::OperatorHandle& op, const Rule& rule, c10::Stack* stack,
+    AccessScope& scope, const c10::OperatorHandle& op, const Rule& rule, c10::Stack* stack,
     c10::function_ref<void()> kernel);
 
-// Runs `kernel(door)` for an admitted call whose results belong on `device`.
+// Runs `kernel(scope)` for an admitted call whose results belong on `device`.
 template <typename Kernel>
-void run_through_door(
+void run_in_scope(
     const c10::OperatorHandle& op, const Rule& rule, c10::Device device, const Operands& operands,
     c10::Stack* stack, const Kernel& kernel) {
   // A download is the work of the GPU that it comes from.
   for (size_t i = 0; i < operands.size() && !device.is_cuda(); ++i) {
     device = operands[i].tensor->device();
   }
-  Door door(rule.label, device);
-  if (door.is_outermost()) {
-    run_declared(door, op, rule, operands, stack, [&] { kernel(door); });
+  AccessScope scope(rule.label, device);
+  if (scope.is_outermost()) {
+    run_declared(scope, op, rule, operands, stack, [&] { kernel(scope); });
   } else {
-    kernel(door);
+    kernel(scope);
   }
 }
 
@@ -48,8 +49,9 @@ struct WideCall {
 
 // Runs the kernel for `cpu_key` on views of the arguments, and puts the results on `device`.
 void run_on_host(
-    const Door& door, const c10::OperatorHandle& op, const Rule& rule, c10::DispatchKey cpu_key,
-    c10::Device device, c10::Stack* stack, const std::optional<WideCall>& wide = std::nullopt);
+    const AccessScope& scope, const c10::OperatorHandle& op, const Rule& rule,
+    c10::DispatchKey cpu_key, c10::Device device, c10::Stack* stack,
+    const std::optional<WideCall>& wide = std::nullopt);
 
 // A kernel looks at the dtype last, so before it refuses one, any other error comes first. This
 // raises those, by trying the CPU's kernel on copies.

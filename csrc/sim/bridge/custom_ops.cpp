@@ -5,10 +5,10 @@
 
 #include "sim/bridge/bridge.h"
 #include "sim/bridge/kernels.h"
+#include "sim/core/fork_safe.h"
+#include "sim/core/registration.h"
 #include "sim/runtime/cudart.h"
-#include "sim/shapes/made_up.h"
-#include "sim/support/fork_safe.h"
-#include "sim/support/registration.h"
+#include "sim/storage/made_up.h"
 
 namespace devcheck::sim {
 namespace {
@@ -69,16 +69,16 @@ void stand_in(const c10::OperatorHandle& op, DispatchKey cpu_key, c10::Stack* st
   // Our two kernels round a tolerance differently. Only the op itself can be skipped.
   const bool rounds_as_cuda = is_ours && narrow && !is_shapes_only;
   const auto kernel = rounds_as_cuda ? find_op("devcheck::_compare_as_on_cuda").value() : op;
-  run_through_door(op, rule, device, operands, stack, [&](const Door& door) {
+  run_in_scope(op, rule, device, operands, stack, [&](const AccessScope& scope) {
     try {
-      run_on_host(door, kernel, rule, cpu_key, device, stack);
+      run_on_host(scope, kernel, rule, cpu_key, device, stack);
     } catch (const std::exception& error) {
       if (!narrow || std::strstr(error.what(), "not implemented for") == nullptr ||
           !cuda_kernel_takes(op, call)) {
         throw;
       }
       *stack = call;
-      run_on_host(door, op, rule, cpu_key, device, stack, WideCall{*narrow, {}});
+      run_on_host(scope, op, rule, cpu_key, device, stack, WideCall{*narrow, {}});
     }
   });
 }

@@ -2,7 +2,7 @@
 #include <ATen/ScalarOps.h>
 
 #include "sim/bridge/bridge.h"
-#include "sim/bridge/views.h"
+#include "sim/calls/views.h"
 
 namespace devcheck::sim {
 namespace {

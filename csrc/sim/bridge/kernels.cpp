@@ -7,17 +7,17 @@
 #include <c10/util/ScopeExit.h>
 
 #include "sim/bridge/bridge.h"
-#include "sim/bridge/host_ops.h"
 #include "sim/bridge/plain.h"
-#include "sim/bridge/verdicts.h"
-#include "sim/bridge/views.h"
-#include "sim/device/memory.h"
-#include "sim/memory/accounts.h"
-#include "sim/memory/temporaries.h"
-#include "sim/origins/origins.h"
-#include "sim/shapes/made_up.h"
+#include "sim/calls/host_ops.h"
+#include "sim/calls/temporaries.h"
+#include "sim/calls/verdicts.h"
+#include "sim/calls/views.h"
+#include "sim/core/registration.h"
 #include "sim/shapes/skipping.h"
-#include "sim/support/registration.h"
+#include "sim/storage/accounts.h"
+#include "sim/storage/device_storage.h"
+#include "sim/storage/made_up.h"
+#include "sim/storage/tensor_origins.h"
 
 namespace devcheck::sim {
 namespace {
@@ -97,12 +97,12 @@ class Kernel final : public c10::OperatorKernel {
 
     const c10::Device device = admit(rule_, stack, operands);
     if ((verdict.row != nullptr || at::globalContext().deterministicAlgorithms()) &&
-        !is_behind_door()) {
+        !is_in_scope()) {
       hold_to(verdict, op, device, torch::jit::last(*stack, rule_.parameters.size()));
     }
     if (action_ == Action::kEmulate && emulating != this) {
-      return run_through_door(op, rule_, device, operands, stack, [&](const Door& door) {
-        run_kernel(op, door, stack, [&] { emulate(op, keys, stack); });
+      return run_in_scope(op, rule_, device, operands, stack, [&](const AccessScope& scope) {
+        run_kernel(op, scope, stack, [&] { emulate(op, keys, stack); });
       });
     }
     // Outside inference mode, the lineage kernel has done this already.
@@ -114,13 +114,13 @@ class Kernel final : public c10::OperatorKernel {
         inherit.emplace(*parent->tensor);
       }
     }
-    run_through_door(op, rule_, device, operands, stack, [&](const Door& door) {
+    run_in_scope(op, rule_, device, operands, stack, [&](const AccessScope& scope) {
       std::optional<WideCall> wide;
       if (verdict.is(Verdict::Kind::kAccept)) {
         wide = {verdict.varied, verdict.result_dtypes()};
       }
       run_kernel(
-          op, door, stack, [&] { run_on_host(door, op, rule_, cpu_key_, device, stack, wide); });
+          op, scope, stack, [&] { run_on_host(scope, op, rule_, cpu_key_, device, stack, wide); });
     });
   }
 
@@ -144,20 +144,23 @@ class Kernel final : public c10::OperatorKernel {
 
   template <typename Work>
   void run_kernel(
-      const c10::OperatorHandle& op, const Door& door, c10::Stack* stack, const Work& work) const {
-    // What a capture's inputs hold means nothing yet. A replay comes here behind its own door.
-    if (!may_assert_ || Door::outermost()->op() != rule_.label || Door::outermost()->capture()) {
-      return with_temporaries(op, door.device(), stack, work);
+      const c10::OperatorHandle& op, const AccessScope& scope, c10::Stack* stack,
+      const Work& work) const {
+    // What a capture's inputs hold means nothing yet. A replay comes here within its own scope.
+    if (!may_assert_ || AccessScope::outermost()->op() != rule_.label ||
+        AccessScope::outermost()->capture()) {
+      return with_temporaries(op, scope.device(), stack, work);
     }
     const auto given = torch::jit::last(*stack, rule_.parameters.size());
     const c10::SmallVector<c10::IValue, 8> arguments(given.begin(), given.end());
     try {
-      with_temporaries(op, door.device(), stack, work);
+      with_temporaries(op, scope.device(), stack, work);
     } catch (const c10::Error& error) {
       const NoTorchFunction no_modes;
       const Uncounted uncounted;
       report_failed_check(
-          rule_.name, error, rule_.describe(find_operands(arguments), {c10::kCUDA, door.device()}));
+          rule_.name, error,
+          rule_.describe(find_operands(arguments), {c10::kCUDA, scope.device()}));
       throw;
     }
   }

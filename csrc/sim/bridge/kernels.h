@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "sim/bridge/rules.h"
+#include "sim/calls/rules.h"
 
 namespace devcheck::sim {
 

@@ -4,13 +4,13 @@
 #include <ATen/EmptyTensor.h>
 
 #include "sim/bridge/kernels.h"
-#include "sim/bridge/views.h"
-#include "sim/device/memory.h"
-#include "sim/device/runtime.h"
-#include "sim/memory/temporaries.h"
-#include "sim/memory/workspaces.h"
-#include "sim/origins/origins.h"
-#include "sim/support/registration.h"
+#include "sim/calls/temporaries.h"
+#include "sim/calls/views.h"
+#include "sim/core/devices.h"
+#include "sim/core/registration.h"
+#include "sim/storage/device_storage.h"
+#include "sim/storage/tensor_origins.h"
+#include "sim/storage/workspaces.h"
 
 namespace devcheck::sim {
 namespace {
@@ -27,7 +27,7 @@ struct PlainKernel : c10::OperatorKernel {
       : op(op), rule(rule), judged_dtypes(verdicts.uniform_dtypes()), boxed(boxed) {}
 
   bool takes(c10::ScalarType dtype) const {
-    return (judged_dtypes >> static_cast<int>(dtype) & 1) == 0 && !is_anyone_recording() &&
+    return (judged_dtypes >> static_cast<int>(dtype) & 1) == 0 && !is_anyone_rerunning() &&
            !in_bad_fork() && !at::globalContext().deterministicAlgorithms();
   }
 };
@@ -56,31 +56,34 @@ class Plain final : public PlainKernel {
     }
     intercept_new_ops();
     const c10::Device device = self.device();
-    Door door(rule.label, device);
-    if (door.is_outermost()) {
-      door.declare(self, kIsInPlace ? Use::kWrite : Use::kRead);
-      (declare_read(door, self, rest), ...);
+    AccessScope scope(rule.label, device);
+    if (scope.is_outermost()) {
+      scope.declare(self, kIsInPlace ? Use::kWrite : Use::kRead);
+      (declare_read(scope, self, rest), ...);
     }
-    at::Tensor view = kIsInPlace ? host_view(door, self) : host_view_to_read(door, self);
+    at::Tensor view = kIsInPlace ? host_view(scope, self) : host_view_to_read(scope, self);
     if constexpr (kIsInPlace) {
-      run(device, view, on_host(door, self, view, rest)...);
+      run(device, view, on_host(scope, self, view, rest)...);
+      scope.close();
       return self;
     } else {
       std::optional<InheritFrom> inherit;
       if (lineage.device != device) {
         inherit.emplace(self);
       }
-      at::Tensor result = run(device, view, on_host(door, self, view, rest)...);
+      at::Tensor result = run(device, view, on_host(scope, self, view, rest)...);
       if (result.use_count() > 1 || result.storage().use_count() > 1) {  // it may be an argument
-        return boxed.call<Result, Self, Rest...>(op, keys, self, rest...);
+        result = boxed.call<Result, Self, Rest...>(op, keys, self, rest...);
+      } else {
+        move_to_device(result, adopt(result.storage(), device.index()));
+        if (is_product_ && result.numel() > 0) {
+          use_blas(device.index());
+        }
       }
-      move_to_device(result, adopt(result.storage(), device.index()));
-      if (is_product_ && result.numel() > 0) {
-        use_blas(device.index());
+      if (scope.is_outermost()) {
+        scope.declare_result(result);
       }
-      if (door.is_outermost()) {
-        door.declare_result(result);
-      }
+      scope.close();
       return result;
     }
   }
@@ -103,19 +106,21 @@ class Plain final : public PlainKernel {
   static bool needs_no_copy(const at::Tensor& tensor) { return suits_blas(tensor); }
   static bool needs_no_copy(const auto&) { return true; }
 
-  static void declare_read(Door& door, const at::Tensor& self, const at::Tensor& tensor) {
+  static void declare_read(AccessScope& scope, const at::Tensor& self, const at::Tensor& tensor) {
     if (tensor.is_cuda() && !tensor.is_same(self)) {
-      door.declare(tensor, Use::kRead);
+      scope.declare(tensor, Use::kRead);
     }
   }
-  static void declare_read(Door&, const at::Tensor&, const auto&) {}
+  static void declare_read(AccessScope&, const at::Tensor&, const auto&) {}
 
   // Kernels tell an in-place call by its arguments' identity.
   static at::Tensor on_host(
-      const Door& door, const at::Tensor& self, const at::Tensor& view, const at::Tensor& other) {
-    return other.is_same(self) ? view : other.is_cuda() ? host_view_to_read(door, other) : other;
+      const AccessScope& scope, const at::Tensor& self, const at::Tensor& view,
+      const at::Tensor& other) {
+    return other.is_same(self) ? view : other.is_cuda() ? host_view_to_read(scope, other) : other;
   }
-  static const auto& on_host(const Door&, const at::Tensor&, const at::Tensor&, const auto& value) {
+  static const auto& on_host(
+      const AccessScope&, const at::Tensor&, const at::Tensor&, const auto& value) {
     return value;
   }
 
@@ -142,10 +147,12 @@ struct PlainEmpty final : PlainKernel {
           at::Tensor, c10::SymIntArrayRef, decltype(dtype), decltype(layout), decltype(device),
           decltype(pins), decltype(format)>(op, keys, sizes, dtype, layout, device, pins, format);
     }
-    const Door door(rule.label, *device);
-    return at::detail::empty_generic(
+    AccessScope scope(rule.label, *device);
+    at::Tensor result = at::detail::empty_generic(
         *plain_sizes, device_allocator(), c10::DispatchKeySet(c10::DispatchKey::CUDA), *dtype,
         format);
+    scope.close();
+    return result;
   }
 };
 

@@ -5,8 +5,8 @@
 
 #include <ATen/core/dispatch/Dispatcher.h>
 
-#include "sim/bridge/rules.h"
-#include "sim/bridge/verdicts.h"
+#include "sim/calls/rules.h"
+#include "sim/calls/verdicts.h"
 
 namespace devcheck::sim {
 

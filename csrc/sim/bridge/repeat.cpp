@@ -2,10 +2,10 @@
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/ops/full_like.h>
 
+#include "sim/access/capture.h"
 #include "sim/bridge/bridge.h"
-#include "sim/bridge/views.h"
-#include "sim/device/memory.h"
-#include "sim/graphs/capture.h"
+#include "sim/calls/views.h"
+#include "sim/storage/device_storage.h"
 
 namespace devcheck::sim {
 namespace {
@@ -57,13 +57,13 @@ bool make_results_from_meta(
 // We run the op to learn its results' shapes. If it fails, harmless values show whether those did
 // it.
 void run_for_shapes(
-    Door& door, const c10::OperatorHandle& op, const Rule& rule, const c10::Stack& call,
+    AccessScope& scope, const c10::OperatorHandle& op, const Rule& rule, const c10::Stack& call,
     c10::Stack* stack, c10::function_ref<void()> kernel) {
   const size_t base = stack->size() - call.size();
   const auto start_again = [&] {
     stack->resize(base);
     stack->insert(stack->end(), call.begin(), call.end());
-    door.rewind_draws();
+    scope.rewind_draws();
   };
   for (int attempt = 0; attempt < 3; ++attempt) {
     try {
@@ -76,14 +76,14 @@ void run_for_shapes(
       }
       return kernel();
     } catch (const std::exception&) {
-      if (door.capture()->is_spoilt()) {
+      if (scope.capture()->is_spoilt()) {
         throw;
       }
       discard_python_error();
       start_again();
     }
   }
-  if (!make_results_from_meta(op, call, door.device(), stack)) {
+  if (!make_results_from_meta(op, call, scope.device(), stack)) {
     kernel();
   }
 }
@@ -100,16 +100,16 @@ void place_results_in_pool(const c10::OperatorHandle& op, const c10::Stack& stac
 }
 
 void run_repeatably(
-    Door& door, const c10::OperatorHandle& op, const Rule& rule, c10::Stack* stack,
+    AccessScope& scope, const c10::OperatorHandle& op, const Rule& rule, c10::Stack* stack,
     c10::function_ref<void()> kernel) {
   c10::Stack call = torch::jit::last(*stack, rule.parameters.size()).vec();
-  if (door.capture()) {
+  if (scope.capture()) {
     for (const Operand& operand : find_operands(call)) {
       if (has_parts(*operand.tensor) && rule.writes(call, operand.argument)) {
         report_not_simulated(rule.name, "changing a sparse or nested tensor in a CUDA graph");
       }
     }
-    run_for_shapes(door, op, rule, call, stack, kernel);
+    run_for_shapes(scope, op, rule, call, stack, kernel);
     place_results_in_pool(op, *stack);
   } else {
     kernel();
@@ -122,11 +122,11 @@ void run_repeatably(
     map_tensors(argument, [&](const at::Tensor& tensor) {
       // A launch takes a CPU scalar by value.
       const bool is_copied = tensor.is_cpu() && (rule.wait != OpWait::kCopy ||
-                                                 (door.capture() && !tensor.is_pinned()));
+                                                 (scope.capture() && !tensor.is_pinned()));
       return is_number(tensor) ? tensor : is_copied ? tensor.clone() : frozen(tensor);
     });
   }
-  door.rerun_with([op, call = std::move(call), results = std::move(results)] {
+  scope.rerun_with([op, call = std::move(call), results = std::move(results)] {
     const at::AutoDispatchBelowADInplaceOrView below_autograd;
     c10::Stack again = call;
     op.callBoxed(again);

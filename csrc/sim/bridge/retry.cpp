@@ -5,8 +5,8 @@
 
 #include "sim/bridge/bridge.h"
 #include "sim/bridge/kernels.h"
-#include "sim/bridge/views.h"
-#include "sim/support/registration.h"
+#include "sim/calls/views.h"
+#include "sim/core/registration.h"
 
 namespace devcheck::sim {
 namespace {

@@ -2,9 +2,9 @@
 #include <ATen/ops/empty.h>
 
 #include "sim/bridge/kernels.h"
-#include "sim/device/memory.h"
-#include "sim/device/runtime.h"
-#include "sim/support/registration.h"
+#include "sim/core/devices.h"
+#include "sim/core/registration.h"
+#include "sim/storage/device_storage.h"
 
 namespace devcheck::sim {
 

@@ -3,7 +3,7 @@
 #include <ATen/MemoryOverlap.h>
 
 #include "sim/bridge/bridge.h"
-#include "sim/bridge/views.h"
+#include "sim/calls/views.h"
 
 namespace devcheck::sim {
 namespace {

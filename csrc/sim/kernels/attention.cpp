@@ -7,12 +7,12 @@
 #include <ATen/ops/stack.h>
 #include <ATen/ops/zeros.h>
 
-#include "sim/bridge/views.h"
-#include "sim/device/generator.h"
-#include "sim/device/gpu.h"
+#include "sim/access/generator.h"
+#include "sim/calls/views.h"
+#include "sim/core/gpu.h"
+#include "sim/core/reports.h"
 #include "sim/kernels/attention_math.h"
 #include "sim/kernels/emulations.h"
-#include "sim/support/reports.h"
 
 namespace devcheck::sim {
 namespace {
@@ -24,7 +24,7 @@ using c10::IValue;
 class OnHost {
  public:
   explicit OnHost(const IValue& query)
-      : device_(query.toTensor().device()), door_("attention", device_), views_(door_) {}
+      : device_(query.toTensor().device()), scope_("attention", device_), views_(scope_) {}
 
   Tensor view(const IValue& value) {
     return value.isTensor() ? views_.to_host(value.toTensor()) : Tensor();
@@ -48,7 +48,7 @@ class OnHost {
 
  private:
   const c10::Device device_;
-  const Door door_;
+  const AccessScope scope_;
   HostViews views_;
 };
 
@@ -167,7 +167,7 @@ void efficient(const c10::OperatorHandle& op, c10::Stack* stack) {
   const int64_t length = wants_log_sumexp.toBool() ? out.size(2) : 0;
   const Tensor padded = pad_rows(log_sumexp, length);
   const auto place = [&](const Tensor& seed) {
-    const bool is_in_graph = replayed != nullptr || Door::outermost()->capture();
+    const bool is_in_graph = replayed != nullptr || AccessScope::outermost()->capture();
     const bool is_on_device = is_in_graph || (TORCH_VERSION_MINOR >= 14 && call.dropout == 0);
     return is_on_device ? host.result(seed) : seed;
   };

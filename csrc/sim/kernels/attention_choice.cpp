@@ -6,9 +6,9 @@
 #include <c10/util/env.h>
 #include <torch/version.h>
 
-#include "sim/device/gpu.h"
+#include "sim/core/gpu.h"
+#include "sim/core/reports.h"
 #include "sim/kernels/emulations.h"
-#include "sim/support/reports.h"
 
 namespace devcheck::sim {
 namespace {

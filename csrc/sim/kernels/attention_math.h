@@ -7,7 +7,7 @@
 #include <array>
 #include <optional>
 
-#include "sim/device/generator.h"
+#include "sim/access/generator.h"
 
 namespace devcheck::sim {
 

@@ -2,9 +2,9 @@
 #include <ATen/ops/empty_like.h>
 #include <ATen/ops/ones_like.h>
 
-#include "sim/device/memory.h"
+#include "sim/access/backings.h"
 #include "sim/kernels/emulations.h"
-#include "sim/shapes/made_up.h"
+#include "sim/storage/made_up.h"
 
 namespace devcheck::sim {
 namespace {
@@ -16,10 +16,11 @@ bool is_flat_float(const at::Tensor& tensor) {
          tensor.storage().nbytes() > 0 && !tensor.is_neg();
 }
 
-// Stays valid as long as the tensor keeps its storage. The op's own door has declared it.
+// Stays valid as long as the tensor keeps its storage. The op's own scope has declared it.
 template <typename T>
 T* host_elements(const at::Tensor& tensor) {
-  const c10::Storage backing = backing_of(Door("dropout", tensor.device()), tensor.storage());
+  const c10::Storage backing =
+      backing_of(AccessScope("dropout", tensor.device()), tensor.storage());
   if constexpr (std::is_const_v<T>) {
     return static_cast<T*>(backing.data()) + tensor.storage_offset();
   } else {

@@ -9,8 +9,8 @@
 #include <string>
 #include <vector>
 
+#include "sim/core/registration.h"
 #include "sim/origins/sites.h"
-#include "sim/support/registration.h"
 
 namespace devcheck::sim {
 

@@ -10,7 +10,7 @@
 #include <set>
 #include <vector>
 
-#include "sim/device/address_space.h"
+#include "sim/core/address_space.h"
 
 namespace devcheck::sim {
 

@@ -3,13 +3,13 @@
 // alone knows it, and start-up checks it against sys._getframe().
 #include <Python.h>
 #include <c10/util/ScopeExit.h>
-#include <pthread.h>
 
 #include <array>
 #include <atomic>
 #include <thread>
 
 #include "sim/origins/sites.h"
+#include "sim/platform/process.h"
 
 namespace devcheck::sim {
 namespace {
@@ -107,7 +107,7 @@ bool set_tracking(bool enabled) {
       ++generation_of(code);
       free_code(code);
     };
-    pthread_atfork(nullptr, nullptr, [] { readers = 0; });
+    platform::reset_after_fork([] { readers = 0; });
   }
   for (auto& generation : generations) {  // the path rules may have changed
     ++generation;

@@ -1,6 +1,6 @@
 #include "sim/origins/sites.h"
 
-#include "sim/support/fork_safe.h"
+#include "sim/core/fork_safe.h"
 
 namespace devcheck::sim {
 namespace {

@@ -10,10 +10,9 @@
 #include <string>
 #include <vector>
 
-namespace devcheck::sim {
+#include "sim/core/site.h"
 
-// Names a file and line for the life of the process. 0 is "unknown".
-using Site = uint32_t;
+namespace devcheck::sim {
 
 struct Origin {
   Site born = 0;       // put this data on its device
@@ -64,7 +63,7 @@ struct Lineage {
   Site root = 0;
   // While the bridge runs a CPU kernel, the device that its allocations are for.
   c10::DeviceIndex bridging = -1;
-  // While a door is open, its line, which saves reading the frames for each allocation.
+  // While a scope is open, its line, which saves reading the frames for each allocation.
   Site site = 0;
 };
 inline constinit thread_local Lineage lineage;

@@ -6,7 +6,7 @@
 #include <torch/csrc/Exceptions.h>
 #include <torch/csrc/utils/pybind.h>
 
-#include "sim/device/runtime.h"
+#include "sim/core/devices.h"
 #include "sim/origins/sites.h"
 
 namespace devcheck::sim {
@@ -47,9 +47,9 @@ inline c10::DeviceIndex to_index(int device) {
   return static_cast<c10::DeviceIndex>(std::clamp(device, -1, kMaxDevices));
 }
 
-void bind_door(py::module_& m);
+void bind_scope(py::module_& m);
 void bind_error_watch(py::module_& m);
-void bind_exit_hooks(py::module_& m);
+void bind_process(py::module_& m);
 void bind_graphs(py::module_& m);
 void bind_memory(py::module_& m);
 void bind_races(py::module_& m);

@@ -1,5 +1,7 @@
 // Seeing the exceptions that pass none of our Python. Hooks such as sys.excepthook are the
 // program's to replace, and nothing at all runs when it catches an error that PyTorch raised.
+#include <c10/util/FunctionRef.h>
+
 #include <cstring>
 
 #include "sim/python/bindings.h"

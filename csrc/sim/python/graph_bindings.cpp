@@ -1,4 +1,4 @@
-#include "sim/graphs/graph.h"
+#include "sim/access/graph.h"
 #include "sim/python/bindings.h"
 
 namespace devcheck::sim {

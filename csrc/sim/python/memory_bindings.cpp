@@ -1,11 +1,12 @@
 #include <ATen/core/CachingHostAllocator.h>
 
-#include "sim/bridge/views.h"
-#include "sim/device/memory.h"
-#include "sim/memory/accounts.h"
-#include "sim/memory/workspaces.h"
+#include "sim/calls/views.h"
+#include "sim/core/fork_safe.h"
+#include "sim/core/reports.h"
 #include "sim/python/bindings.h"
-#include "sim/support/fork_safe.h"
+#include "sim/storage/accounts.h"
+#include "sim/storage/device_storage.h"
+#include "sim/storage/workspaces.h"
 
 namespace devcheck::sim {
 namespace {
@@ -82,8 +83,8 @@ py::list live_blocks(int device) {
   const c10::DeviceIndex index = checked(device);
   Locked<Accounts>()->for_each_block(index, [&](const Block& block) {
     blocks.emplace_back(
-        reinterpret_cast<uintptr_t>(block.address), block.tenant.bytes, block.tenant.site,
-        block.step, !block.backing);
+        reinterpret_cast<uintptr_t>(block.address), block.profile_entry.bytes,
+        block.profile_entry.site, block.step, !block.backing);
   });
   py::list rows;
   for (const auto& [address, bytes, site, step, is_workspace] : blocks) {
@@ -92,32 +93,32 @@ py::list live_blocks(int device) {
   return rows;
 }
 
-py::object census_of(int device) {
-  std::optional<Census> census;
+py::object profile_of(int device) {
+  std::optional<PeakProfile> peak_profile;
   {
     const Locked<Accounts> accounts;
-    if (const auto& account = accounts->by_device.at(device); account && account->census) {
-      census = account->census;
+    if (const auto& account = accounts->by_device.at(device); account && account->peak_profile) {
+      peak_profile = account->peak_profile;
       accounts->for_each_block(static_cast<c10::DeviceIndex>(device), [&](const Block& it) {
-        census->enter(it.tenant);
+        peak_profile->enter(it.profile_entry);
       });
     }
   }
-  if (!census || census->now == 0) {
+  if (!peak_profile || peak_profile->now == 0) {
     return py::none();
   }
   py::list shares, samples;
-  for (const auto& [key, share] : census->at_peak) {
+  for (const auto& [key, share] : peak_profile->at_peak) {
     shares.append(
         py::make_tuple(
             site_to_python(key.first), static_cast<int>(key.second), share.bytes, share.blocks));
   }
-  for (const Census::Sample& sample : census->samples) {
+  for (const PeakProfile::Sample& sample : peak_profile->samples) {
     samples.append(py::make_tuple(sample.time, sample.reserved, sample.by_category));
   }
   return py::make_tuple(
-      census->peak.by_category, census->most_reserved, site_to_python(census->peak_site), shares,
-      samples);
+      peak_profile->peak.by_category, peak_profile->most_reserved,
+      site_to_python(peak_profile->peak_site), shares, samples);
 }
 
 void for_each_storage(
@@ -131,7 +132,7 @@ void bind_statistics(py::module_& m) {
   m.def("memory_segments", torch::wrap_pybind_function(segments_of));
   m.def("memory_trace", torch::wrap_pybind_function(trace_of));
   m.def("live_blocks", torch::wrap_pybind_function(live_blocks));
-  m.def("census", census_of);
+  m.def("peak_profile", profile_of);
   m.def("record_history", [](bool records_calls, size_t entries, bool clears) {
     memory_settings.records_calls = records_calls;
     set_trace_length(entries, clears);
@@ -182,13 +183,13 @@ void bind_memory(py::module_& m) {
     const Locked<Accounts> accounts;
     std::ranges::fill(accounts->by_device, nullptr);
   });
-  m.def("take_census", [] { memory_settings.takes_census = true; });
+  m.def("start_profiling", [] { memory_settings.is_profiling = true; });
   m.def("next_step", [] { ++memory_settings.step; });
   m.def("set_in_optimizer", [](bool is_in) { return std::exchange(is_in_optimizer, is_in); });
   m.def("set_category", [](const at::Tensor& tensor, int category) {
     for_each_storage(tensor, [&](const c10::Storage& storage) {
       if (Block* block = block_of(storage)) {
-        block->tenant.category = static_cast<Category>(category);
+        block->profile_entry.category = static_cast<Category>(category);
       }
     });
   });

@@ -2,20 +2,21 @@
 #include <ATen/Context.h>
 #include <torch/csrc/utils/device_lazy_init.h>
 
+#include "sim/access/generator.h"
+#include "sim/access/syncs.h"
 #include "sim/bridge/kernels.h"
-#include "sim/bridge/verdicts.h"
-#include "sim/device/faults.h"
-#include "sim/device/generator.h"
-#include "sim/device/gpu.h"
-#include "sim/device/hooks.h"
-#include "sim/device/memory.h"
-#include "sim/device/pinned.h"
-#include "sim/device/runtime.h"
-#include "sim/device/syncs.h"
+#include "sim/calls/verdicts.h"
+#include "sim/core/devices.h"
+#include "sim/core/gpu.h"
 #include "sim/kernels/emulations.h"
-#include "sim/origins/origins.h"
 #include "sim/python/bindings.h"
+#include "sim/runtime/allocator.h"
 #include "sim/runtime/cudart.h"
+#include "sim/runtime/device_guard.h"
+#include "sim/runtime/hooks.h"
+#include "sim/storage/device_storage.h"
+#include "sim/storage/pinned.h"
+#include "sim/storage/tensor_origins.h"
 
 namespace devcheck::sim {
 namespace {
@@ -37,14 +38,12 @@ void bind_start_up(py::module_& m) {
       });
   m.def("install", [](py::object reports) {
     set_report_handler(std::move(reports));
-    install_runtime();
+    install_device_guard();
     install_hooks();
     install_pinned_memory();
     install_host_origins();
     return install_memory();
   });
-  m.def("stop_catching_host_access", stop_catching_host_access);
-  m.def("catch_host_access", [] { catch_host_access(report_host_access); });
   m.def("set_physical_device_count", set_physical_device_count);
   m.def("load_verdicts", load_verdicts);
   m.def(
@@ -180,12 +179,12 @@ PYBIND11_MODULE(devcheck_sim, m) {
   devcheck::sim::bind_start_up(m);
   devcheck::sim::bind_device(m);
   devcheck::sim::bind_origins(m);
-  devcheck::sim::bind_door(m);
+  devcheck::sim::bind_scope(m);
   devcheck::sim::bind_races(m);
   devcheck::sim::bind_graphs(m);
   devcheck::sim::bind_memory(m);
   devcheck::sim::bind_shapes(m);
   devcheck::sim::bind_work(m);
   devcheck::sim::bind_error_watch(m);
-  devcheck::sim::bind_exit_hooks(m);
+  devcheck::sim::bind_process(m);
 }

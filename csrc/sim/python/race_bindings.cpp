@@ -1,13 +1,13 @@
 // Streams and events as Python orders them, and races on their way there.
-#include "sim/bridge/host_ops.h"
-#include "sim/bridge/views.h"
-#include "sim/device/event.h"
-#include "sim/device/memory.h"
+#include "sim/access/event.h"
+#include "sim/calls/host_ops.h"
+#include "sim/calls/views.h"
+#include "sim/core/fork_safe.h"
 #include "sim/python/bindings.h"
-#include "sim/races/device_checks.h"
-#include "sim/races/pinned_checks.h"
-#include "sim/races/race.h"
-#include "sim/support/fork_safe.h"
+#include "sim/storage/device_races.h"
+#include "sim/storage/device_storage.h"
+#include "sim/storage/pinned_races.h"
+#include "sim/storage/race.h"
 
 namespace devcheck::sim {
 namespace {

@@ -1,15 +1,15 @@
-#include "sim/support/reports.h"
+#include "sim/core/reports.h"
 
-#include <unistd.h>
-
-#include "sim/device/memory.h"
+#include "sim/platform/process.h"
 #include "sim/python/bindings.h"
+#include "sim/storage/device_storage.h"
 
 namespace devcheck::sim {
 namespace {
 
 // Never released: Python may be gone before static destructors run.
 py::handle handler;
+platform::ThreadId main_thread = 0;
 
 auto as_tuples(const std::vector<ReportedOperand>& operands) {
   std::vector<std::tuple<std::string, at::Tensor, std::string, bool>> tuples;
@@ -23,6 +23,11 @@ auto as_tuples(const std::vector<ReportedOperand>& operands) {
 
 void set_report_handler(py::object reports) {
   handler = reports.release();
+  main_thread = py::module_::import("threading")
+                    .attr("main_thread")()
+                    .attr("ident")
+                    .cast<platform::ThreadId>();
+  platform::reset_after_fork([] { main_thread = platform::this_thread(); });
 }
 
 py::handle report_handler() {
@@ -115,7 +120,7 @@ void block_until(c10::function_ref<bool(std::chrono::milliseconds)> wait_up_to) 
     released.emplace();
   }
   while (!wait_up_to(std::chrono::milliseconds(100))) {
-    if (gettid() == getpid()) {  // only the main thread runs signal handlers
+    if (platform::this_thread() == main_thread) {  // only the main thread runs signal handlers
       const py::gil_scoped_acquire gil;
       if (PyErr_CheckSignals() != 0) {
         throw py::error_already_set();

@@ -1,7 +1,7 @@
-#include "sim/bridge/views.h"
-#include "sim/device/memory.h"
+#include "sim/calls/views.h"
 #include "sim/python/bindings.h"
 #include "sim/shapes/placeholders.h"
+#include "sim/storage/device_storage.h"
 
 namespace devcheck::sim {
 namespace {
@@ -18,7 +18,7 @@ std::vector<c10::Storage> host_storages(const at::Tensor& tensor) {
   for (const at::Tensor& part : dense_parts(tensor)) {
     storages.push_back(on_host(part.unsafeGetTensorImpl()->unsafe_storage()));
     if (is_shapes_only && part.is_cuda() && block_of(part.storage()) != nullptr) {
-      hollow_if_large(part.storage(), part.scalar_type());
+      unback_if_large(part.storage(), part.scalar_type());
     }
   }
   return storages;
@@ -35,8 +35,9 @@ void bind_shapes(py::module_& m) {
     return std::ranges::any_of(
         host_storages(tensor), [](const auto& it) { return find_made_up(it).has_value(); });
   });
-  m.def("is_hollow", [](const at::Tensor& tensor) {
-    return std::ranges::any_of(host_storages(tensor), [](const auto& it) { return is_hollow(it); });
+  m.def("is_unbacked", [](const at::Tensor& tensor) {
+    return std::ranges::any_of(
+        host_storages(tensor), [](const auto& it) { return is_unbacked(it); });
   });
   m.def("is_made_up_storage", [](const c10::Storage& storage) {
     return find_made_up(on_host(storage)).has_value();
@@ -53,9 +54,9 @@ void bind_shapes(py::module_& m) {
               Placeholder::usual(like.scalar_type()), like.sizes(),
               is_dense ? c10::OptionalIntArrayRef(like.strides()) : std::nullopt);
         }));
-  m.def("hollow_out", [](const c10::Storage& host) {
+  m.def("unback", [](const c10::Storage& host) {
     host.set_data_ptr_noswap(lazy_allocator()->allocate(host.nbytes()));
-    set_made_up(host, MadeUp{.is_hollow = true});
+    set_made_up(host, MadeUp{.is_unbacked = true});
   });
 }
 

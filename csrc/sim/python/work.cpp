@@ -9,11 +9,11 @@
 #include <torch/csrc/distributed/c10d/Work.hpp>
 #include <torch/csrc/distributed/c10d/reducer_timer.hpp>
 
-#include "sim/device/in_flight.h"
-#include "sim/device/runtime.h"
-#include "sim/device/streams.h"
+#include "sim/access/in_flight.h"
+#include "sim/access/streams.h"
+#include "sim/core/devices.h"
 #include "sim/python/bindings.h"
-#include "sim/python/python_door.h"
+#include "sim/python/python_scope.h"
 
 namespace devcheck::sim {
 namespace {
@@ -107,7 +107,7 @@ class PendingWork final : public c10d::Work {
 
 void bind_flights(py::module_& m) {
   py::class_<InFlight, std::shared_ptr<InFlight>>(m, "Flight")
-      .def(py::init([](PythonDoor& door) { return door.opened().begin_flight(); }))
+      .def(py::init([](PythonScope& scope) { return scope.opened().begin_flight(); }))
       .def_property_readonly("number", &InFlight::number)
       .def_property_readonly("has_raised", &InFlight::has_raised)
       .def("take_predecessors", &InFlight::take_predecessors)

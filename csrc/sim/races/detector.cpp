@@ -57,36 +57,38 @@ Accesses Detector::host_access(const History& history, const Access& access) con
   return racing;
 }
 
-void Detector::free(Ghost ghost, Timeline owner, std::span<const Timeline> keepers) {
+void Detector::free(FreedInUse freed, Timeline owner, std::span<const Timeline> recorded_streams) {
   const auto is_safe = [&](const Access& access) {
     return precedes(access.moment, owner) ||
-           std::ranges::any_of(keepers, [&](Timeline it) { return precedes(access.moment, it); });
+           std::ranges::any_of(
+               recorded_streams, [&](Timeline it) { return precedes(access.moment, it); });
   };
-  std::erase_if(ghost.pending, is_safe);
-  if (!ghost.pending.empty()) {
-    std::vector<Ghost>& ghosts = line(owner).ghosts;
-    if (ghosts.size() == kMostGhosts) {
-      ghosts.erase(ghosts.begin());
+  std::erase_if(freed.pending, is_safe);
+  if (!freed.pending.empty()) {
+    std::vector<FreedInUse>& freed_blocks = line(owner).freed_blocks;
+    if (freed_blocks.size() == kMostFreedInUse) {
+      freed_blocks.erase(freed_blocks.begin());
     }
-    ghost.number = ghosts_made_++;
-    ghosts.push_back(std::move(ghost));
+    freed.number = frees_in_use_++;
+    freed_blocks.push_back(std::move(freed));
   }
 }
 
-std::optional<Ghost> Detector::reuse(Timeline owner, int pool, uint64_t born, Timeline writer) {
+std::optional<FreedInUse> Detector::reuse(
+    Timeline owner, int pool, uint64_t born, Timeline writer) {
   line(std::max(owner, writer));  // so that no later call moves the lines
-  std::vector<Ghost>& ghosts = line(owner).ghosts;
-  for (size_t i = ghosts.size(); i-- > 0;) {
-    Ghost& ghost = ghosts[i];
-    std::erase_if(ghost.pending, [&](const Access& it) { return precedes(it.moment, owner); });
-    if (ghost.pending.empty()) {
-      ghosts.erase(ghosts.begin() + static_cast<ptrdiff_t>(i));
+  std::vector<FreedInUse>& freed_blocks = line(owner).freed_blocks;
+  for (size_t i = freed_blocks.size(); i-- > 0;) {
+    FreedInUse& freed = freed_blocks[i];
+    std::erase_if(freed.pending, [&](const Access& it) { return precedes(it.moment, owner); });
+    if (freed.pending.empty()) {
+      freed_blocks.erase(freed_blocks.begin() + static_cast<ptrdiff_t>(i));
     } else if (
-        ghost.pool == pool && ghost.number < born &&
+        freed.pool == pool && freed.number < born &&
         std::ranges::any_of(
-            ghost.pending, [&](const Access& it) { return !precedes(it.moment, writer); })) {
-      Ghost found = std::move(ghost);
-      ghosts.erase(ghosts.begin() + static_cast<ptrdiff_t>(i));
+            freed.pending, [&](const Access& it) { return !precedes(it.moment, writer); })) {
+      FreedInUse found = std::move(freed);
+      freed_blocks.erase(freed_blocks.begin() + static_cast<ptrdiff_t>(i));
       std::erase_if(found.pending, [&](const Access& it) { return precedes(it.moment, writer); });
       std::ranges::reverse(found.pending);
       return found;

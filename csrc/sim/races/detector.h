@@ -8,8 +8,9 @@
 #include <optional>
 #include <vector>
 
-#include "sim/races/clock.h"
-#include "sim/races/region.h"
+#include "sim/core/clock.h"
+#include "sim/core/region.h"
+#include "sim/core/site.h"
 
 namespace devcheck::sim {
 
@@ -18,8 +19,8 @@ enum class Use : uint8_t { kRead, kWrite, kAtomic };
 // For the report. The detector only carries it.
 struct Label {
   const char* op = "";
-  uint32_t site = 0;
-  uint32_t captured_site = 0;  // in a replayed graph
+  Site site = 0;
+  Site captured_site = 0;  // in a replayed graph
 };
 
 struct Access {
@@ -35,19 +36,19 @@ using Accesses = std::vector<Access>;
 using History = c10::SmallVector<Access, 2>;
 
 // A block that was freed while other timelines than its owner were still to use it.
-struct Ghost {
+struct FreedInUse {
   Accesses pending;
   int pool;             // only an allocation from the same one can get its memory
-  uint64_t number = 0;  // ghosts are counted from 0
+  uint64_t number = 0;  // they are counted from 0
   // For the report.
-  uint32_t born_site, root_site, freed_site;
+  Site born_site, root_site, freed_site;
   size_t bytes;
 };
 
 class Detector {
  public:
-  static constexpr size_t kMostAccesses = 32;  // of each block
-  static constexpr size_t kMostGhosts = 64;    // of each timeline
+  static constexpr size_t kMostAccesses = 32;    // of each block
+  static constexpr size_t kMostFreedInUse = 64;  // of each timeline
 
   Moment launch(Timeline timeline) { return line(timeline).clock.tick(timeline); }
   const Clock& clock(Timeline timeline) { return line(timeline).clock; }
@@ -63,17 +64,17 @@ class Detector {
   // It is over before anything later is launched, so it is not recorded.
   Accesses host_access(const History& history, const Access& access) const;
 
-  // `keepers` are the timelines whose work so far the allocator waits for before any reuse.
-  void free(Ghost ghost, Timeline owner, std::span<const Timeline> keepers);
-  uint64_t ghosts_made() const { return ghosts_made_; }
-  // The first write to a block that `owner` allocated when `ghosts_made()` was `born`. Returns the
-  // ghost whose memory it may be overwriting too early, and forgets that one.
-  std::optional<Ghost> reuse(Timeline owner, int pool, uint64_t born, Timeline writer);
+  // The allocator waits for the work so far of `recorded_streams` before any reuse.
+  void free(FreedInUse freed, Timeline owner, std::span<const Timeline> recorded_streams);
+  uint64_t frees_in_use() const { return frees_in_use_; }
+  // The first write to a block that `owner` allocated when `frees_in_use()` was `born`. Returns the
+  // freed block whose memory it may be overwriting too early, and forgets that one.
+  std::optional<FreedInUse> reuse(Timeline owner, int pool, uint64_t born, Timeline writer);
 
  private:
   struct Line {
     Clock clock;
-    std::vector<Ghost> ghosts;
+    std::vector<FreedInUse> freed_blocks;
   };
 
   Line& line(Timeline timeline) {
@@ -88,7 +89,7 @@ class Detector {
 
   std::vector<Line> lines_;
   Clock host_;
-  uint64_t ghosts_made_ = 0;
+  uint64_t frees_in_use_ = 0;
 };
 
 }  // namespace devcheck::sim

@@ -4,7 +4,7 @@ namespace devcheck::sim {
 
 Timeline Timelines::of(c10::Stream stream) const {
   const auto found = stream.id() == 0 ? numbers_.end() : numbers_.find(stream);
-  return found != numbers_.end() ? found->second : of_default(stream.device_index());
+  return found != numbers_.end() ? found->second : default_timeline(stream.device_index());
 }
 
 void Timelines::add(c10::Stream stream, StreamRole role) {
@@ -22,7 +22,7 @@ Timelines::Entry Timelines::entry(Timeline timeline) const {
 }
 
 std::vector<Timeline> Timelines::on_device(c10::DeviceIndex device) const {
-  std::vector<Timeline> timelines{of_default(device)};
+  std::vector<Timeline> timelines{default_timeline(device)};
   for (const auto& [stream, timeline] : numbers_) {
     if (stream.device_index() == device) {
       timelines.push_back(timeline);

@@ -19,8 +19,6 @@ struct Timelines {
     StreamRole role;
   };
 
-  // Default streams have the even numbers, so that the hot path needs no table.
-  static Timeline of_default(c10::DeviceIndex device) { return 2 * device; }
   // A stream that we did not make counts as the default one. It may be a blocking stream, and its
   // library orders it by calls that we do not follow.
   Timeline of(c10::Stream stream) const;

@@ -1,19 +1,20 @@
 // Which of a library's calls go to the stand-ins.
 #include "sim/runtime/cudart.h"
 
-#include <dlfcn.h>
-
 #include <algorithm>
 #include <array>
 #include <set>
 
-#include "sim/device/runtime.h"
+#include "sim/core/devices.h"
+#include "sim/platform/libraries.h"
 #include "sim/runtime/callers.h"
 #include "sim/runtime/functions.h"
-#include "sim/runtime/interpose.h"
 
 namespace devcheck::sim {
 namespace {
+
+using platform::address_of;
+using platform::LoadedLibrary;
 
 bool contains_any(std::string_view text, std::initializer_list<std::string_view> parts) {
   return std::ranges::any_of(parts, [&](auto part) { return text.find(part) != text.npos; });
@@ -64,12 +65,13 @@ void take_over_exports(const LoadedLibrary& cudart) {
 
 // Extensions take scratch memory from PyTorch's own caching allocator, which then calls us.
 void start_caching_allocator() {
-  for (const LoadedLibrary& library : LoadedLibrary::all()) {
-    if (library.name() == "libc10_cuda.so") {
-      void* init = library.find_definition(
+  for (const auto& library : platform::loaded_libraries()) {
+    if (library->name() == "libc10_cuda.so") {
+      void* init = library->find_definition(
           "_ZN3c104cuda20CUDACachingAllocator6Native22NativeCachingAllocator4initEi");
-      void* handle = dlopen(library.path().c_str(), RTLD_NOW | RTLD_NOLOAD);
-      if (void* allocator = dlsym(handle, "_ZN3c104cuda20CUDACachingAllocator9allocatorE"); init) {
+      void* allocator =
+          platform::find_export(library->path(), "_ZN3c104cuda20CUDACachingAllocator9allocatorE");
+      if (init != nullptr) {
         reinterpret_cast<void (*)(void*, int)>(init)(
             *static_cast<void**>(allocator), device_count());
       }
@@ -110,18 +112,18 @@ void take_over_imports(const LoadedLibrary& library) {
 }  // namespace
 
 void stand_in_for_cudart() {
-  std::vector<LoadedLibrary> fresh = LoadedLibrary::all();
+  auto fresh = platform::loaded_libraries();
   std::erase_if(
-      fresh, [](const auto& each) { return !patched.libraries.insert(each.path()).second; });
-  for (const LoadedLibrary& library : fresh) {
-    if (library.name().starts_with("libcudart")) {
-      take_over_exports(library);
+      fresh, [](const auto& each) { return !patched.libraries.insert(each->path()).second; });
+  for (const auto& library : fresh) {
+    if (library->name().starts_with("libcudart")) {
+      take_over_exports(*library);
     }
   }
-  for (const LoadedLibrary& library : fresh) {
+  for (const auto& library : fresh) {
     // The profiler in libtorch_cpu would start CUPTI if it saw a device.
-    if (!is_nvidias(library) && library.name() != "libtorch_cpu.so") {
-      take_over_imports(library);
+    if (!is_nvidias(*library) && library->name() != "libtorch_cpu.so") {
+      take_over_imports(*library);
     }
   }
 }

@@ -8,15 +8,15 @@
 #include <cstring>
 #include <set>
 
-#include "sim/device/gpu.h"
-#include "sim/device/memory.h"
-#include "sim/device/pinned.h"
-#include "sim/device/runtime.h"
-#include "sim/device/streams.h"
+#include "sim/access/streams.h"
+#include "sim/core/devices.h"
+#include "sim/core/gpu.h"
+#include "sim/core/reports.h"
 #include "sim/runtime/callers.h"
 #include "sim/runtime/cudart.h"
 #include "sim/runtime/launch.h"
-#include "sim/support/reports.h"
+#include "sim/storage/device_storage.h"
+#include "sim/storage/pinned.h"
 
 namespace devcheck::sim {
 namespace {

@@ -10,8 +10,8 @@
 #include <utility>
 #include <vector>
 
-#include "sim/runtime/interpose.h"
-#include "sim/support/fork_safe.h"
+#include "sim/core/fork_safe.h"
+#include "sim/platform/libraries.h"
 
 namespace devcheck::sim {
 

@@ -2,11 +2,11 @@
 #include <ATen/MemoryOverlap.h>
 #include <ATen/ops/zeros.h>
 
-#include "sim/bridge/host_ops.h"
-#include "sim/bridge/views.h"
-#include "sim/races/pinned_checks.h"
+#include "sim/calls/host_ops.h"
+#include "sim/calls/views.h"
+#include "sim/core/registration.h"
 #include "sim/shapes/host_call.h"
-#include "sim/support/registration.h"
+#include "sim/storage/pinned_races.h"
 
 namespace devcheck::sim {
 namespace {

@@ -5,8 +5,8 @@
 
 #include <cstring>
 
-#include "sim/bridge/views.h"
-#include "sim/memory/accounts.h"
+#include "sim/calls/views.h"
+#include "sim/storage/accounts.h"
 
 namespace devcheck::sim {
 namespace {
@@ -14,7 +14,7 @@ namespace {
 bool is_large(const at::Tensor& tensor) {
   const auto mark = find_made_up(tensor);
   return mark && tensor.nbytes() >
-                     (mark->is_hollow ? largest_computed : largest_real(tensor.scalar_type()));
+                     (mark->is_unbacked ? largest_computed : largest_real(tensor.scalar_type()));
 }
 
 void resize_like(const at::Tensor& tensor, const at::Tensor& model) {
@@ -26,13 +26,13 @@ void resize_like(const at::Tensor& tensor, const at::Tensor& model) {
       check_could_fit(bytes, lineage.bridging);
     }
     c10::DataPtr larger = lazy_allocator()->allocate(bytes);
-    if (!is_hollow(storage) && storage.nbytes() > 0) {
+    if (!is_unbacked(storage) && storage.nbytes() > 0) {
       std::memcpy(larger.get(), storage.data(), storage.nbytes());
     }
     storage.set_data_ptr_noswap(std::move(larger));
     storage.set_nbytes(bytes);
     if (tensor.storage_offset() == 0 && bytes > largest_computed) {
-      set_made_up(storage, MadeUp{.is_hollow = true});
+      set_made_up(storage, MadeUp{.is_unbacked = true});
     }
   }
   tensor.unsafeGetTensorImpl()->set_sizes_and_strides(model.sizes(), model.strides());
@@ -57,8 +57,8 @@ HostCall::HostCall(const c10::OperatorHandle& op, const Rule& rule, c10::Stack* 
                   find_made_up(tensor);
     // Token ids and the like become real again when they are overwritten.
     const bool may_recover = is_replaced && tensor.nbytes() <= largest_real(tensor.scalar_type());
-    has_large_ |=
-        is_written(operand) && is_hollow(tensor) ? !may_recover : !is_replaced && is_large(tensor);
+    has_large_ |= is_written(operand) && is_unbacked(tensor) ? !may_recover
+                                                             : !is_replaced && is_large(tensor);
   }
 }
 
@@ -112,8 +112,8 @@ bool HostCall::is_out(const Operand& operand) const {
 }
 
 bool HostCall::shows_values() const {
-  const bool is_download = name_ == "copy_" && lineage.bridging < 0 && is_behind_door() &&
-                           std::string_view(Door::outermost()->op()) == "aten::copy_";
+  const bool is_download = name_ == "copy_" && lineage.bridging < 0 && is_in_scope() &&
+                           std::string_view(AccessScope::outermost()->op()) == "aten::copy_";
   return rule_.wait == OpWait::kAlways || name_ == "equal" || is_download ||
          std::ranges::any_of(
              operands_, [&](const Operand& it) { return is_mask(it) && find_made_up(*it.tensor); });
@@ -128,11 +128,11 @@ bool HostCall::makes_large(const Outline& outline) const {
   });
 }
 
-// Small parts of hollow tensors are read as placeholders.
+// Small parts of unbacked tensors are read as placeholders.
 void HostCall::compute(c10::function_ref<void()> kernel) {
   for (size_t i = 0; reads_made_up_ && i < arguments_.size(); ++i) {
     map_tensors((*stack_)[base_ + i], [&](const Tensor& tensor) {
-      const bool stays = rule_.writes(arguments_, i) || !is_hollow(tensor) || is_large(tensor);
+      const bool stays = rule_.writes(arguments_, i) || !is_unbacked(tensor) || is_large(tensor);
       return stays ? tensor
                    : full_of(find_made_up(tensor)->as(tensor.scalar_type()), tensor.sizes());
     });
@@ -158,9 +158,9 @@ void HostCall::mark(const Tensor& tensor) const {
   if (!tensor.has_storage() || (!reads_made_up_ && has_large_)) {
     return;
   }
-  const bool stays_hollow = has_large_ && is_hollow(tensor);
+  const bool stays_unbacked = has_large_ && is_unbacked(tensor);
   set_made_up(
-      tensor.storage(), reads_made_up_ ? std::optional(MadeUp{stays_hollow}) : std::nullopt);
+      tensor.storage(), reads_made_up_ ? std::optional(MadeUp{stays_unbacked}) : std::nullopt);
   // Equal placeholders give 0/0, and a program may stop at a NaN.
   if (reads_made_up_ && tensor.nbytes() <= largest_computed && tensor.is_floating_point() &&
       tensor.itemsize() > 1 && tensor.is_non_overlapping_and_dense()) {
@@ -181,7 +181,7 @@ void HostCall::skip(const Outline& outline) {
       resize_like(tensor, *after[i].tensor);
     }
     const bool is_replaced = is_out(operands_[i]) || replaces_self();
-    if (is_replaced || is_hollow(tensor)) {
+    if (is_replaced || is_unbacked(tensor)) {
       overwrite_with(placeholder_for(tensor), tensor);
     } else if (!find_made_up(tensor)) {
       set_made_up(tensor.storage());  // so a flag such as GradScaler's stays as it is

@@ -1,7 +1,7 @@
 // One call of a CPU kernel under --shapes-only, which is either computed or skipped.
 #pragma once
 
-#include "sim/bridge/rules.h"
+#include "sim/calls/rules.h"
 #include "sim/shapes/outline.h"
 #include "sim/shapes/placeholders.h"
 

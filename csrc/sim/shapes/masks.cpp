@@ -2,7 +2,7 @@
 #include <ATen/ExpandUtils.h>
 #include <ATen/ops/empty.h>
 
-#include "sim/bridge/views.h"
+#include "sim/calls/views.h"
 #include "sim/shapes/host_call.h"
 
 namespace devcheck::sim {
@@ -70,8 +70,8 @@ void HostCall::report_read() const {
       return report_made_up_size(rule_.name, count_true(tensor), tensor.numel());
     }
   }
-  // Such as `unique`, which finds one value in a hollow tensor.
-  if (const Tensor& self = *operands_[0].tensor; name_ != "masked_select" && is_hollow(self)) {
+  // Such as `unique`, which finds one value in an unbacked tensor.
+  if (const Tensor& self = *operands_[0].tensor; name_ != "masked_select" && is_unbacked(self)) {
     return report_made_up_size(rule_.name, 0, self.numel());
   }
   report_made_up_value(rule_.name);

@@ -3,10 +3,10 @@
 #include <ATen/EmptyTensor.h>
 #include <c10/core/InferenceMode.h>
 
-#include "sim/bridge/rules.h"
-#include "sim/bridge/views.h"
+#include "sim/calls/rules.h"
+#include "sim/calls/views.h"
+#include "sim/core/fork_safe.h"
 #include "sim/shapes/placeholders.h"
-#include "sim/support/fork_safe.h"
 
 namespace devcheck::sim {
 namespace {

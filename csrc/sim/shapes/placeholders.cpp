@@ -5,13 +5,10 @@
 #include <ATen/ops/empty.h>
 #include <c10/core/CPUAllocator.h>
 #include <c10/util/strides.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
-#include <cstring>
-
-#include "sim/memory/accounts.h"
-#include "sim/origins/origins.h"
+#include "sim/platform/memory.h"
+#include "sim/storage/accounts.h"
+#include "sim/storage/tensor_origins.h"
 
 namespace devcheck::sim {
 namespace {
@@ -19,16 +16,9 @@ namespace {
 // NumPy may yet read a large download, and should find zeros and not what malloc left. Memory that
 // is not the allocator's may be a mapped file, and stays as it is.
 void wipe(const at::Tensor& host) {
-  if (!host.storage().resizable() || !host.is_non_overlapping_and_dense()) {
-    return;
+  if (host.storage().resizable() && host.is_non_overlapping_and_dense()) {
+    platform::wipe(host.mutable_data_ptr(), host.nbytes());
   }
-  const auto page = static_cast<size_t>(getpagesize());
-  auto* const data = static_cast<char*>(host.mutable_data_ptr());
-  const size_t head = std::min(-reinterpret_cast<uintptr_t>(data) % page, host.nbytes());
-  const size_t pages = (host.nbytes() - head) / page * page;
-  std::memset(data, 0, head);
-  madvise(data + head, pages, MADV_DONTNEED);
-  std::memset(data + head + pages, 0, host.nbytes() - head - pages);
 }
 
 void fill_with(const Placeholder& placeholder, const at::Tensor& host) {
@@ -61,8 +51,8 @@ std::optional<MadeUp> find_made_up(const at::Tensor& host) {
   return host.defined() ? find_made_up(host.unsafeGetTensorImpl()->unsafe_storage()) : std::nullopt;
 }
 
-bool is_hollow(const at::Tensor& host) {
-  return host.defined() && is_hollow(host.unsafeGetTensorImpl()->unsafe_storage());
+bool is_unbacked(const at::Tensor& host) {
+  return host.defined() && is_unbacked(host.unsafeGetTensorImpl()->unsafe_storage());
 }
 
 at::Tensor full_of(const Placeholder& placeholder, c10::IntArrayRef sizes) {
@@ -87,7 +77,7 @@ at::Tensor make_up(
     record_foreign(tensor.storage(), new_origin(c10::Device(c10::kCPU)));
   }
   if (bytes > most_bytes) {  // even if its strides leave gaps
-    set_made_up(tensor.storage(), MadeUp{.is_hollow = true});
+    set_made_up(tensor.storage(), MadeUp{.is_unbacked = true});
   }
   overwrite_with(placeholder, tensor);
   return tensor;
@@ -96,15 +86,15 @@ at::Tensor make_up(
 void overwrite_with(const Placeholder& placeholder, const at::Tensor& host) {
   const c10::Storage& storage = host.storage();
   const bool is_lazy = storage.allocator() == lazy_allocator() && fills_its_storage(host);
-  const bool is_left_hollow = is_lazy || is_hollow(storage);
-  set_made_up(storage, MadeUp{is_left_hollow, placeholder});
-  if (!is_left_hollow && host.numel() > 0) {
+  const bool is_left_unbacked = is_lazy || is_unbacked(storage);
+  set_made_up(storage, MadeUp{is_left_unbacked, placeholder});
+  if (!is_left_unbacked && host.numel() > 0) {
     host.nbytes() > largest_computed ? wipe(host) : fill_with(placeholder, host);
   }
 }
 
 int64_t count_true(const at::Tensor& mask) {
-  if (!is_hollow(mask)) {
+  if (!is_unbacked(mask)) {
     return mask.count_nonzero().item<int64_t>();
   }
   const Placeholder placeholder = find_made_up(mask)->as(mask.scalar_type());

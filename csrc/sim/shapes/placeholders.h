@@ -3,7 +3,7 @@
 
 #include <ATen/core/Tensor.h>
 
-#include "sim/shapes/made_up.h"
+#include "sim/storage/made_up.h"
 
 namespace devcheck::sim {
 
@@ -22,7 +22,7 @@ class Computing {
 
 // Of a dense host tensor. Others have no storage to ask.
 std::optional<MadeUp> find_made_up(const at::Tensor& host);
-bool is_hollow(const at::Tensor& host);
+bool is_unbacked(const at::Tensor& host);
 
 bool fills_its_storage(const at::Tensor& tensor);
 
@@ -32,8 +32,8 @@ inline bool holds_no_numbers(c10::ScalarType dtype) {
 
 // A host tensor that is not marked as made up.
 at::Tensor full_of(const Placeholder& placeholder, c10::IntArrayRef sizes);
-// A made-up host tensor, which is hollow if it has more than `most_bytes`. Without `strides` it is
-// contiguous.
+// A made-up host tensor, which is unbacked if it has more than `most_bytes`. Without `strides` it
+// is contiguous.
 at::Tensor make_up(
     const Placeholder& placeholder, c10::IntArrayRef sizes,
     c10::OptionalIntArrayRef strides = std::nullopt, size_t most_bytes = largest_computed);

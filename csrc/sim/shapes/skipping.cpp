@@ -1,8 +1,8 @@
 #include "sim/shapes/skipping.h"
 
-#include "sim/bridge/views.h"
+#include "sim/calls/views.h"
+#include "sim/core/registration.h"
 #include "sim/shapes/host_call.h"
-#include "sim/support/registration.h"
 
 namespace devcheck::sim {
 namespace {

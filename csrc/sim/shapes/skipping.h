@@ -4,7 +4,7 @@
 
 #include <ATen/core/dispatch/Dispatcher.h>
 
-#include "sim/bridge/rules.h"
+#include "sim/calls/rules.h"
 
 namespace devcheck::sim {
 

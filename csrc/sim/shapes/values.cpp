@@ -3,9 +3,9 @@
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/ops/arange.h>
 
-#include "sim/bridge/views.h"
+#include "sim/calls/views.h"
+#include "sim/core/registration.h"
 #include "sim/shapes/host_call.h"
-#include "sim/support/registration.h"
 
 namespace devcheck::sim {
 namespace {
@@ -23,7 +23,7 @@ Placeholder sample_of(const at::Tensor& tensor) {
   if (tensor.numel() == 0 || tensor.is_complex() || holds_no_numbers(tensor.scalar_type())) {
     return Placeholder::usual(tensor.scalar_type());
   }
-  if (mark && (mark->is_hollow || (mark->placeholder && tensor.nbytes() > largest_computed))) {
+  if (mark && (mark->is_unbacked || (mark->placeholder && tensor.nbytes() > largest_computed))) {
     return mark->as(tensor.scalar_type());
   }
   return {tensor.scalar_type(), tensor.as_strided({}, {}).item<double>()};
@@ -100,7 +100,7 @@ bool HostCall::is_selection() const {
 // always chooses the same, as recomputing a checkpoint needs.
 void HostCall::spread_selection() const {
   const Tensor &self = *operands_[0].tensor, &chosen = stack_->back().toTensor();
-  if (chosen.scalar_type() != at::kLong || chosen.numel() == 0 || is_hollow(chosen)) {
+  if (chosen.scalar_type() != at::kLong || chosen.numel() == 0 || is_unbacked(chosen)) {
     return;
   }
   const at::AutoDispatchBelowADInplaceOrView keeps_its_version;

@@ -17,11 +17,11 @@ pytestmark = pytest.mark.simulated
 
 
 def finding_of(action):
-    from _devcheck.simulator.errors.recognition import rides_in
+    from _devcheck.simulator.errors.recognition import findings_in
 
     with pytest.raises((RuntimeError, TypeError)) as caught:
         action()
-    return next((finding for _, _, finding in rides_in(caught.value)), None)
+    return next((finding for _, _, finding in findings_in(caught.value)), None)
 
 
 def culprit_of(tensor):

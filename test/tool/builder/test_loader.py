@@ -96,6 +96,20 @@ def test_a_prebuilt_binary_is_opened_only_by_its_own_torch(project):
     assert "skipped the prebuilt tiny.so: it was built for torch 2." in upgraded.stderr
 
 
+def test_a_wheels_binary_serves_its_torch_on_any_patch_version_of_python(project):
+    carry = (
+        "import json, shutil; (folder := loader.wheel_folder(tiny.stamp())).mkdir(parents=True); "
+        "shutil.move(loader.load(tiny).path, folder / 'tiny.so'); "
+        "record = json.dumps({'stamp': tiny.stamp(), 'architectures': ''}); "
+        "(folder / 'tiny.stamp.json').write_text(record); print(library.SIM.stamp()); sys.exit()"
+    )
+    stamp = succeeded(project.load(carry))
+    assert "cpython-3" in stamp and sys.version.split()[0] not in stamp
+    assert "42 ahead of time" in succeeded(project.load(PATH="", CXX="absent"))
+    other = project.load("torch.__version__ = '9.9.9'", CXX="absent")
+    assert other.returncode and "this wheel carries tiny for torch 2." in other.stderr
+
+
 def test_four_processes_share_one_build(project):
     processes = [project.start() for _ in range(4)]
     outputs = [process.communicate(timeout=300) for process in processes]

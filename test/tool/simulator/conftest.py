@@ -15,7 +15,7 @@ def finding_of():
             try:
                 function(*args, **kwargs)
             except exception as error:
-                found = [finding for _, _, finding in recognition.rides_in(error)]
+                found = [finding for _, _, finding in recognition.findings_in(error)]
                 raise
         assert len(found) == 1, caught.value
         return found[0]

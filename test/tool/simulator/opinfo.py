@@ -1,4 +1,4 @@
-"""Sweeps over PyTorch's OpInfo database, shared by the tests and tools/sweep_opinfo.py."""
+"""Sweeps over PyTorch's OpInfo database, shared by the tests and tools/checks/opinfo.py."""
 
 import csv
 import itertools

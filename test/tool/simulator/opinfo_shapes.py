@@ -42,7 +42,7 @@ def mixed(entry, args, kwargs):
 def compare_sample(mode, entry, sample):
     with largest_computed(2**60):
         expected, expected_error = opinfo.outcome(mode, entry, sample, opinfo.DEVICE)
-    with largest_computed(0):  # so the floating-point copies are hollow
+    with largest_computed(0):  # so the floating-point copies are unbacked
         args, kwargs = opinfo.call_of(sample, opinfo.DEVICE)
     try:
         with largest_computed(0):

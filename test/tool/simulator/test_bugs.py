@@ -59,11 +59,11 @@ def test_the_bug_raises_on_its_line(program, execute):
 @pytest.mark.simulated
 @each_program
 def test_the_bug_is_explained(program, execute):
-    from _devcheck.simulator.errors.recognition import rides_in
+    from _devcheck.simulator.errors.recognition import findings_in
 
     with pytest.raises(Exception) as caught:
         execute(program)
-    finding = next((finding for _, _, finding in rides_in(caught.value)), None)
+    finding = next((finding for _, _, finding in findings_in(caught.value)), None)
     if program.stem == "device_compared_without_index":
         assert finding is None  # the program's own assertion is the whole story
         return

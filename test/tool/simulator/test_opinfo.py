@@ -1,4 +1,4 @@
-"""A seeded slice of the OpInfo sweeps; tools/sweep_opinfo.py runs the whole."""
+"""A seeded slice of the OpInfo sweeps; tools/checks/opinfo.py runs the whole."""
 
 import random
 

@@ -9,12 +9,11 @@ from typing import Any
 import torch
 
 from _devcheck.session.coverage import unchecked
-from _devcheck.support.import_hook import when_imported
 
 from ...errors import reporter
 from ...errors.replacements import nothing, unavailable
-from ...patching import assign, wrap
-from . import placement, refusals, source_lines
+from ...patching import Patch
+from . import compile_errors, placement, source_lines
 
 
 def _compile_graph(*args: Any, **kwargs: Any) -> Any:
@@ -23,29 +22,15 @@ def _compile_graph(*args: Any, **kwargs: Any) -> Any:
     return compile_graph(*args, **kwargs)
 
 
-def _replace_inductor(module: Any) -> None:
-    direct_use = unavailable("calling inductor's code generator directly")
-    assign(module, compile_fx=_compile_graph, _compile_fx_inner=direct_use)
+def _compile_with_cudagraphs(graph: Any, inputs: Any) -> Any:
+    return _compile_graph(graph, inputs, config_patches={"triton.cudagraphs": True})
 
 
-def _replace_cudagraphs_backend(module: Any) -> None:
-    def cudagraphs(graph: Any, inputs: Any) -> Any:
-        return _compile_graph(graph, inputs, config_patches={"triton.cudagraphs": True})
+def _reset_cudagraphs(original: Any) -> None:
+    from . import overwriting
 
-    assign(module, cudagraphs=cudagraphs)
-
-
-def _declare_constants(utils: Any) -> None:
-    utils.common_constant_types.add(torch.cuda._CudaDeviceProperties)
-
-
-def _watch_resets(cudagraph_trees: Any) -> None:
-    @wrap(cudagraph_trees, "reset_cudagraph_trees")
-    def reset(original: Any) -> None:
-        from . import overwriting
-
-        overwriting.forget()
-        original()
+    overwriting.forget()
+    original()
 
 
 def _run_eagerly(model: Callable[..., Any]) -> Any:
@@ -62,7 +47,7 @@ def _run_eagerly(model: Callable[..., Any]) -> Any:
 
 
 def _turn_tracing_off() -> None:
-    @wrap(torch, "compile")
+    @Patch("torch:compile", "--compile-eagerly").wrap
     def compile(original: Any, model: Any = None, **options: Any) -> Any:
         # Other backends are run for what they do, such as capturing flex attention's functions.
         if options.get("backend") not in (None, "inductor", "cudagraphs") or options.get("disable"):
@@ -72,12 +57,20 @@ def _turn_tracing_off() -> None:
 
 def install() -> None:
     source_lines.install()
-    when_imported("torch._dynamo.convert_frame", refusals.install)
-    when_imported("torch._dynamo.utils", placement.install)
-    when_imported("torch._dynamo.utils", _declare_constants)
-    when_imported("torch._dynamo.backends.cudagraphs", _replace_cudagraphs_backend)
-    when_imported("torch._inductor.compile_fx", _replace_inductor)
-    when_imported("torch._inductor.async_compile", lambda m: assign(m, maybe_warm_pool=nothing))
-    when_imported("torch._inductor.cudagraph_trees", _watch_resets)
+    compile_errors.install()
+    placement.install()
+    Patch("torch._dynamo.utils:common_constant_types", "tracing a GPU's properties").edit(
+        lambda types: types.add(torch.cuda._CudaDeviceProperties)
+    )
+    reason = "running compiled code without generating any"
+    Patch("torch._dynamo.backends.cudagraphs", reason).replace(cudagraphs=_compile_with_cudagraphs)
+    Patch("torch._inductor.compile_fx", reason).replace(
+        compile_fx=_compile_graph,
+        _compile_fx_inner=unavailable("calling inductor's code generator directly"),
+    )
+    Patch("torch._inductor.async_compile", reason).replace(maybe_warm_pool=nothing)
+    Patch("torch._inductor.cudagraph_trees:reset_cudagraph_trees", "resetting CUDA graphs").wrap(
+        _reset_cudagraphs
+    )
     if reporter.current().settings.compile_eagerly:
         _turn_tracing_off()

@@ -15,7 +15,7 @@ from _devcheck.findings.record import Finding
 
 from ... import origins
 from ...errors import misplacement, recognition, reporter
-from ...patching import wrap
+from ...patching import Patch
 from .source_lines import site_of
 
 _MISMATCH = re.compile(r"same device|FakeTensor Device Propagation|different devices")
@@ -87,8 +87,8 @@ def _is_in_place(node: Node) -> bool:
     return bool(re.fullmatch("setitem|i(?!s_|ndex|nv)\\w+" if is_operator else ".*[^_]_", name))
 
 
-def install(utils: Any) -> None:
-    @wrap(utils, "run_node")
+def install() -> None:
+    @Patch("torch._dynamo.utils:run_node", "explaining a device mismatch in compiled code").wrap
     def run_node(
         original: Any, tracer: Any, node: Node, args: Any, kwargs: Any, module: Any
     ) -> Any:
@@ -115,4 +115,4 @@ def install(utils: Any) -> None:
             culprit = next(each for each in _tensor_inputs(node) if _fake(each).device != wanted)
         before, after = _fake(culprit), _move(node, culprit, wanted)
         args, kwargs = tree_map(lambda each: after if each is before else each, (args, kwargs))
-        return utils.run_node(tracer, node, args, kwargs, module)
+        return torch._dynamo.utils.run_node(tracer, node, args, kwargs, module)

@@ -8,7 +8,7 @@ import torch.fx
 from _devcheck.blame.origin import Site
 
 from ... import native
-from ...patching import wrap
+from ...patching import Patch
 
 _STEP = re.compile(r'^ *File "(.*)", line (\d+)', re.M)
 
@@ -19,7 +19,7 @@ def site_of(node: torch.fx.Node) -> Site | None:
 
 
 def install() -> None:
-    @wrap(torch.fx.GraphModule, "recompile")
+    @Patch("torch.fx:GraphModule.recompile", "the lines of findings in traced code").wrap
     def recompile(original: Any, module: Any) -> Any:
         generated = original(module)
         sites, code = list(map(site_of, module.graph.nodes)), type(module).forward.__code__

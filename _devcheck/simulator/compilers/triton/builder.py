@@ -59,10 +59,10 @@ class Builder(Arithmetic):
 
     site: Site  # the kernel's line that is running
 
-    def __init__(self, name: str, metadata: Any, door: native.Door) -> None:
+    def __init__(self, name: str, metadata: Any, scope: native.AccessScope) -> None:
         super().__init__()
         self.name, self.options, self.grid_idx = name, _Options(metadata), (0, 0, 0)
-        self.memory = Memory(door, lambda fault: faults.out_of_bounds(self, fault))
+        self.memory = Memory(scope, lambda fault: faults.out_of_bounds(self, fault))
         self.polls: dict[Site, tuple[bytes, int]] = {}
 
     def begin_program(self, place: tuple[int, int, int]) -> None:

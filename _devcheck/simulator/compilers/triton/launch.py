@@ -17,7 +17,7 @@ from _devcheck.blame.explainer import Operand
 from _devcheck.support.cuda_abi import GRID
 
 from ... import native
-from ...errors import misplacement, refusals, reporter
+from ...errors import misplacement, reporter, unsupported_calls
 from . import faults, tuning
 from .builder import Builder
 from .evaluator import Interpreter, Source, as_argument, line_before, tuple_like
@@ -89,7 +89,9 @@ class Launcher:
         except RuntimeError as error:
             if isinstance(allocator, _allocation.NullAllocator):
                 problem = "it needs scratch memory on this GPU, and no allocator is set"
-                refusals.refuse(self._op, str(error), "call triton.set_allocator()", problem)
+                unsupported_calls.refuse(
+                    self._op, str(error), "call triton.set_allocator()", problem
+                )
             raise
 
     def _tensors(self, arguments: Sequence[Any]) -> Iterator[tuple[str, torch.Tensor]]:
@@ -118,7 +120,7 @@ class Launcher:
     def _check_grid(self, grid: Sequence[int]) -> None:
         __tracebackhide__ = True
         if any(not 0 < size <= limit for size, limit in zip(grid, GRID, strict=True)):
-            refusals.refuse(
+            unsupported_calls.refuse(
                 self._op,
                 "Triton Error [CUDA]: invalid argument",
                 "put the largest count on the grid's first axis",
@@ -128,29 +130,29 @@ class Launcher:
     def _run(self, grid: Sequence[int], arguments: Sequence[Any], device: torch.device) -> None:
         __tracebackhide__ = True
         kernel = self._source.fn
-        with native.Door(self._op, device) as door, np.errstate(all="ignore"):
-            if door.wants_rerun:
+        with native.AccessScope(self._op, device) as scope, np.errstate(all="ignore"):
+            if scope.wants_rerun:
                 kept = _frozen(tuple(arguments))
-                door.rerun_with(lambda: self._run(grid, kept, device), opens_door=True)
-            if door.is_captured:
+                scope.rerun_with(lambda: self._run(grid, kept, device), opens_scope=True)
+            if scope.is_captured:
                 for _, tensor in self._tensors(arguments):
-                    door.read(tensor)  # so that the graph knows its inputs
+                    scope.read(tensor)  # so that the graph knows its inputs
                 return
-            builder = Builder(self._name, self._metadata, door)
+            builder = Builder(self._name, self._metadata, scope)
             builder.site = kernel.fn.__code__.co_filename, line_before(kernel) + 1
             builder.set_grid_dim(*grid)
             interpreter = Interpreter(builder, self._sources)
             try:
-                scope = self._bind(interpreter, arguments)
+                variables = self._bind(interpreter, arguments)
                 tensors = [tensor for _, tensor in self._tensors(arguments)]
                 is_made_up = any(map(native.is_made_up, tensors))
                 # One program is enough to show which tensors the kernel writes.
-                is_skipped = is_made_up and any(map(native.is_hollow, tensors))
+                is_skipped = is_made_up and any(map(native.is_unbacked, tensors))
                 for z, y, x in itertools.product(
                     *map(range, (1, 1, 1) if is_skipped else reversed(grid))
                 ):
                     builder.begin_program((x, y, z))
-                    interpreter.call(kernel, scope)
+                    interpreter.call(kernel, variables)
                 for tensor in builder.memory.written() if is_made_up else ():
                     if is_skipped:
                         tensor.data.copy_(native.make_up(tensor))

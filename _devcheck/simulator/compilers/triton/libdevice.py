@@ -30,7 +30,7 @@ def _from_c(name: str, *parameters: Any, result: Any = ctypes.c_double) -> Funct
     """For what neither NumPy nor torch has, at a call for each element."""
 
     def compute(*operands: np.ndarray) -> np.ndarray:
-        function = ctypes.CFUNCTYPE(result, *parameters)((name, ctypes.CDLL("libm.so.6")))
+        function = ctypes.CFUNCTYPE(result, *parameters)((name, ctypes.CDLL(None)))
         return np.vectorize(function, otypes=[result])(*operands)
 
     return compute

@@ -60,9 +60,9 @@ Access = tuple[np.ndarray, np.ndarray, Any]
 
 
 class Memory:
-    def __init__(self, door: native.Door, report: Callable[[Fault], None]) -> None:
+    def __init__(self, scope: native.AccessScope, report: Callable[[Fault], None]) -> None:
         """`report` raises, or returns to have the faulty lanes dropped."""
-        self._door, self._report = door, report
+        self._scope, self._report = scope, report
         self._regions = [Region(0, "", None, None)]
         self._found: list[Region] = []
         self._strays = {0: self._regions[0]}  # empty regions, by the top bits of their addresses
@@ -76,14 +76,14 @@ class Memory:
 
     def pointer_to(self, name: str, tensor: torch.Tensor) -> int:
         is_null = not tensor.data_ptr()
-        region = self._add(name, None if is_null else self._door.expose(tensor), tensor)
+        region = self._add(name, None if is_null else self._scope.expose(tensor), tensor)
         return region.origin + region.start
 
     def _pointer_at(self, address: int) -> int | None:
         for region in self._found:
             if 0 <= address - region.address < len(region.bytes):
                 return region.origin + address - region.address
-        exposed = self._door.expose_at(address)
+        exposed = self._scope.expose_at(address)
         if exposed is None:
             return None
         self._found.append(self._add("", exposed))
@@ -196,7 +196,7 @@ class Memory:
         for region in self._regions:
             for (verb, _), touched in region.touched.items():
                 for runs, is_exact in touched.footprints():
-                    self._door.declare(region.exposed, runs, _USES[verb], is_exact)
+                    self._scope.declare(region.exposed, runs, _USES[verb], is_exact)
 
     def close(self) -> None:
         """Lets go of the tensors now, since their memory must not wait for the cycle collector."""

@@ -1,4 +1,4 @@
-"""Which elements of a storage a launch has touched, as footprints for the door."""
+"""Which elements of a storage a launch has touched, as footprints for the scope."""
 
 from collections.abc import Iterator
 from typing import NamedTuple

@@ -10,7 +10,7 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ...patching import assign, wrap
+from ...patching import Patch
 
 _has_chosen = contextvars.ContextVar("has_chosen", default=False)
 _may_rerun = contextvars.ContextVar("may_rerun", default=True)
@@ -50,15 +50,15 @@ def _without_disk_cache(tuner: Any, key: Any, configs: Any, tune: Callable[[], N
     return False
 
 
-def install(autotuner: Any) -> None:
+def install() -> None:
+    reason = "autotuning without timing"
     # A property, since it must win over the instance's own benchmark function.
-    assign(
-        autotuner.Autotuner,
+    Patch("triton.runtime.autotuner:Autotuner", reason).replace(
         do_bench=property(lambda tuner: _run_once),
         check_disk_cache=_without_disk_cache,
     )
 
-    @wrap(autotuner.Autotuner, "run")
+    @Patch("triton.runtime.autotuner:Autotuner.run", reason).wrap
     def run(original: Any, /, *args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
         with _set(_has_chosen, False):

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from _devcheck.blame.explainer import Operand
 from _devcheck.simulator import native
-from _devcheck.simulator.errors import misplacement, refusals
+from _devcheck.simulator.errors import misplacement, unsupported_calls
 
 OP = "flash_attn"
 
@@ -15,7 +15,7 @@ OP = "flash_attn"
 def require(holds: object, words: str, hint: str, kind: str = "unsupported-call") -> None:
     __tracebackhide__ = True
     if not holds:
-        refusals.refuse(OP, words, hint, kind=kind)
+        unsupported_calls.refuse(OP, words, hint, kind=kind)
 
 
 def check_cache_holds(used: Tensor, added: int, capacity: int, limit: str) -> None:
@@ -23,8 +23,8 @@ def check_cache_holds(used: Tensor, added: int, capacity: int, limit: str) -> No
     __tracebackhide__ = True
     if torch.compiler.is_compiling():
         return
-    with native.Door(OP, used.device) as door:  # .tolist() would be a wait of the program's
-        needed = max(door.read(used).tolist(), default=0) + added
+    with native.AccessScope(OP, used.device) as scope:  # .tolist() would be a wait of the program's
+        needed = max(scope.read(used).tolist(), default=0) + added
     require(
         needed <= capacity,
         f"a sequence has {needed} keys, and {limit} has room for {capacity}",
@@ -61,7 +61,9 @@ def check_inputs(
 ) -> None:
     __tracebackhide__ = True
     if torch.cuda.get_device_capability(q.device) < (8, 0):
-        refusals.require_gpu(OP, "FlashAttention only supports Ampere GPUs or newer.", False, "8.0")
+        unsupported_calls.require_gpu(
+            OP, "FlashAttention only supports Ampere GPUs or newer.", False, "8.0"
+        )
     for holds, words, hint in [
         (
             q.dtype in (torch.float16, torch.bfloat16),

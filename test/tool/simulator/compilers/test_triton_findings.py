@@ -202,17 +202,17 @@ def test_a_poll_succeeds_times_out_or_is_not_simulated(finding_of):
     assert finding_of(RuntimeError, polling[(1,)], flags(), 3, 0).kind == "out-of-bounds"
 
 
-def test_a_launch_goes_through_the_door():
+def test_a_launch_opens_a_scope():
     from _devcheck.simulator import native
 
-    x, passages = zeros(16), []
-    observation = native.Observation(passages.append)
+    x, records = zeros(16), []
+    observation = native.Observation(lambda record: None, records.append, True)
     touch[(1,)](x, 4, 7, "reads")
     observation.end()
-    [passage] = passages
-    assert passage.op == "triton::touch"
-    assert [(each.offset, each.sizes) for each in passage.reads] == [(16, [1, 12])]
-    assert [(each.offset, each.sizes) for each in passage.writes] == [(0, [1, 4])]
+    [record] = records
+    assert record.op == "triton::touch"
+    assert [(each.offset, each.sizes) for each in record.reads] == [(16, [1, 12])]
+    assert [(each.offset, each.sizes) for each in record.writes] == [(0, [1, 4])]
 
 
 KERNEL = """

@@ -62,7 +62,7 @@ def test_a_large_result_of_small_operands_is_not_computed():
     column = torch.ones(SIDE, 1, device="cuda")
     results = [column @ column.T, column + column.T, torch.arange(2**30, device="cuda")]
     results.append(torch.mul(column, column.T, out=torch.empty(0, device="cuda")))
-    assert all(native.is_hollow(each) and each.numel() == 2**30 for each in results)
+    assert all(native.is_unbacked(each) and each.numel() == 2**30 for each in results)
 
 
 def test_stand_ins_are_harmless_and_listed(reads):
@@ -121,7 +121,7 @@ def test_a_router_uses_every_expert_evenly(choose, tokens):
 
 def test_a_routers_mask_that_is_too_large_for_values_is_still_even():
     mask = F.one_hot(large(2**16, 256).topk(8).indices, 256).permute(2, 1, 0)
-    assert native.is_hollow(mask) and len(mask.sum((1, 2)).gt(0).nonzero()) == 256
+    assert native.is_unbacked(mask) and len(mask.sum((1, 2)).gt(0).nonzero()) == 256
     assert len(torch.where(mask[5])[0]) == 2**16 * 8 // 256
 
 

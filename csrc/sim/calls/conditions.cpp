@@ -1,0 +1,111 @@
+#include "sim/calls/conditions.h"
+
+#include <ATen/Dispatch.h>
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <limits>
+
+namespace devcheck::sim {
+namespace {
+
+// A real number that the host hands to the kernel. Not read with item(), which modes would see.
+std::optional<double> host_number(const c10::IValue& value) {
+  if (value.isDouble() || value.isInt()) {
+    return value.toScalar().toDouble();
+  }
+  if (!value.isTensor()) {
+    return std::nullopt;
+  }
+  const at::Tensor& tensor = value.toTensor();
+  if (!tensor.defined() || !tensor.is_cpu() || tensor.dim() > 0 || !tensor.has_storage() ||
+      tensor._is_zerotensor()) {
+    return std::nullopt;
+  }
+  switch (tensor.scalar_type()) {
+    case at::kDouble:
+      return *tensor.const_data_ptr<double>();
+    case at::kFloat:
+      return *tensor.const_data_ptr<float>();
+    case at::kLong:
+      return static_cast<double>(*tensor.const_data_ptr<int64_t>());
+    case at::kInt:
+      return *tensor.const_data_ptr<int32_t>();
+    default:
+      return std::nullopt;
+  }
+}
+
+bool has_finite_number(const c10::IValue& value, c10::function_ref<bool(double)> test) {
+  if (value.isList()) {
+    return std::ranges::any_of(
+        value.toListRef(), [&](const c10::IValue& each) { return has_finite_number(each, test); });
+  }
+  const std::optional<double> number = host_number(value);
+  return number && std::isfinite(*number) && test(*number);
+}
+
+template <typename T>
+bool is_beyond(double number) {
+  return number < static_cast<double>(std::numeric_limits<T>::lowest()) ||
+         number > static_cast<double>(std::numeric_limits<T>::max());
+}
+
+bool is_huge(c10::ArrayRef<c10::IValue> arguments, size_t position, c10::ScalarType dtype) {
+  return has_finite_number(arguments[position], [dtype](double number) {
+    return AT_DISPATCH_ALL_TYPES_AND2(
+        at::kHalf, at::kBFloat16, dtype, "huge", [&] { return is_beyond<scalar_t>(number); });
+  });
+}
+
+bool is_inexact_in(c10::ArrayRef<c10::IValue> arguments, size_t position, c10::ScalarType dtype) {
+  return is_huge(arguments, position, dtype) ||
+         has_finite_number(arguments[position], [dtype](double number) {
+           const auto single = static_cast<float>(number);
+           return single !=
+                  (dtype == at::kHalf ? float{c10::Half(single)} : float{c10::BFloat16(single)});
+         });
+}
+
+bool is_converted(c10::ArrayRef<c10::IValue> arguments, size_t position, c10::ScalarType dtype) {
+  const at::Tensor& tensor = arguments[position].toTensor();
+  return tensor.is_cuda() && tensor.dim() == 0 && tensor.scalar_type() != dtype;
+}
+
+// With fewer rows or columns, converting the other matrix costs more than it saves.
+bool is_thick(c10::ArrayRef<c10::IValue> arguments, size_t position, c10::ScalarType /*dtype*/) {
+  constexpr int64_t kLeast = 16;
+  return std::ranges::all_of(arguments.slice(position - 1, 2), [](const c10::IValue& factor) {
+    const at::Tensor& matrix = factor.toTensor();
+    return matrix.dim() >= 2 && std::min(matrix.size(-1), matrix.size(-2)) >= kLeast;
+  });
+}
+
+// cuda/UpSampleNearest2d.cu: a block of 512 threads takes whole rows, and a grid has 65,535 of
+// those.
+bool is_tall(c10::ArrayRef<c10::IValue> arguments, size_t position, c10::ScalarType /*dtype*/) {
+  constexpr uint64_t kThreads = 512, kMostBlocks = 65'535;
+  const at::Tensor& input = arguments[0].toTensor();
+  const c10::DimVector size = arguments[position].toDimVector();
+  if (input.dim() != 4 || size.size() != 2 || size[0] < 1 || size[1] < 1 ||
+      input.sizes().slice(2).equals(size) ||
+      (input.size(1) >= 4 && input.suggest_memory_format() == at::MemoryFormat::ChannelsLast)) {
+    return false;
+  }
+  const uint64_t rows = kThreads / std::min(kThreads, std::bit_floor<uint64_t>(size[1]));
+  return static_cast<uint64_t>(size[0]) > rows * kMostBlocks;
+}
+
+}  // namespace
+
+Condition find_condition(std::string_view word) {
+  return word == "huge"        ? is_huge
+         : word == "inexact"   ? is_inexact_in
+         : word == "converted" ? is_converted
+         : word == "thick"     ? is_thick
+         : word == "tall"      ? is_tall
+                               : nullptr;
+}
+
+}  // namespace devcheck::sim

@@ -1,0 +1,83 @@
+#include "sim/storage/workspaces.h"
+
+#include "sim/core/fork_safe.h"
+#include "sim/storage/accounts.h"
+
+namespace devcheck::sim {
+namespace {
+
+struct Blas {
+  using Key = std::tuple<int, c10::DeviceIndex, Timeline>;
+  std::map<Key, std::shared_ptr<void>> workspaces;
+  size_t bytes = 0;
+  bool are_kept = true;
+  int handles = 0;
+  std::vector<int> idle_handles;
+};
+
+// A thread that ends leaves its handle, and so its workspaces, to the next.
+struct BlasHandle {
+  BlasHandle() {
+    const Locked<Blas> blas;
+    if (blas->idle_handles.empty()) {
+      blas->idle_handles.push_back(blas->handles++);
+    }
+    number = blas->idle_handles.back();
+    blas->idle_handles.pop_back();
+  }
+  ~BlasHandle() { Locked<Blas>()->idle_handles.push_back(number); }
+
+  int number;
+};
+
+// Autograd runs on the caller's thread here, and on one of its own on a GPU.
+int current_handle() {
+  if (is_in_backward()) {
+    return immortal<BlasHandle>().number;
+  }
+  thread_local const BlasHandle own;
+  return own.number;
+}
+
+}  // namespace
+
+std::shared_ptr<void> take_workspace(c10::DeviceIndex device, size_t bytes) {
+  if (bytes == 0 || Uncounted::is_on()) {
+    return nullptr;
+  }
+  auto block = new_block({}, bytes, device, new_origin());
+  allocate_block(*block);
+  return std::shared_ptr<Block>(block.release(), [](Block* taken) {
+    const std::unique_ptr<Block> destroyed_after_the_lock(taken);
+    const Locked<Accounts> accounts;
+    accounts->calls = taken->calls;
+    deallocate_block(*accounts, *taken);
+  });
+}
+
+void use_blas(c10::DeviceIndex device) {
+  if (Uncounted::is_on()) {
+    return;
+  }
+  const Blas::Key key{current_handle(), device, current_timeline(device)};
+  if (Locked<Blas>()->workspaces.contains(key)) {
+    return;
+  }
+  const size_t bytes = Locked<Blas>()->bytes;
+  const auto workspace = take_workspace(device, bytes);
+  if (const Locked<Blas> blas; blas->are_kept) {
+    blas->workspaces.emplace(key, workspace);
+  }
+}
+
+void set_blas_workspace(size_t bytes, bool is_kept) {
+  const Locked<Blas> blas;
+  blas->bytes = bytes;
+  blas->are_kept = is_kept;
+}
+
+void clear_blas_workspaces() {
+  const auto freed_after_the_lock = std::exchange(Locked<Blas>()->workspaces, {});
+}
+
+}  // namespace devcheck::sim
