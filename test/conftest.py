@@ -8,6 +8,7 @@ from support import shell
 
 import torch_devcheck
 from _devcheck.builder import cache
+from _devcheck.support import platform
 
 pytest_plugins = ["pytester"]
 # pytester changes HOME, and its runs would each build the libraries again.
@@ -40,6 +41,8 @@ def pytest_collection_modifyitems(config, items):
 
 
 def pytest_runtest_setup(item):
+    if platform.IS_PORTABLE and item.get_closest_marker("linux"):
+        pytest.skip("needs Linux")
     marker = item.get_closest_marker("cuda")
     if marker is None:
         return

@@ -1,25 +1,56 @@
 #!/usr/bin/env bash
-# Runs the tests of both native libraries under AddressSanitizer and UBSan. Needs GCC.
+# Runs the native libraries' tests under GCC's sanitizers.
+#   sanitize.sh           AddressSanitizer and UBSan
+#   sanitize.sh thread    ThreadSanitizer, on the tests that use threads
 set -euo pipefail
 cd "$(dirname "$0")/../.."
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
 
-# No vptr check: it needs type information that PyTorch's libraries do not export.
-export DEVCHECK_CXXFLAGS="-O1 -g1 -UNDEBUG -fsanitize=address,undefined -fno-sanitize=vptr -fno-sanitize-recover=all"
-# Python is not instrumented, so the runtimes go in first. It and PyTorch keep memory until exit.
-preload="$(c++ -print-file-name=libasan.so) $(c++ -print-file-name=libstdc++.so)"
-export ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:detect_container_overflow=0
-export UBSAN_OPTIONS=print_stacktrace=1
+# Python is not instrumented, so the runtime goes in first.
+sanitized() { setarch -R env LD_PRELOAD="$preload" python "$@"; }
+tests() { sanitized -m pytest -q -n auto --capture=sys "$@"; }
 
-sanitized() { LD_PRELOAD="$preload" python -m "$@"; }
-sanitized torch_devcheck build
-tests() { sanitized pytest -q -n auto --capture=sys "$@"; }
-# These spend their time in Python or in compilers, not in our code.
-slow='not opcheck and not graphs and not past_32_bits and not portable and not compile'
-tests test/library --ignore test/library/audit -k "$slow"
-tests --devcheck test/library/ops test/tool/simulator -k "$slow"
-tests test/tool/simulator/memory -k 'not referees'
-# The native code that only whole programs reach: retries, faults, custom ops, collectives, sharing
-# and the watch on exceptions.
-programs='keep_going or host_access or test_custom_ops or test_collectives or each_job or order_memory'
-tests test/tool/{findings,session/test_outcomes.py,simulator/{cuda,distributed}} \
-  test/library/audit/test_custom_ops.py -k "$programs or sharing or collector or ends_any_part"
+address() {
+  # No vptr check: it needs type information that PyTorch's libraries do not export.
+  export DEVCHECK_CXXFLAGS="-O1 -g1 -UNDEBUG -fsanitize=address,undefined -fno-sanitize=vptr -fno-sanitize-recover=all"
+  preload="$(c++ -print-file-name=libasan.so) $(c++ -print-file-name=libstdc++.so)"
+  # Python and PyTorch keep memory until exit.
+  export ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:detect_container_overflow=0
+  export UBSAN_OPTIONS=print_stacktrace=1
+  sanitized -m torch_devcheck build
+  # These spend their time in Python or in compilers, not in our code.
+  slow='not opcheck and not graphs and not past_32_bits and not portable and not compile'
+  tests test/library --ignore test/library/audit -k "$slow"
+  tests --devcheck test/library/ops test/tool/simulator -k "$slow"
+  tests test/tool/simulator/memory -k 'not referees'
+  # The native code that only whole programs reach: retries, faults, custom ops, collectives,
+  # sharing and the watch on exceptions.
+  programs='keep_going or host_access or test_custom_ops or test_collectives or each_job or order_memory'
+  tests test/tool/{findings,session/test_outcomes.py,simulator/{cuda,distributed}} \
+    test/library/audit/test_custom_ops.py -k "$programs or sharing or collector or ends_any_part"
+}
+
+thread() {
+  export DEVCHECK_CXXFLAGS="-O1 -g1 -fsanitize=thread" OMP_NUM_THREADS=1
+  preload=$(c++ -print-file-name=libtsan.so)
+  export TSAN_OPTIONS="log_path=$work/report:exitcode=0:die_after_fork=0:allocator_may_return_null=1"
+  # The build starts shells, which crash if this runtime is preloaded. Loaded late, it needs room.
+  GLIBC_TUNABLES=glibc.rtld.optional_static_tls=2000000 setarch -R python -m torch_devcheck build
+  tests --devcheck test/tool/simulator -k 'thread or data_parallel'
+  tests test/tool/simulator/{distributed,cuda/test_sharing.py} -k 'test_collectives or order_memory or sharing'
+  sanitized -m torch_devcheck run --devices 4 tools/soak --inside
+  touch "$work/report.none"
+  # The sanitizer cannot see the atomics of PyTorch and Python, so it suspects their accesses. A
+  # report is ours if the first frame of a stack, below the sanitizer's own, is in our libraries.
+  awk '
+    /^WARNING: ThreadSanitizer/ { text = ""; is_ours = 0; reports++ }
+    { text = text $0 "\n" }
+    /^  (Previous )?([Aa]tomic )?([Rr]ead|[Ww]rite) of|acquired here/ { is_first = 1 }
+    is_first && /^    #/ && !/libtsan/ { is_first = 0; if (/devcheck_(sim|ops)/) is_ours = 1 }
+    /^SUMMARY/ && is_ours { print text; ours++ }
+    END { print reports + 0, "reports,", ours + 0, "of them in our code"; exit ours > 0 }
+  ' "$work"/report.*
+}
+
+"${1:-address}"

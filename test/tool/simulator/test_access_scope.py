@@ -1,4 +1,4 @@
-"""Everything that reaches device bytes says so at the scope, and nothing sees behind it."""
+"""Everything that reaches device bytes declares them in a scope, and no mode sees inside it."""
 
 import ast
 from pathlib import Path
@@ -160,3 +160,23 @@ def test_neither_a_function_mode_nor_autocast_reaches_into_an_emulation():
     with Record(), torch.autocast("cuda"):
         result = product._op_dk(torch._C.DispatchKey.CUDA, x, x, torch.float32)
     assert torch.mm not in seen and result.tolist() == [[180_000] * 2] * 2
+
+
+def test_an_observer_sees_a_start_and_an_end_on_every_path(native):
+    x, graph, seen = torch.ones(2, device="cuda"), torch.cuda.CUDAGraph(), []
+    with torch.cuda.graph(graph):
+        x.neg()
+    observation = native.Observation(
+        lambda record: seen.append(("start", record.op, len(record.writes))),
+        lambda record: seen.append(("end", record.op, len(record.writes))),
+        False,
+    )
+    x.exp(), x.cumsum(0), graph.replay()
+    with native.AccessScope("launch", x.device) as scope:
+        scope.write(x)
+    observation.end()
+    x.sin()
+    ops = ["aten::exp", "aten::cumsum", "aten::neg", "launch"]
+    assert [it for it in seen if it[1] in [*ops, "aten::sin"]] == [
+        event for op in ops for event in [("start", op, 0), ("end", op, 1)]
+    ]
