@@ -10,6 +10,8 @@ import tempfile
 import textwrap
 from pathlib import Path
 
+from _devcheck.support import platform
+
 ROOT = Path(__file__).resolve().parent.parent
 DEVCHECK = str(Path(sys.executable).with_name("devcheck"))
 
@@ -107,8 +109,11 @@ def shell(folder, line, source=None, **options):
     return done
 
 
-RUN = "devcheck run --json r.json"
+# Only Linux can protect files, which a dry run in a test's own folder can do without.
+UNPROTECTED = ["--writable=/"] * platform.IS_PORTABLE
+RUN = " ".join(["devcheck run --json r.json", *UNPROTECTED])
 PYTEST = "pytest -q -p no:cacheprovider --devcheck --devcheck-json=r.json"
+PYTEST += " --devcheck-writable=/" * platform.IS_PORTABLE
 
 
 def without_usage(text):
@@ -121,7 +126,7 @@ def devcheck_run(*arguments, **options):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "report.json")
         options["env"] = {"GLOO_SOCKET_IFNAME": "lo", **options.get("env", {})}
-        done = run(DEVCHECK, "run", "--json", path, *arguments, **options)
+        done = run(DEVCHECK, "run", "--json", path, *UNPROTECTED, *arguments, **options)
         done.report = json.loads(path.read_text())
     done.findings = done.report["findings"]
     return done

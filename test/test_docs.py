@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 import write_reference
-from support import DEVCHECK, ROOT, python, run, succeeded, without_usage
+from support import DEVCHECK, ROOT, UNPROTECTED, python, run, succeeded, without_usage
 
 import torch_devcheck
 
@@ -34,7 +34,7 @@ def test_commands_on_our_examples_print_what_the_page_shows(page, sh, tmp_path, 
     monkeypatch.setenv("TORCH_CUBLAS_WORKSPACE_CACHE", "1")  # the pages' figures are of torch 2.14
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     commands = re.findall(r"devcheck run .*examples/.*", "".join(blocks(page, "sh")))
-    runs = [sh(command) for command in commands]
+    runs = [sh(command.replace("run", " ".join(["run", *UNPROTECTED]), 1)) for command in commands]
     assert runs and not any("Traceback" in done.stderr for done in runs)
     printed = without_usage(runs[0].stderr).splitlines()
     for shown in (each for each in blocks(page, "text") if " examples/" in each):

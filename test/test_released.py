@@ -32,6 +32,7 @@ def test_a_report_opens_whole(folder, sh):
     assert stored.items() <= done.report.items()
 
 
+@pytest.mark.linux
 def test_settings_and_a_baseline_of_a_dry_run(sh, tmp_path):
     names = {"settings.toml": "pyproject.toml", "report.json": "known.json", "job.txt": "job.py"}
     for stored, name in names.items():

@@ -31,16 +31,22 @@ class Lookout:
         self._seen = platform.all_pids()
         self._descendants = {ancestor}
         self._settled = {ancestor}
+        self._ancestors_command = platform.command_of(ancestor)
 
     @property
     def descendants(self) -> set[int]:
         """As of the last look."""
         return self._descendants - {os.getpid()}
 
+    def _has_our_session(self, pid: int) -> bool:
+        return json.dumps(self._folder) in platform.environment_of(pid).get(VARIABLE, "")
+
     def _update(self) -> None:
         alive = platform.all_pids()
         parents = {pid: platform.parent_of(pid) for pid in alive - self._seen}
         self._seen = alive
+        if platform.IS_PORTABLE:  # where an orphan does not become our child
+            self._descendants |= set(filter(self._has_our_session, parents))
         while new := {pid for pid, parent in parents.items() if parent in self._descendants}:
             self._descendants |= new
             parents = {pid: parent for pid, parent in parents.items() if pid not in new}
@@ -70,7 +76,9 @@ class Lookout:
     def look(self) -> None:
         self._update()
         for pid in self._descendants - self._settled:
-            if not (obstacle := self._obstacle(pid)):
+            # A fork of the ancestor shows the environment that that was started with.
+            is_fork = platform.command_of(pid) in ([], self._ancestors_command)
+            if is_fork or not (obstacle := self._obstacle(pid)):
                 continue
             files, (cause, hint) = platform.mapped_files(pid), obstacle
             if not (platform.is_python(pid) if files is None else _TORCH in files):

@@ -30,7 +30,8 @@ void races() {
   EXPECT(touch(0, Use::kWrite, {0, 64}) == 0);
   EXPECT(touch(1, Use::kWrite, {64, 128}) == 0);
   EXPECT(touch(1, Use::kRead, {60, 68}) == 1);
-  detector.wait(2, detector.clock(0));
+  const Clock event = detector.clock(0);
+  detector.wait(2, event);
   EXPECT(touch(2, Use::kRead, {0, 64}) == 0);
   EXPECT(detector.host_access(block, {{100, 101}, Use::kRead}).size() == 1);
   detector.host_learns(detector.clock(1));

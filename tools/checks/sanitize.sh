@@ -9,6 +9,12 @@ trap 'rm -rf "$work"' EXIT
 
 # Python is not instrumented, so the runtime goes in first.
 sanitized() { setarch -R env LD_PRELOAD="$preload" python "$@"; }
+build() {
+  # The process that loads a new library needs the runtime. Its compilers and shells must not get it.
+  echo 'import os, sys
+if "cpp_extension" in str(sys.orig_argv): del os.environ["LD_PRELOAD"]' >"$work/sitecustomize.py"
+  PYTHONPATH="$work" sanitized -m torch_devcheck build
+}
 tests() { sanitized -m pytest -q -n auto --capture=sys "$@"; }
 
 address() {
@@ -18,7 +24,7 @@ address() {
   # Python and PyTorch keep memory until exit.
   export ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:detect_container_overflow=0
   export UBSAN_OPTIONS=print_stacktrace=1
-  sanitized -m torch_devcheck build
+  build
   # These spend their time in Python or in compilers, not in our code.
   slow='not opcheck and not graphs and not past_32_bits and not portable and not compile'
   tests test/library --ignore test/library/audit -k "$slow"
@@ -35,8 +41,7 @@ thread() {
   export DEVCHECK_CXXFLAGS="-O1 -g1 -fsanitize=thread" OMP_NUM_THREADS=1
   preload=$(c++ -print-file-name=libtsan.so)
   export TSAN_OPTIONS="log_path=$work/report:exitcode=0:die_after_fork=0:allocator_may_return_null=1"
-  # The build starts shells, which crash if this runtime is preloaded. Loaded late, it needs room.
-  GLIBC_TUNABLES=glibc.rtld.optional_static_tls=2000000 setarch -R python -m torch_devcheck build
+  build
   tests --devcheck test/tool/simulator -k 'thread or data_parallel'
   tests test/tool/simulator/{distributed,cuda/test_sharing.py} -k 'test_collectives or order_memory or sharing'
   sanitized -m torch_devcheck run --devices 4 tools/soak --inside

@@ -10,6 +10,8 @@ import time
 import pytest
 from support import environment, python, succeeded
 
+from _devcheck.support import platform
+
 LOAD = """
 import ctypes, pathlib, sys
 import torch
@@ -168,7 +170,7 @@ def test_a_missing_or_old_compiler_gets_one_message(project):
     for compiler, message in [("absent", "no C++ compiler"), (old, "cannot compile C++20")]:
         stderr = project.load(CXX=compiler).stderr
         assert stderr.count(message) == stderr.count("Traceback") == 1
-        assert "apt install g++" in stderr and not project.cache.exists()
+        assert platform.COMPILER_ADVICE in stderr and not project.cache.exists()
 
 
 def test_a_failure_is_remembered_with_its_log(project):

@@ -11,6 +11,7 @@ import time
 import pytest
 from support import DEVCHECK, PROGRAMS, PYTEST, RUN, run, succeeded
 
+pytestmark = pytest.mark.linux
 DRY = f"{RUN} --steps 1"
 NO_NAMESPACES = (
     "unshare -Ur sh -c 'echo 0 > /proc/sys/user/max_user_namespaces; "

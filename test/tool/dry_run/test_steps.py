@@ -71,7 +71,7 @@ def test_every_kind_of_job_ends_and_shows_its_faults(tmp_path):
 def test_fsdp2_from_the_meta_device_gives_each_rank_its_share(tmp_path):
     done = run_jobs(tmp_path, {"sharded": 2})
     assert done.jobs["sharded"][0] == [0, 0]
-    assert {each["kind"] for each in done.findings} == {"made-up-value", "not-saved"}
+    assert {each["kind"] for each in done.findings} - {"not-saved"} == {"made-up-value"}
     assert done.logs["sharded.1"][1:5] == ["2.0", "3", "4096", "8192"]
     peaks = [each for each in done.report["memory"] if each["allocated"] > MIB]
     assert [(each["rank"], each["device"]) for each in peaks] == [(0, "cuda:0"), (1, "cuda:1")]

@@ -10,7 +10,7 @@ import re
 from pathlib import Path
 
 import pytest
-from support import PROGRAMS, forked, shell, succeeded, without_usage
+from support import PROGRAMS, RUN, UNPROTECTED, forked, shell, succeeded, without_usage
 
 from _devcheck.findings.explanation import EXAMPLES, Example
 from _devcheck.findings.json_format import finding_from_json
@@ -43,7 +43,7 @@ def program(name, is_fixed):
 
 def alone(folder, name, is_fixed):
     (folder / "example.py").write_text(program(name, is_fixed))
-    command = ALL[name].command.replace("devcheck run", "devcheck run --json r.json")
+    command = ALL[name].command.replace("devcheck run", RUN)
     command = command.replace("torchrun", "torchrun --standalone --local-addr 127.0.0.1")
     command = command.replace("--devcheck", "--devcheck --devcheck-json=r.json")
     return shell(folder, command, env=ENVIRONMENT)
@@ -70,6 +70,8 @@ def test_every_kind_has_an_example():
 def test_the_report(name, request, tmp_path):
     if name in MISSING:
         pytest.skip("it imports a package that is not installed")
+    if name == "not-saved" and UNPROTECTED:
+        pytest.skip("needs Linux")
     if name in ENDS | HAS_OPTIONS:
         done = alone(tmp_path, name, is_fixed=False)
         status = 3 if name == "not-simulated" else int(KINDS[name].severity == "error")

@@ -29,7 +29,11 @@ def test_a_clean_run_says_how_much_it_checked(sh):
         (f"{RUN} true", "", "no Python process imported torch"),
         (f"{RUN} s.py", f"os.environ['CUDA_VISIBLE_DEVICES'] = ''\n{CHOOSE}", "DEVICES='' hides"),
         (f"CUDA_VISIBLE_DEVICES=5 {PYTEST} s.py", f"def test(): {CHOOSE}", "DEVICES='5' hides"),
-        (f"{RUN} env -i $(which python) s.py", CHOOSE, "`python s.py` used torch outside .* lacks"),
+        (
+            f"{RUN} env -i $(which python) s.py",
+            CHOOSE,
+            "`python s.py` (may have )?used torch outside .* lacks",
+        ),
         (
             f"{RUN} env TORCH_DEVICE_BACKEND_AUTOLOAD=0 python -E s.py",
             CHOOSE,
@@ -48,6 +52,7 @@ def test_the_warning_names_the_cause(sh, line, source, cause):
     assert re.search(cause, done.findings[0]["message"])
 
 
+@pytest.mark.linux
 def test_a_child_of_a_test_that_escapes(sh):
     source = """
         import subprocess

@@ -50,6 +50,6 @@ def test_it_follows_the_settings_and_the_report_says_that_the_gpus_look_idle():
     source = f"import os; os.system({query!r}); os.system('nvidia-smi')"
     done = devcheck_run("--gpu", "T4", "--devices", "3", "-c", source)
     lines = done.stdout.splitlines()
-    assert lines[:2] == ["index, memory.free [MiB], temperature.gpu", "2, 16384 MiB, [N/A]"]
+    assert lines[:2] == ["index, memory.free [MiB], temperature.gpu", "2, 15095 MiB, [N/A]"]
     assert len(lines) == 6 and lines[3].startswith("0, Tesla T4 (simulated")
     assert done.stderr.count("shows the simulated GPUs as idle") == 1

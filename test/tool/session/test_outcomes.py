@@ -193,3 +193,16 @@ def test_each_new_finding_takes_the_same_work(sh):
     assert len(done.findings) == 400
     for first, second, seventh, eighth in zip(*marks[:2], *marks[-2:], strict=True):
         assert 0 < eighth - seventh < 1.1 * (second - first)
+
+
+@pytest.mark.parametrize(
+    ("ending", "kinds"),
+    [
+        ("raise SystemExit(2)", ["device-mismatch"]),
+        ("1 / 0", ["device-mismatch"]),
+        ("try: sys.exit(2)\nexcept SystemExit as stop: stop.code", []),
+    ],
+)
+def test_a_caught_error_counts_if_its_process_fails_whatever_the_parent_does(sh, ending, kinds):
+    source = f"try: BUG\nexcept RuntimeError: pass\n{ending}"
+    assert sh(f"{RUN} sh -c 'python s.py; true'", source).kinds == kinds

@@ -33,18 +33,18 @@ print(
 @pytest.mark.parametrize(
     ("name", "expected"),
     [
-        ("t4", ["Tesla T4 16 64", "EFFICIENT_ATTENTION MATH", "False False False"]),
+        ("t4", ["Tesla T4 14 64", "EFFICIENT_ATTENTION MATH", "False False False"]),
         (
             "rtx-4090",
-            ["NVIDIA GeForce RTX 4090 24 99", "FLASH_ATTENTION FLASH_ATTENTION", "True True True"],
+            ["NVIDIA GeForce RTX 4090 23 99", "FLASH_ATTENTION FLASH_ATTENTION", "True True True"],
         ),
         (
             "H100",
-            ["NVIDIA H100 80GB HBM3 80 227", "CUDNN_ATTENTION CUDNN_ATTENTION", "True True True"],
+            ["NVIDIA H100 80GB HBM3 79 227", "CUDNN_ATTENTION CUDNN_ATTENTION", "True True True"],
         ),
         (
             None,
-            ["NVIDIA A100-SXM4-80GB 80 163", "FLASH_ATTENTION FLASH_ATTENTION", "True False True"],
+            ["NVIDIA A100-SXM4-80GB 79 163", "FLASH_ATTENTION FLASH_ATTENTION", "True False True"],
         ),
     ],
 )

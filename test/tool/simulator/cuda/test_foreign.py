@@ -5,6 +5,7 @@ import shutil
 import pytest
 from support import PROGRAMS, run, run_source, succeeded
 
+pytestmark = pytest.mark.linux
 LOAD = """
     import ctypes, torch
     from ctypes import byref, c_int, c_void_p

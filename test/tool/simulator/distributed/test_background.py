@@ -3,10 +3,10 @@ from support import python, succeeded
 
 def test_exit_waits_until_a_lane_has_freed_its_last_job():
     program = """
-import torch
-from _devcheck.simulator.distributed import background, leaving
+import torch, torch_devcheck
+from _devcheck.simulator.distributed import background
 
-leaving.install()
+torch_devcheck.simulate()
 
 class Job:
     def __call__(self): pass
