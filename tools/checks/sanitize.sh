@@ -47,14 +47,22 @@ thread() {
   sanitized -m torch_devcheck run --devices 4 tools/soak --inside
   touch "$work/report.none"
   # The sanitizer cannot see the atomics of PyTorch and Python, so it suspects their accesses. A
-  # report is ours if the first frame of a stack, below the sanitizer's own, is in our libraries.
+  # report is ours if our code made one of the two accesses. Freeing an object that only their code
+  # had touched is counted apart: their reference count orders that, unseen.
   awk '
-    /^WARNING: ThreadSanitizer/ { text = ""; is_ours = 0; reports++ }
+    /^WARNING: ThreadSanitizer/ { text = ""; accesses = frees = 0; reports++ }
     { text = text $0 "\n" }
-    /^  (Previous )?([Aa]tomic )?([Rr]ead|[Ww]rite) of|acquired here/ { is_first = 1 }
-    is_first && /^    #/ && !/libtsan/ { is_first = 0; if (/devcheck_(sim|ops)/) is_ours = 1 }
-    /^SUMMARY/ && is_ours { print text; ours++ }
-    END { print reports + 0, "reports,", ours + 0, "of them in our code"; exit ours > 0 }
+    /^  (Previous )?([Aa]tomic )?([Rr]ead|[Ww]rite) of|acquired here/ { is_first = 1; is_free = 0 }
+    is_first && /^    #0 (free|operator delete)/ && text !~ /use-after-free/ { is_free = 1 }
+    is_first && /^    #/ && !/libtsan/ {
+      is_first = 0
+      if (/devcheck_(sim|ops)/) { if (is_free) frees++; else accesses++ }
+    }
+    /^SUMMARY/ { if (accesses || frees > 1) { print text; ours++ } else if (frees) released++ }
+    END {
+      printf "%d reports: %d in our code, %d where we drop a last reference\n", reports, ours, released
+      exit ours > 0
+    }
   ' "$work"/report.*
 }
 
