@@ -13,6 +13,7 @@ from pathlib import Path
 from _devcheck.support import platform
 
 ROOT = Path(__file__).resolve().parent.parent
+LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 DEVCHECK = str(Path(sys.executable).with_name("devcheck"))
 
 
@@ -100,7 +101,7 @@ def shell(folder, line, source=None, **options):
         (folder / "s.py").write_text(expand(source), encoding="utf-8")
     (report := folder / "r.json").unlink(missing_ok=True)
     path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
-    options["env"] = {"PATH": path, "GLOO_SOCKET_IFNAME": "lo", **options.get("env", {})}
+    options["env"] = {"PATH": path, "GLOO_SOCKET_IFNAME": LOOPBACK, **options.get("env", {})}
     done = run("bash", "-c", line, cwd=folder, **options)
     done.report = json.loads(report.read_text()) if report.exists() else {"findings": []}
     done.findings = done.report["findings"]
@@ -125,7 +126,7 @@ def devcheck_run(*arguments, **options):
     """The finished process, with its JSON report's `findings`."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "report.json")
-        options["env"] = {"GLOO_SOCKET_IFNAME": "lo", **options.get("env", {})}
+        options["env"] = {"GLOO_SOCKET_IFNAME": LOOPBACK, **options.get("env", {})}
         done = run(DEVCHECK, "run", "--json", path, *UNPROTECTED, *arguments, **options)
         done.report = json.loads(path.read_text())
     done.findings = done.report["findings"]

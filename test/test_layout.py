@@ -117,10 +117,15 @@ NATIVE_LAYERS = [
     ["platform"],
 ]
 NATIVE_DEPTHS = {name: depth for depth, names in enumerate(NATIVE_LAYERS) for name in names}
+
+
+def includes_of(path):
+    """Each with its opening quote or bracket."""
+    return re.findall(r'^#include ([<"].*)[>"]', path.read_text(), re.M)
+
+
 INCLUDES = [
-    (path.parent.name, header)
-    for path in (ROOT / "csrc/sim").glob("*/*")
-    for header in re.findall(r'^#include ([<"].*)[>"]', path.read_text(), re.M)
+    (path.parent.name, it) for path in ROOT.glob("csrc/sim/*/*") for it in includes_of(path)
 ]
 
 
@@ -131,8 +136,12 @@ def test_no_native_folder_includes_a_higher_one_or_a_neighbour():
 
 
 def test_the_models_know_no_tensor():
-    theirs = {header for folder, header in INCLUDES if folder in MODELS and header[0] == "<"}
-    assert theirs and not [it for it in theirs if re.search("ATen|torch/|Tensor|Storage", it)]
+    reached = {header for folder, header in INCLUDES if folder in MODELS}
+    for _ in NATIVE_LAYERS:  # and what those include
+        ours = [ROOT / "csrc" / header[1:] for header in reached if header[0] == '"']
+        reached |= {header for path in ours for header in includes_of(path)}
+    assert "<span" in reached
+    assert [it for it in reached if re.search("ATen|torch/|Tensor|Storage", it)] == []
 
 
 def test_only_platform_includes_the_systems_headers():

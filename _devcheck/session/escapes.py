@@ -73,15 +73,18 @@ class Lookout:
                 return f"it ignores PYTHONPATH under {word}", f"drop {word}, or {install}"
         return None
 
+    def _is_a_new_python(self, pid: int) -> bool:
+        """Not a fork, which is simulated if its parent is, whatever environment it shows."""
+        forked = [[], self._ancestors_command, platform.command_of(platform.parent_of(pid))]
+        return platform.command_of(pid) not in forked and platform.is_python(pid)
+
     def look(self) -> None:
         self._update()
         for pid in self._descendants - self._settled:
-            # A fork of the ancestor shows the environment that that was started with.
-            is_fork = platform.command_of(pid) in ([], self._ancestors_command)
-            if is_fork or not (obstacle := self._obstacle(pid)):
+            if not (obstacle := self._obstacle(pid)):
                 continue
             files, (cause, hint) = platform.mapped_files(pid), obstacle
-            if not (platform.is_python(pid) if files is None else _TORCH in files):
+            if not (self._is_a_new_python(pid) if files is None else _TORCH in files):
                 continue
             self._settled.add(pid)
             if "/devcheck_sim" not in (files or ""):

@@ -27,6 +27,7 @@ from typing import Any, NoReturn
 from _devcheck.findings.record import Finding
 from _devcheck.findings.text import render_finding
 from _devcheck.session import events, spool
+from _devcheck.support import platform
 from _devcheck.support.console import say
 
 from . import native
@@ -103,6 +104,12 @@ def _exit_at_once(original: Any, status: int) -> None:
         original(status)
 
 
+def _exit_with_an_instance(original: Any, *status: object) -> None:
+    """Python 3.11 would raise a bare number, which native.watch_exit_status() cannot see."""
+    __tracebackhide__ = True
+    raise SystemExit(*status)
+
+
 def _run_as_a_child(original: Any, *args: Any, **kwargs: Any) -> Any:
     global _has_failed_as_a_child
     _has_failed_as_a_child = bool(status := original(*args, **kwargs))
@@ -141,5 +148,7 @@ def install() -> None:
     Patch(
         "multiprocessing.process:BaseProcess._bootstrap", "telling other ranks of a failure"
     ).wrap(_run_as_a_child)
+    if platform.IS_PORTABLE:
+        Patch("sys:exit", "noticing that a child failed", order=-1).wrap(_exit_with_an_instance)
     os.register_at_fork(after_in_child=_in_forked_child)
     atexit.register(_at_exit)

@@ -164,7 +164,7 @@ def descriptors_after_a_group():
     dist.destroy_process_group(group)
     del group
     dist.barrier()
-    return len(os.listdir("/proc/self/fd"))
+    return len(os.listdir("/dev/fd"))
 
 
 counts = [descriptors_after_a_group() for _ in range(5)]

@@ -20,7 +20,7 @@ import torch
 
 from _devcheck.session.session import Session
 from _devcheck.session.settings import Settings
-from _devcheck.simulator import native
+from _devcheck.simulator import native, process_life
 from _devcheck.simulator.errors import reporter
 from _devcheck.simulator.rules import native_functions, table
 from _devcheck.support import torch_releases
@@ -69,8 +69,8 @@ def main() -> int:
             os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
             os.dup2(1, 2)
             signal.alarm(10)
-            private = reporter.begin(Session(Settings(), os.getcwd()))  # which reports to nobody
-            private.last_words = lambda: os._exit(7)
+            reporter.begin(Session(Settings(), os.getcwd()))  # which reports to nobody
+            process_life.last_words[:] = [lambda: os._exit(7)]
             with contextlib.suppress(Exception):
                 os._exit(7 * escapes(getattr(getattr(torch.ops.aten, base), overload or "default")))
             os._exit(0)

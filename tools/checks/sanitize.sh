@@ -19,7 +19,8 @@ tests() { sanitized -m pytest -q -n auto --capture=sys "$@"; }
 
 address() {
   # No vptr check: it needs type information that PyTorch's libraries do not export.
-  export DEVCHECK_CXXFLAGS="-O1 -g1 -UNDEBUG -fsanitize=address,undefined -fno-sanitize=vptr -fno-sanitize-recover=all"
+  # NDEBUG stays, since the layout of at::RecordFunction depends on it.
+  export DEVCHECK_CXXFLAGS="-O1 -g1 -fsanitize=address,undefined -fno-sanitize=vptr -fno-sanitize-recover=all"
   preload="$(c++ -print-file-name=libasan.so) $(c++ -print-file-name=libstdc++.so)"
   # Python and PyTorch keep memory until exit.
   export ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:detect_container_overflow=0

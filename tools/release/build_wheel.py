@@ -69,10 +69,11 @@ def main() -> None:
         run(sys.executable, "-m", "build", "--outdir", work / "pure", ROOT, DEVCHECK_CUDA="off")
         run(*wheel, "unpack", "--dest", work / "unpacked", *work.glob("pure/*.whl"))
         (tree,) = work.glob("unpacked/*")
+        # A cached binary may be for a newer system. The loader adds a CUDA kernel where it can.
+        variables = dict.fromkeys(["TORCH_EXTENSIONS_DIR", "XDG_CACHE_HOME"], str(work / "cache"))
+        variables |= {"PYTHONPATH": str(tree), "DEVCHECK_CUDA": "off"}
         for torch in options.torch:
-            interpreter = python_with(torch, work / "environment")
-            # With no CUDA kernel, which the loader adds where it finds a GPU and nvcc.
-            run(interpreter, "-PB", "-c", _CARRY, PYTHONPATH=str(tree), DEVCHECK_CUDA="off")
+            run(python_with(torch, work / "environment"), "-PB", "-c", _CARRY, **variables)
         run(*wheel, "pack", "--dest-dir", work, tree)
         tags = ["--python-tag", python, "--abi-tag", python, "--platform-tag", system]
         run(*wheel, "tags", "--remove", *tags, *work.glob("*.whl"))

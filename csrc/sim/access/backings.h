@@ -1,4 +1,4 @@
-// The bytes behind device storages. Asking for a scope keeps any work from going unseen.
+// The bytes behind device storages. Getting them takes a scope, so no work goes unseen.
 #pragma once
 
 #include "sim/access/scope.h"
@@ -8,7 +8,7 @@ namespace devcheck::sim {
 
 c10::Storage backing_of(const AccessScope& scope, const c10::Storage& storage);
 
-// Each opens its own.
+// These two open their own AccessScope.
 void resize_storage(const c10::Storage& storage, size_t bytes);
 void copy_on_device(void* to, const void* from, size_t bytes);
 

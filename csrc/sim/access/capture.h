@@ -31,7 +31,7 @@ struct Violation {
   Site other;  // the event's record, or the unjoined work
   Site began;
 };
-// `is_echo` for the calls that fail only because of it.
+// `is_echo` if this call fails only because an earlier violation has spoilt the capture.
 [[noreturn]] void report_violation(const Violation& violation, bool is_echo);
 
 // CUDA's own refusals also spoil the capture, which may be null; PyTorch's do not.

@@ -24,7 +24,7 @@ class Event {
   std::shared_ptr<const Recorded> recorded() const;
 
   std::shared_ptr<const Recorded> recorded_;
-  // Whether nothing had waited for it before the last query, which a GPU may then have denied.
+  // At the last query() the host had not waited for it, so on a GPU it might have been unfinished.
   std::atomic<bool> was_unawaited_{false};
 };
 

@@ -30,7 +30,7 @@ struct Span {
 
 // Why a thread waits for a flight.
 enum class Hold {
-  kNone,     // it is one of ours, or it will give up
+  kNone,     // the simulator's own wait, or one with a timeout
   kAsOnGpu,  // a GPU would hold it too
   // A GPU would not block here; we do, because the op needs the collective's result.
   kOnDefaultStream,
@@ -47,7 +47,7 @@ class InFlight : public std::enable_shared_from_this<InFlight> {
   void end(std::exception_ptr failure);
 
   uint64_t number() const { return number_; }
-  // Those that must end before it starts. Only the first call has them.
+  // Moves out the collectives that must end first. Later calls return nothing.
   Flights take_predecessors() { return std::move(predecessors_); }
 
   // Calls it at once, or on the thread that ends the flight.
@@ -79,7 +79,7 @@ inline std::atomic<size_t> flight_count{0};
 void wait_for_flights(const Span& span, Hold hold);
 void wait_for_flights(const Clock& clock);
 bool has_running_flights(const Clock& clock);
-// For a poll that says no. The flights' threads need the GIL, which a loop of polls would keep.
+// Call when a poll finds unfinished work. It releases the GIL, so the collectives' threads can run.
 void let_flights_advance();
 
 struct HeldThread {

@@ -11,7 +11,7 @@
 
 namespace devcheck::sim {
 
-// Where captured work takes its random numbers: so far beyond the state's offset at the replay.
+// The generator that captured work draws from, and how far it had advanced since the capture began.
 struct Draw {
   std::shared_ptr<RandomState> state;
   uint64_t offset = 0;
@@ -23,7 +23,7 @@ struct OpRecord {
   Site site;
   Touched touched{};
   std::function<void()> work{};   // empty for what only allocates, shares or resizes
-  bool work_opens_scope = false;  // because it learns only as it runs what it touches, or when
+  bool work_opens_scope = false;  // so rerun() must not
   Draw draw{};
 
   // Does the work again, on the current stream, from and into the same memory.

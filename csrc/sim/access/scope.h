@@ -38,8 +38,8 @@ class AccessScope {
   enum class Kind {
     kWork,
     kCollective,  // it takes the bytes now, and is ordered by its flight
-    kGloo,        // the same on no stream
-    kLook,        // ours, with no counterpart on a GPU
+    kGloo,        // the same, but on no stream and not checked for races
+    kLook,        // the simulator's own access, which is not observed, captured or checked
   };
 
   // `op` must live for ever; see intern().
@@ -64,6 +64,7 @@ class AccessScope {
   void declare_result(const at::TensorBase& dense);
   // Host memory that the call itself reads or writes, as against its stream.
   void declare_on_host(const at::TensorBase& dense, Use use);
+  // Before raw access to a whole storage: waits for the collectives that use it.
   void expose(const c10::Storage& storage);
 
   // As a copy between GPUs does, orders the work both ways with that device's current stream.

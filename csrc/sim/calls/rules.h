@@ -69,7 +69,7 @@ class Rule {
   std::vector<ReportedOperand> describe(const Operands& operands, c10::Device target) const;
 
   std::string name;
-  const char* label;  // the same, for ever
+  const char* label;  // `name` as a C string that is never freed
   std::vector<Parameter> parameters;
   OpWait wait = OpWait::kByArgument;
   Layout layout;

@@ -10,7 +10,8 @@ namespace devcheck::sim {
 class Region {
  public:
   Region(int64_t first, int64_t end) : first_(first), end_(end) {}
-  // `strides` count elements. No size may be 0. A pattern that is too deep becomes its hull.
+  // `strides` count elements. No size may be 0. With more than two levels of strides, it becomes
+  // its hull: one range from the first byte to the last.
   Region(
       int64_t first, int64_t element_bytes, std::span<const int64_t> sizes,
       std::span<const int64_t> strides);

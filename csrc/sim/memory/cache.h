@@ -23,7 +23,7 @@ constexpr size_t round_up(size_t bytes, size_t unit) {
 
 struct Chunk;
 
-// Its chunk may be exchanged for one that keeps the order.
+// An entry in a set of free chunks. Mutable, so that a chunk which sorts alike can replace it.
 struct Shelved {
   mutable Chunk* chunk;
   operator Chunk*() const { return chunk; }
@@ -149,7 +149,7 @@ class Cache {
   Chunk* merge_with_neighbours(Chunk* chunk, const Chunk* left_shelved = nullptr);
   void shelve(Chunk* chunk);
   Chunk* unshelve(Chunk* chunk);
-  // `place` is that of a chunk which has become part of this one, or the reverse.
+  // Lists `chunk` as free instead of the entry at `place`, which it was merged with or split from.
   void shelve_instead(FreeChunks::iterator place, Chunk* chunk);
 
   AddressSpace& addresses_;

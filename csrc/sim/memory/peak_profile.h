@@ -33,7 +33,7 @@ struct PeakProfile {
 
   // Returns the time.
   uint64_t count_allocation(size_t allocated, size_t reserved, Site site);
-  // For each block as it is freed; in a copy, for those that still live.
+  // Adds a block when it is freed. For live blocks, call it on a copy of the profile.
   void enter(const ProfileEntry& entry);
 
   uint64_t now = 0;

@@ -27,7 +27,7 @@ struct Block {
   std::shared_ptr<const Calls> calls;  // only while the history is recorded
 
   Timeline owner = 0;         // of the stream that allocated it
-  uint64_t frees_before = 0;  // how many had been made by then; 0 after its first write
+  uint64_t frees_before = 0;  // frees_in_use at its allocation; 0 after its first write
   History history;
   std::vector<Timeline> recorded_streams;  // from record_stream()
 

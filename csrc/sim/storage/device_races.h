@@ -9,7 +9,8 @@ namespace devcheck::sim {
 void check_access(Block& block, Access& access);
 
 void record_stream(Block& block, c10::Stream stream);
-// NCCL keeps the tensors of its calls alive, so only a block that `is_resized` away escapes it.
+// Remembers a freed block that another stream still uses. NCCL's uses count only if `is_resized`,
+// since NCCL keeps its tensors alive.
 void note_free(Block& block, bool is_resized);
 
 inline std::atomic<uint64_t> frees_in_use{0};  // the detector's count, for readers without its lock

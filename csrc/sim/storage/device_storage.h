@@ -31,7 +31,7 @@ void follow_backing(const c10::Storage& storage);
 // Null for a storage that only points into a block, as one from DLPack does.
 Block* block_of(const c10::Storage& storage);
 Block* block_of(const c10::DataPtr& pointer);
-// Finds those too. Holding a block does not keep it from being freed, only from being destroyed.
+// Also for a storage that points into a block. The Block then lives on, even after it is freed.
 std::shared_ptr<Block> hold_block(const c10::Storage& storage);
 // A storage that stays with this one's present block, and holds it.
 c10::Storage alias_of(const c10::Storage& storage);

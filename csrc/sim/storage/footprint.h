@@ -16,7 +16,8 @@ struct Footprint {
   c10::DimVector sizes;
   c10::DimVector strides;
   Use use;
-  bool is_exact = true;  // or else only some of it is touched
+  bool is_exact = true;                // or else only some of it is touched
+  c10::ScalarType dtype = c10::kByte;  // bytes, for work that names no tensor
 
   static Footprint of(const at::TensorBase& dense, Use use, bool is_exact = true) {
     return {
@@ -26,7 +27,8 @@ struct Footprint {
         c10::DimVector(dense.sizes()),
         c10::DimVector(dense.strides()),
         use,
-        is_exact};
+        is_exact,
+        dense.scalar_type()};
   }
 
   static Footprint of(const c10::Storage& storage, size_t bytes, Use use) {

@@ -22,7 +22,7 @@ struct PinnedBlock {
 std::optional<PinnedBlock> pinned_block_at(const void* address);
 
 // cudaHostRegister and cudaHostUnregister.
-// Each is false if that was so already.
+// pin() is false if it was pinned already, and unpin() if it was not.
 bool pin(const void* address, size_t bytes);
 bool unpin(const void* address);
 

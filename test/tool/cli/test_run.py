@@ -9,6 +9,8 @@ import textwrap
 import pytest
 from support import DEVCHECK, devcheck_run, python, run, run_source, succeeded
 
+from _devcheck.support import platform
+
 
 @pytest.mark.parametrize("how", [["sub/show.py"], ["-m", "sub.show"]])
 def test_the_program_sees_what_python_shows_it(tmp_path, how):
@@ -139,7 +141,7 @@ def test_a_failed_program_leaves_no_orphans(tmp_path):
         os.kill(os.getpid(), 9)
     """
     done = run_source(tmp_path, source, timeout=50)
-    assert done.returncode == -9 and not os.path.exists(f"/proc/{int(done.stdout)}")
+    assert done.returncode == -9 and not platform.is_running(int(done.stdout))
 
 
 def test_another_segfault_goes_to_the_previous_handler(tmp_path):

@@ -6,7 +6,9 @@ import pytest
 from support import PYTEST, RUN
 
 
-@pytest.mark.parametrize("redirect", ["2>&-", "2>/dev/full", "2> >(true)"])
+@pytest.mark.parametrize(
+    "redirect", ["2>&-", pytest.param("2>/dev/full", marks=pytest.mark.linux), "2> >(true)"]
+)
 def test_an_unusable_stderr_changes_nothing(sh, redirect):
     source = "BUG  # devcheck: ignore()\nprint('data')"
     done = sh(

@@ -173,6 +173,7 @@ def test_keep_going_under_a_dispatch_mode(sh):
     assert (done.stdout, done.lines) == ("cuda:0 cpu 24\n", [5])
 
 
+@pytest.mark.linux
 def test_each_new_finding_takes_the_same_work(sh):
     source = """
         import cProfile, pstats
@@ -199,6 +200,7 @@ def test_each_new_finding_takes_the_same_work(sh):
     ("ending", "kinds"),
     [
         ("raise SystemExit(2)", ["device-mismatch"]),
+        ("sys.exit(2)", ["device-mismatch"]),
         ("1 / 0", ["device-mismatch"]),
         ("try: sys.exit(2)\nexcept SystemExit as stop: stop.code", []),
     ],

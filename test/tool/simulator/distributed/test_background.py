@@ -1,4 +1,4 @@
-from support import python, succeeded
+from support import LOOPBACK, python, succeeded
 
 
 def test_exit_waits_until_a_lane_has_freed_its_last_job():
@@ -43,4 +43,4 @@ del arrived, sent, mode
 gc.collect()
 assert [each() for each in held] == [None] * 3, "the work keeps Python's objects alive"
 """
-    succeeded(python("-c", program, env={"GLOO_SOCKET_IFNAME": "lo"}))
+    succeeded(python("-c", program, env={"GLOO_SOCKET_IFNAME": LOOPBACK}))

@@ -1,6 +1,5 @@
 import concurrent.futures
 import json
-import os
 import socket
 import textwrap
 
@@ -16,6 +15,8 @@ from support import (
     succeeded,
     torchrun,
 )
+
+from _devcheck.support import platform
 
 
 def assert_clean(*jobs):
@@ -61,7 +62,7 @@ def test_a_killed_rank_loses_no_findings_and_leaves_no_orphans(tmp_path):
     assert done.returncode != 0 and done.report["stopped_early"]
     assert [(each["ranks"], each["count"]) for each in done.findings] == [([0, 1], 2)]
     pids = [word for word in done.stdout.split() if word.isdecimal() and int(word) > 2]
-    assert len(pids) == 2 and not any(os.path.exists(f"/proc/{pid}") for pid in pids)
+    assert len(pids) == 2 and not any(platform.is_running(int(pid)) for pid in pids)
 
 
 def test_two_nodes_give_one_merged_report(tmp_path):

@@ -1,8 +1,6 @@
 """A capture changes nothing, and a replay does what the captured calls would have done."""
 
 import copy
-import mmap
-from pathlib import Path
 
 import pytest
 import torch
@@ -164,7 +162,7 @@ def test_a_pool_also_reuses_memory_that_began_empty(make):
 
 def test_a_long_capture_holds_only_what_its_pool_does():
     def resident_gib():
-        return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE / 2**30
+        return pytest.importorskip("psutil").Process().memory_info().rss / 2**30
 
     x, before = ones(2**22), resident_gib()
     _kept = capture(lambda: [(x + 1).clone().sum() for _ in range(100)])

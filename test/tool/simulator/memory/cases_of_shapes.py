@@ -4,6 +4,8 @@ import copy
 import io
 import math
 import pickle
+import resource
+import sys
 from pathlib import Path
 
 import pytest
@@ -34,6 +36,8 @@ def reads(monkeypatch):
 @pytest.fixture(autouse=True)
 def within_a_gibibyte():
     def resident_peak():
+        if sys.platform == "darwin":  # on Linux, this figure would start at the parent's
+            return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
         return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
 
     before = resident_peak()
