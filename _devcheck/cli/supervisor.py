@@ -68,6 +68,16 @@ class _Witness:
             os.waitpid(self._pid, 0)
 
 
+def _wait_for_signal(blocked: set[signal.Signals], seconds: float) -> int | None:
+    """By polling: Python's timed wait is missing on macOS, and makes a signal up after Ctrl-Z."""
+    deadline = time.monotonic() + seconds
+    while not (pending := signal.sigpending() & blocked):
+        if time.monotonic() > deadline:
+            return None
+        time.sleep(0.01)
+    return signal.sigwait(pending)
+
+
 def _reap() -> dict[int, int]:
     """The exit codes of the children that have ended."""
     ended = {}
@@ -161,7 +171,7 @@ def supervise(command: Sequence[str], environment: Mapping[str, str], hooks: Hoo
     witness.watch(program)
     is_stuck = False
     while program not in (ended := _reap()):
-        received = platform.wait_for_signal(awaited, escapes.SECONDS_BETWEEN_LOOKS)
+        received = _wait_for_signal(awaited, escapes.SECONDS_BETWEEN_LOOKS)
         if received is not None and received != signal.SIGCHLD:
             hooks.on_interruption()
             if not witness.received(received):

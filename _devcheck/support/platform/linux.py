@@ -5,7 +5,6 @@ import os
 import re
 import signal
 import tempfile
-from collections.abc import Iterable
 
 CXX_FLAGS: tuple[str, ...] = ("-fno-plt",)
 COMPILER_ADVICE = "on Debian: apt install g++"
@@ -80,11 +79,6 @@ def adopt_orphans() -> bool:
     """Become the parent of the descendants that lose theirs. Returns whether the system can."""
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)
     return True
-
-
-def wait_for_signal(blocked: Iterable[int], seconds: float) -> int | None:
-    received = signal.sigtimedwait(blocked, seconds)
-    return None if received is None else received.si_signo
 
 
 def shared_file(label: str, folder: str | None) -> tuple[int, str]:

@@ -3,10 +3,8 @@
 import atexit
 import contextlib
 import os
-import signal
 import tempfile
-import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -68,15 +66,6 @@ def die_with_parent() -> None:
 
 def adopt_orphans() -> bool:
     return False
-
-
-def wait_for_signal(blocked: Iterable[int], seconds: float) -> int | None:
-    deadline = time.monotonic() + seconds
-    while not (pending := signal.sigpending().intersection(blocked)):
-        if time.monotonic() > deadline:
-            return None
-        time.sleep(0.005)
-    return signal.sigwait(pending)
 
 
 def shared_file(label: str, folder: str | None) -> tuple[int, str]:

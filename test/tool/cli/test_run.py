@@ -134,6 +134,12 @@ def test_ctrl_c_arrives_once_and_the_report_is_written(tmp_path, to_group):
     assert report["stopped_early"] and len(report["findings"]) == 1
 
 
+def test_a_run_that_is_suspended_and_resumed_ends_as_usual(sh):
+    suspend = "sleep 0.1; kill -STOP $PPID; sleep 0.5; kill -CONT $PPID; sleep 0.1"
+    done = sh(f"devcheck run sh -c '{suspend}; {suspend}; echo done'")
+    assert (done.returncode, done.stdout) == (0, "done\n") and "Traceback" not in done.stderr
+
+
 def test_a_failed_program_leaves_no_orphans(tmp_path):
     source = """
         import os, subprocess

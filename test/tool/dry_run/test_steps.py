@@ -104,7 +104,7 @@ def test_a_parent_that_waits_for_results_is_ended(start, sh):
         ("until [ -f done ]; do python s.py; done", 0, []),
         ("python s.py; until [ -f done ]; do sleep 1; done", 0, []),
         ("python s.py && python s.py evaluate", 1, ["device-mismatch"]),
-        ("python s.py fail & sleep 1; python s.py; wait $!", 5, []),
+        ("python s.py fail; code=$?; python s.py; exit $code", 5, []),
     ],
 )
 def test_under_a_shell_script(script, status, kinds, sh):
