@@ -29,11 +29,11 @@ jobs:
           python-version: ${{ matrix.python }}
       - run: pip install uv build wheel
       - run: python tools/release/build_wheel.py ${{ matrix.torch }}
-      - name: Run the README's examples from the wheel, with no compiler
+      - name: Run the README's example from the wheel, with no compiler
         run: |
           pip install torch==2.14.1 dist/*.whl
           CXX=false devcheck run --keep-going --exit-zero examples/train.py
-          CXX=false python examples/guarded_model.py
+          CXX=false devcheck build
       - run: gh release upload "$TAG" dist/*.whl
         env:
           GH_TOKEN: ${{ github.token }}

@@ -64,5 +64,6 @@ def install() -> None:
     # torch.jit.save calls this method for a name, and opens nothing itself.
     Patch("torch.jit:RecursiveScriptModule.save", _REASON).wrap(_save_program)
     Patch("torch.export:save", _REASON).wrap(_save_program)
-    for module in ("torch.jit", "torch.export"):
-        Patch(f"{module}:load", _REASON).wrap(_load_program)
+    Patch("torch.export:load", _REASON).wrap(_load_program)
+    if hasattr(torch.jit, "load"):  # which torch 2.16 has dropped
+        Patch("torch.jit:load", _REASON).wrap(_load_program)

@@ -160,6 +160,7 @@ def test_a_pool_also_reuses_memory_that_began_empty(make):
     assert shared.tolist() == [1, 1]
 
 
+@pytest.mark.linux  # without malloc_trim(), glibc keeps what was freed
 def test_a_long_capture_holds_only_what_its_pool_does():
     def resident_gib():
         return pytest.importorskip("psutil").Process().memory_info().rss / 2**30
