@@ -11,7 +11,6 @@ namespace devcheck::referee {
 namespace {
 
 using namespace sim;
-using platform::address_of;
 
 struct Machine {
   int devices = 0;

@@ -15,6 +15,8 @@
 
 namespace devcheck::sim {
 
+using platform::address_of;
+
 // The values of cudaError_t that we return.
 enum CudaError : int {
   kSuccess = 0,
