@@ -24,8 +24,9 @@ _runtime: ctypes.CDLL
 
 
 def _build() -> Path:
-    sources = [*sorted(_HERE.glob("*.cpp")), CSRC / "sim/platform/elf.cpp"]
+    sources = [*sorted(_HERE.glob("*.cpp")), CSRC / "sim/platform_unit.cpp"]
     inputs = [*sources, *_HERE.glob("*.h"), CSRC / "sim/runtime/launch.h"]
+    inputs += sorted(CSRC.glob("sim/platform/*"))
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in inputs)).hexdigest()[:16]
     library = cache.roots()[0] / f"referee-{digest}.so"
     if not library.exists():
