@@ -108,7 +108,7 @@ NATIVE_LAYERS = [
     ["python"],
     ["kernels"],
     ["bridge"],
-    ["shapes", "runtime"],
+    ["shapes", "runtime", "random", "flaws", "numerics"],
     ["calls"],
     ["access"],
     ["storage"],

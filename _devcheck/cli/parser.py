@@ -8,7 +8,7 @@ from _devcheck import __version__
 from _devcheck.session import options
 from _devcheck.session.settings import DECLARED
 
-REPORT_KEYS = ("json", "sarif", "memory-html", "baseline", "exit-zero")
+REPORT_KEYS = ("json", "sarif", "memory-html", "baseline", "fail-on", "exit-zero")
 
 _OVERVIEW = """\
 Find the bugs of a PyTorch program that show only on a GPU, without a GPU.

@@ -173,6 +173,12 @@ KINDS = {
         "Free what the largest holders keep, or use a smaller batch.",
         is_one_per_line=True,
     ),
+    "lost-thread-local": Kind(
+        "error",
+        "A backward pass reads a `threading.local` or a `ContextVar` that only its caller has set. "
+        "CUDA runs the pass on another thread.",
+        "Pass the value as an argument, or keep it on the `ctx`.",
+    ),
     "not-simulated": Kind(
         "error",
         "The program needs something that the simulator lacks. It is not a bug of yours.",
@@ -183,10 +189,51 @@ KINDS = {
         "The run, or a part of it, was not checked.",
         "Remove the cause that the report names.",
     ),
+    "half-precision": Kind(
+        "warning",
+        "An op made inf or NaN from finite inputs, for want of float16's range.",
+        "Compute that part in float32 or bfloat16.",
+        is_one_per_line=True,
+    ),
+    "unwritten-memory": Kind(
+        "warning",
+        "A result depends on memory that was never written, as after `empty` or `to_empty`.",
+        "Initialise the tensor, or load it, before it is read.",
+        is_one_per_line=True,
+    ),
+    "conflicting-writes": Kind(
+        "warning",
+        "An indexed write has different values for one element, and a GPU may keep any.",
+        "Make the indices unique, or combine the values with `scatter_reduce`.",
+        is_one_per_line=True,
+    ),
+    "not-reproducible": Kind(
+        "warning",
+        "The program asked for repeatable results, but an op adds atomically.",
+        "Call `torch.use_deterministic_algorithms(True)`.",
+    ),
+    "replica-drift": Kind(
+        "warning",
+        "The ranks' copies of a model under DDP differ after a step.",
+        "Call the wrapper rather than its `.module`, and wrap the model once it is complete.",
+        is_one_per_line=True,
+    ),
+    "same-samples": Kind(
+        "warning",
+        "Every rank under DDP trains on the same batches.",
+        "Give each rank its own share, as a `DistributedSampler` does.",
+        is_one_per_line=True,
+    ),
+    "repeated-epoch": Kind(
+        "warning",
+        "A shuffling `DistributedSampler` gives the same order in another epoch.",
+        "Call its `set_epoch` before each epoch.",
+        is_one_per_line=True,
+    ),
     "stray-device": Kind(
         "warning",
-        "A rank put data on another rank's GPU.",
-        "Name the rank's own device, as with `map_location=`.",
+        "A rank put data, or left a context, on another rank's GPU.",
+        "Call `torch.cuda.set_device` first, and name the rank's own device in `map_location=`.",
         is_one_per_line=True,
     ),
     "default-cpu": Kind(

@@ -150,7 +150,7 @@ class Judge:
         errors = [
             each
             for each in findings
-            if each.severity == "error" and each.identity not in identities
+            if settings.fails_for(each.severity) and each.identity not in identities
             if each.count > judged.get(each.identity, 0)
         ]
         if errors and settings.baseline:

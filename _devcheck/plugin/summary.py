@@ -64,7 +64,8 @@ class Summary:
 
         shown = {each.identity for each in self._report.findings}
         report = self._owner.collect(self._has_failed, self._report.stopped_early, False)
-        if late := tuple(each for each in report.errors if each.identity not in shown):
+        failures = exit_policy.failures(report, self._settings)
+        if late := tuple(each for each in failures if each.identity not in shown):
             findings = (*late, *self._report.findings)
             report = self._owner.publish(dataclasses.replace(self._report, findings=findings))
             say("\n" + text.render_report(Report(late), text.wants_colour(sys.stderr)))

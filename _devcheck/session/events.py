@@ -109,6 +109,15 @@ class Stopped(Event):
 
 
 @dataclass
+class Checksums(Event):
+    """For the other ranks, which compare those of one key."""
+
+    key: str
+    rank: int
+    values: Json
+
+
+@dataclass
 class NestedReport(Event):
     report: Json
 

@@ -67,9 +67,22 @@ class Settings:
         "PATH",
     )
     keep_going: bool = _switch(CHECKS, "carry on after placement errors, and list them all")
-    exit_zero: bool = _switch(REPORTS, "do not fail for errors that the run carried on after")
+    fail_on: str = _setting(
+        REPORTS,
+        "error",
+        values.severity,
+        "the least severity that fails a run or a test: error or warning (default: error)",
+        "SEVERITY",
+    )
+    exit_zero: bool = _switch(REPORTS, "do not fail for findings that the run carried on after")
     syncs: bool = _switch(CHECKS, "list the lines where the host waits for the GPU")
     races: bool = _switch(CHECKS, "look for races between streams", default=True)
+    value_checks: bool = _switch(
+        CHECKS, "warn of silent bugs: overflows, unwritten memory, ranks that drift", default=True
+    )
+    gpu_numerics: bool = _switch(
+        CHECKS, "let values vary as the GPU's may: TF32, half-precision sums, any order"
+    )
     compile_eagerly: bool = _switch(
         CHECKS, "run torch.compile's code without tracing it, which checks less"
     )
@@ -113,6 +126,9 @@ class Settings:
         return (
             dataclasses.replace(chosen, memory=self.memory, is_bare=True) if self.memory else chosen
         )
+
+    def fails_for(self, severity: str) -> bool:
+        return severity in ("error", self.fail_on)
 
     @property
     def is_dry_run(self) -> bool:

@@ -60,6 +60,12 @@ def gpu(value: Any, base: Path) -> str:
         raise SettingError(str(error)) from None
 
 
+def severity(value: Any, base: Path) -> str:
+    if value not in ("error", "warning"):
+        raise SettingError(f"expected error or warning, but got {value!r}")
+    return str(value)
+
+
 def flag(value: Any, base: Path) -> bool:
     if not isinstance(value, bool):
         raise SettingError(f"expected true or false, but got {value!r}")

@@ -7,6 +7,7 @@ import torch
 
 from _devcheck.support import torch_releases
 
+from . import device_thread
 from .errors.gradients import remember
 from .patching import Patch
 
@@ -24,9 +25,15 @@ class _SingleThreadedEngine:
         remember("seeds", args[1] if len(args) > 1 else ())
         # Thread-local, so it is set for every call.
         is_nested = torch._C._current_graph_task_id() != -1
-        try:
+
+        def backward() -> Any:
+            __tracebackhide__ = True
             with torch.autograd.set_multithreading_enabled(False):
                 return self._engine.run_backward(*args, **kwargs)
+
+        try:
+            is_moved = not is_nested and args and device_thread.is_used_for(args[0])
+            return device_thread.run(backward) if is_moved else backward()
         finally:
             for action in () if is_nested else after_backward:
                 action()

@@ -14,6 +14,7 @@ from _devcheck.support.names import short_name
 from . import native, process_life
 from .errors import cuda_messages, device_asserts, reporter, unsupported_calls
 from .errors.misplacement import live_frames, misplaced_call
+from .flaws import findings as flaws
 from .graphs import capture_errors
 from .memory import shortage
 from .races import findings as races
@@ -117,6 +118,9 @@ class NativeReports:
 
     def race(self, kind: str, parties: list[tuple], memory: tuple) -> None:
         races.report(kind, parties, memory, live_frames())
+
+    def flaw(self, facts: tuple, sink: Any, address: int) -> None:
+        flaws.report(facts, sink, address, live_frames())
 
     def unfinished_event(self, recorded: Site | None) -> NoReturn:
         __tracebackhide__ = True

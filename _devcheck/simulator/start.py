@@ -32,6 +32,7 @@ from . import (
     steps,
 )
 from .errors import expected, reporter, unhandled
+from .flaws import sinks
 from .graphs import graph
 from .memory import peak_profile
 from .races import host_reads
@@ -124,6 +125,10 @@ def _install(session: Session) -> None:
     native.set_checking_races(settings.races)
     if settings.races:
         host_reads.install()
+    native.set_checking_values(settings.value_checks)
+    if settings.value_checks:
+        sinks.install()
+    native.set_gpu_numerics(settings.gpu_numerics)
     autograd.install()
     native.set_physical_device_count(settings.devices)
     reports.rules = dispatch.install(torch_has_cuda, settings.keep_going)

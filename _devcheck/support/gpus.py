@@ -15,6 +15,7 @@ _BY_CAPABILITY = {
     (8, 9): (1536, 24, 100 * KIB, 99 * KIB),
     (9, 0): (2048, 32, 228 * KIB, 227 * KIB),
     (10, 0): (2048, 32, 228 * KIB, 227 * KIB),
+    (12, 0): (1536, 24, 100 * KIB, 99 * KIB),
 }
 
 CONTEXT = 512 * MIB  # CUDA's own, with the kernels that a training job loads
@@ -23,6 +24,7 @@ CONTEXT = 512 * MIB  # CUDA's own, with the kernels that a training job loads
 _REPORTED = {
     **{"T4": 15_095, "A10": 22_590, "L4": 22_560, "L40S": 45_460, "A100": 81_150},
     **{"RTX 3090": 24_250, "RTX 4090": 24_210, "H100": 81_080, "B200": 182_630},
+    **{"RTX A6000": 48_670, "RTX 4080 Super": 15_950, "RTX 5090": 32_190, "H200": 143_150},
 }
 _LARGEST = 2**41  # so that a few devices fit the simulator's address space
 
@@ -92,10 +94,17 @@ GPUS = {gpu.name: gpu for gpu in [
         "NVIDIA L40S product brief"),
     Gpu("RTX 3090", "NVIDIA GeForce RTX 3090", (8, 6), 24 * GIB, 82, 6 * MIB, 1695, 9751, 384,
         _GA102),
+    Gpu("RTX A6000", "NVIDIA RTX A6000", (8, 6), 48 * GIB, 84, 6 * MIB, 1800, 8001, 384, _GA102),
+    Gpu("RTX 4080 Super", "NVIDIA GeForce RTX 4080 SUPER", (8, 9), 16 * GIB, 80, 64 * MIB, 2550,
+        11501, 256, _ADA),
     Gpu("RTX 4090", "NVIDIA GeForce RTX 4090", (8, 9), 24 * GIB, 128, 72 * MIB, 2520, 10501, 384,
         _ADA),
+    Gpu("RTX 5090", "NVIDIA GeForce RTX 5090", (12, 0), 32 * GIB, 170, 96 * MIB, 2407, 14001, 512,
+        "NVIDIA RTX Blackwell architecture whitepaper"),
     Gpu("H100", "NVIDIA H100 80GB HBM3", (9, 0), 80 * GIB, 132, 50 * MIB, 1980, 2619, 5120,
         "NVIDIA H100 architecture whitepaper"),
+    Gpu("H200", "NVIDIA H200", (9, 0), 141 * GIB, 132, 60 * MIB, 1980, 3201, 6016,
+        "NVIDIA H200 datasheet"),
     Gpu("B200", "NVIDIA B200", (10, 0), 180 * GIB, 148, 126 * MIB, 1965, 3996, 7680,
         "NVIDIA Blackwell datasheet and tuning guide"),
 ]}

@@ -1,5 +1,7 @@
-// One translation unit for the folder: parsing PyTorch's headers is most of the build time.
+// One translation unit for two folders, which takes about as long to compile as core_unit.cpp.
+#include "sim/python/backward.cpp"
 #include "sim/python/error_watch.cpp"
+#include "sim/python/flaw_bindings.cpp"
 #include "sim/python/graph_bindings.cpp"
 #include "sim/python/memory_bindings.cpp"
 #include "sim/python/module.cpp"
@@ -9,3 +11,7 @@
 #include "sim/python/scope_bindings.cpp"
 #include "sim/python/shapes_bindings.cpp"
 #include "sim/python/work.cpp"
+#include "sim/random/draws.cpp"
+#include "sim/random/fills.cpp"
+#include "sim/random/philox.cpp"
+#include "sim/random/sampling.cpp"

@@ -22,6 +22,7 @@ from ..errors import reporter
 from ..errors.replacements import nothing, unavailable
 from ..memory import allocator, shortage, snapshots
 from ..patching import Patch
+from . import contexts
 
 CUDA_VERSION = "13.0"  # what a CPU wheel claims
 _C: Any = torch._C
@@ -128,7 +129,7 @@ def _functions() -> dict[str, Callable[..., Any]]:
             *reporter.current().settings.profile.capability
         ),
         "_cuda_getCompiledVersion": lambda: int(float(torch.version.cuda or 0) * 1000),
-        "_cuda_synchronize": lambda: _C._accelerator_synchronizeDevice(native.current_device()),
+        "_cuda_synchronize": contexts.synchronize,
         "_cuda_get_sync_debug_mode": native.sync_debug_mode,
         "_cuda_set_sync_debug_mode": _set_sync_debug_mode,
         "_cuda_getCurrentStream": current_stream,

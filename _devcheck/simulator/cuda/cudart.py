@@ -4,10 +4,9 @@ import ctypes
 import enum
 import types
 
-import torch
-
 from .. import native
 from ..patching import Patch
+from . import contexts
 
 
 class cudaError(enum.IntEnum):
@@ -60,7 +59,7 @@ def install() -> None:
     cudart = types.SimpleNamespace(
         cudaError=cudaError,
         cudaGetErrorString=lambda code: _DESCRIPTIONS.get(int(code), "unrecognized error code"),
-        cudaMemGetInfo=torch._C._accelerator_getMemoryInfo,
+        cudaMemGetInfo=contexts.memory_info,
         cudaProfilerStart=lambda: cudaError.success,
         cudaProfilerStop=lambda: cudaError.success,
         cudaHostRegister=_register,

@@ -11,6 +11,7 @@ from .. import native
 from ..errors.replacements import unavailable
 from ..errors.unsupported_calls import refuse
 from ..patching import Patch, substitute_class
+from . import contexts
 
 _priorities: dict[int, int] = {}  # by stream id; only those that are not 0
 
@@ -25,6 +26,7 @@ class Stream(torch.Stream):
             fields = {"stream_id": fields["stream_ptr"], "device_index": index, "device_type": 1}
             return super().__new__(cls, **fields)  # type: ignore[call-arg]
         stream = super().__new__(cls, torch.device("cuda", index), priority=priority)  # type: ignore[call-arg]
+        contexts.note(index, "a new stream")
         if priority < 0:
             _priorities[stream.stream_id] = max(priority, cls.priority_range()[1])
         return stream
@@ -98,6 +100,7 @@ class Event(torch.Event):
         if not self._goes_into_graph(self.record, stream):
             super().record(stream)
             self._device = stream.device
+            contexts.note(stream.device_index, "recording an event")
 
     def _goes_into_graph(self, call: Callable[[], None], stream: torch.Stream) -> bool:
         """An external event is recorded, or waited for, by each replay."""

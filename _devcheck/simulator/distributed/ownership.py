@@ -1,4 +1,4 @@
-"""Which GPU is whose, and data put on another rank's."""
+"""Which GPU is whose, and data or a context put on another rank's."""
 
 import os
 import socket
@@ -11,6 +11,7 @@ from _devcheck.blame.origin import Origin
 from _devcheck.findings.record import Finding
 
 from .. import native, process_life
+from ..cuda import contexts
 from ..errors import reporter
 
 own: set[str] = set()
@@ -48,9 +49,20 @@ def collect_strays() -> None:
         )
         evidence = hints.Evidence(device, device, Origin(site))
         active.ledger.add(active.explainer.with_hint(finding, evidence))
+    for site, index, call in list(contexts.counts) if own else ():
+        if site is not None and (gpu := identity(index)) not in own and gpu in others:
+            finding = Finding.of(
+                "stray-device",
+                f"{call} leaves a context on cuda:{index}, which is rank {others[gpu]}'s GPU",
+                count=contexts.counts.pop((site, index, call)),
+                location=reporter.current().explainer.place(site),
+                hint="each context takes about 0.5 GB there; call torch.cuda.set_device() with the "
+                "rank's own GPU first",
+            )
+            reporter.current().ledger.add(finding)
 
 
 def install() -> None:
     reporter.current().ledger.rank = global_rank
     reporter.current().collectors.append(collect_strays)
-    process_life.after_fork.append(own.clear)
+    process_life.after_fork.extend([own.clear, contexts.counts.clear])

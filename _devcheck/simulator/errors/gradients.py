@@ -3,6 +3,7 @@
 import dataclasses
 import re
 import threading
+import weakref
 from collections.abc import Sequence
 from types import FrameType
 
@@ -20,7 +21,8 @@ _INVALID = re.compile(
     r"expected device (?P<wanted>\S+) but got (?P<device>\S+)"
 )
 # Descriptions of the gradients that this thread last handed to the engine; never the tensors.
-_handed_over = threading.local()
+# Not a threading.local, which a backward pass does not share with its caller.
+_handed_over: weakref.WeakKeyDictionary[threading.Thread, dict] = weakref.WeakKeyDictionary()
 
 
 def remember(source: str, gradients: object) -> None:
@@ -30,7 +32,7 @@ def remember(source: str, gradients: object) -> None:
         for each in members
         if type(each) is torch.Tensor and not each.is_nested
     ]
-    setattr(_handed_over, source, described)
+    _handed_over.setdefault(threading.current_thread(), {})[source] = described
 
 
 def is_invalid_gradient(message: str) -> bool:
@@ -44,8 +46,8 @@ def explain_invalid_gradient(message: str, frames: Sequence[FrameType]) -> Findi
     subject = f"{function} returned gradient" if function else "backward() was given gradient"
     text = f"{subject} {match['index']} on {device}, for a tensor on {wanted}"
     finding, explainer = Finding.of("device-mismatch", text), reporter.current().explainer
-    for origin, found_on, dtype, shape in getattr(
-        _handed_over, "results" if function else "seeds", ()
+    for origin, found_on, dtype, shape in _handed_over.get(threading.current_thread(), {}).get(
+        "results" if function else "seeds", ()
     ):
         if str(found_on) == device:
             description = describe_tensor(torch.empty(shape, dtype=dtype, device="meta"))

@@ -168,6 +168,7 @@ class Reporter:
         native.deliver_races()
         self.collect_waits()
         native.assume_all_is_over()  # so that no test fails for what another left running
+        native.restart_value_checks()
         self.ledger.test = test
 
     def collect_waits(self) -> None:

@@ -22,6 +22,7 @@ class _Refusal(NamedTuple):
 
 
 _ECHO = "CUDA error: operation failed due to a previous error during capture"
+_WARM_UP = "run the same work, with any backward pass, once before the capture"
 _FORK = "a stream joins a capture by waiting for the capturing stream"
 # In the order of csrc/sim/access/capture.h.
 _REFUSALS = [
@@ -69,6 +70,22 @@ _REFUSALS = [
         "CUDA error: operation not permitted when stream is capturing",
         "a graph is replayed during another's capture",
         "capture the work itself, or replay the two graphs in turn",
+    ),
+    _Refusal(
+        "CUDA error: operation not permitted when stream is capturing",
+        "{call} waits for the GPU or asks about it, which this capture forbids on any stream",
+        'do that outside the capture, or pass capture_error_mode="thread_local" if another thread '
+        'does it, and else "relaxed"',
+    ),
+    _Refusal(
+        "CUDA error: CUBLAS_STATUS_NOT_INITIALIZED when calling `cublasCreate(handle)`",
+        "{call} is its thread's first call of cuBLAS, which cannot start in a capture",
+        _WARM_UP,
+    ),
+    _Refusal(
+        "CUDA error: operation not permitted when stream is capturing",
+        "{call} times its kernels for these sizes, and so waits, which a capture forbids",
+        _WARM_UP,
     ),
     _Refusal(
         "CUDAGeneratorImpl::set_current_seed can be called during stream capture only if new seed "

@@ -15,7 +15,12 @@ from ..patching import Patch, rebase
 from .capture_errors import misuse
 from .pools import FUNCTIONS, Handle, MemPoolBase, own_handle, pool_of
 
-_MODES = ("global", "thread_local", "relaxed", "default")
+_MODES = {
+    "global": "GLOBAL",
+    "default": "GLOBAL",
+    "thread_local": "THREAD_LOCAL",
+    "relaxed": "RELAXED",
+}
 _capturing: weakref.WeakValueDictionary[int, "GraphBase"] = weakref.WeakValueDictionary()
 
 
@@ -66,7 +71,8 @@ class GraphBase:
             )
         handle = pool if pool and any(pool) else own_handle()
         self._pools, self._stream = {handle: pool_of(handle)}, stream
-        self._graph, self._is_captured = native.Graph(stream, self._pools[handle]), False
+        mode = getattr(native.CaptureMode, _MODES[capture_error_mode])
+        self._graph, self._is_captured = native.Graph(stream, self._pools[handle], mode), False
         _capturing[self._graph.capture_number] = self
 
     def capture_end_pre(self) -> None:

@@ -10,7 +10,7 @@ from _devcheck.support.names import cxx_name, short_name
 
 from .. import native
 from ..errors.unsupported_calls import refuse
-from .refining import refining
+from .refining import into, refining
 
 _LONG_ROW = 4096
 
@@ -38,10 +38,14 @@ def _cudnn_transposed(x: Tensor, weight: Tensor, padding: list[int], *args: Any)
     )
 
 
-def _exponential(op: Any, x: Tensor, rate: float = 1.0, **generator: Any) -> Tensor:
-    """CUDA never draws less than this, so even half precision has no zero to take the log of."""
-    least = torch.finfo(torch.double if x.dtype == torch.double else torch.float).eps / 2
-    return op(x, rate, **generator).clamp_min_(least / rate)
+def _rrelu(op: Any, x: Tensor, noise: Tensor, *args: Any, **out: Any) -> Tensor:
+    """Each element takes a draw on CUDA, and only the negative ones on the CPU."""
+    low, high, is_training, generator = args + (1 / 8, 1 / 3, False, None)[len(args) :]
+    if not (is_training and x.is_floating_point() and noise.shape == x.shape):
+        return op(x, noise, *args, **out)
+    slopes = x.new_empty(x.shape).uniform_(low, high, generator=generator)
+    result = x * noise.copy_(slopes.where(x <= 0, 1))
+    return x.copy_(result) if op.name().endswith("_") else into(out, (result,))[0]
 
 
 def _positive(op: Any, x: Tensor, *args: Any, **generator: Any) -> Tensor:
@@ -132,7 +136,7 @@ KERNELS: dict[str, Callable[..., Any]] = {
     "cudnn_convolution": _cudnn_convolution,
     "cudnn_convolution_transpose": _cudnn_transposed,
     "record_stream": native.record_stream,
-    **refining(_exponential, "exponential_"),
+    **refining(_rrelu, "rrelu_with_noise rrelu_with_noise_ rrelu_with_noise.out"),
     **refining(_positive, "_standard_gamma _sample_dirichlet"),
     **refining(_histc, "histc histc.out"),
     **refining(_equal, "equal"),

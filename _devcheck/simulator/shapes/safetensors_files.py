@@ -4,13 +4,12 @@ A made-up tensor is saved as an empty one whose last sizes are its own. Outside 
 fits no model.
 """
 
-import types
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 
-from .. import native
+from .. import native, safetensors_module
 from ..patching import Patch, wrapped
 from . import weights
 
@@ -75,18 +74,12 @@ def _load(original: Any, data: bytes) -> dict[str, torch.Tensor]:
     return {name: _loaded(tensor) for name, tensor in original(data).items()}
 
 
-class _WrappedOnFirstUse(types.ModuleType):
-    """If safetensors.torch is what imports torch, we come before its functions are defined."""
-
-    def __getattribute__(self, name: str) -> Any:
-        if name.startswith(("save", "load")):
-            self.__class__ = types.ModuleType  # type: ignore[assignment]
-            for function in ("save", "save_file"):
-                Patch(f"safetensors.torch:{function}", _REASON).wrap(_save)
-            Patch("safetensors.torch:load", _REASON).wrap(_load)
-        return types.ModuleType.__getattribute__(self, name)
+def _wrap_functions() -> None:
+    for function in ("save", "save_file"):
+        Patch(f"safetensors.torch:{function}", _REASON).wrap(_save)
+    Patch("safetensors.torch:load", _REASON).wrap(_load)
 
 
 def install() -> None:
     Patch("safetensors:safe_open", _REASON).edit(_wrap_reader)
-    Patch("safetensors.torch", _REASON).provide(__class__=_WrappedOnFirstUse)
+    safetensors_module.before_first_use(_wrap_functions)

@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "sim/core/devices.h"
 #include "sim/core/fork_safe.h"
 #include "sim/core/reports.h"
 #include "sim/storage/device_storage.h"
@@ -9,8 +10,10 @@
 
 namespace devcheck::sim {
 
-std::shared_ptr<Capture> Capture::begin(c10::Stream stream, std::shared_ptr<Pool> pool) {
+std::shared_ptr<Capture> Capture::begin(
+    c10::Stream stream, std::shared_ptr<Pool> pool, CaptureMode mode) {
   const auto capture = std::make_shared<Capture>();
+  capture->mode_ = mode;
   capture->pool = std::move(pool);
   capture->began_ = current_site();
   const Locked<CapturedStreams> captures;
@@ -88,6 +91,18 @@ void Capture::wait(c10::Stream stream, const Mark& mark, const char* call) {
 uint64_t Capture::follow(const std::shared_ptr<RandomState>& state) {
   const Locked<CapturedStreams> captures;
   return state->offset - recording_.draws.try_emplace(state, state->offset).first->second;
+}
+
+bool Capture::forbids_unsafe_calls() const {
+  const bool is_own_thread = thread_ == platform::this_thread() && !is_on_device_thread;
+  return mode_ == CaptureMode::kGlobal || (mode_ == CaptureMode::kThreadLocal && is_own_thread);
+}
+
+void forbid_unsafe_call(c10::DeviceIndex device, Refusal refusal, const char* call) {
+  const auto capture = capture_count > 0 ? capture_on(device) : nullptr;
+  if (capture != nullptr && capture->forbids_unsafe_calls()) {
+    refuse_in_capture(capture, refusal, call);
+  }
 }
 
 bool Capture::is_spoilt() const {

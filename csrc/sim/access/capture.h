@@ -6,6 +6,7 @@
 #include "sim/access/generator.h"
 #include "sim/access/op_record.h"
 #include "sim/access/streams.h"
+#include "sim/platform/process.h"
 #include "sim/storage/pool.h"
 
 namespace devcheck::sim {
@@ -20,6 +21,9 @@ enum class Refusal {
   kOtherCapture,
   kUnjoinedWork,
   kReplay,
+  kUnsafeCall,
+  kFirstBlasCall,
+  kAutotuning,
   kNewSeed,
   kGeneratorCall,
 };
@@ -37,6 +41,12 @@ struct Violation {
 // CUDA's own refusals also spoil the capture, which may be null; PyTorch's do not.
 [[noreturn]] void refuse_in_capture(
     const std::shared_ptr<Capture>& capture, Refusal refusal, const char* call, Site other = 0);
+
+// Whose unsafe calls a capture forbids, as cudaStreamCaptureMode says: all threads', its own, none.
+enum class CaptureMode { kGlobal, kThreadLocal, kRelaxed };
+
+// For a call that may wait or allocate, whatever its stream.
+void forbid_unsafe_call(c10::DeviceIndex device, Refusal refusal, const char* call);
 
 // The process-wide settings that choose an op's kernel, which a graph then keeps.
 struct KernelSettings {
@@ -73,7 +83,8 @@ struct Recording {
 
 class Capture : public CaptureState, public std::enable_shared_from_this<Capture> {
  public:
-  static std::shared_ptr<Capture> begin(c10::Stream stream, std::shared_ptr<Pool> pool);
+  static std::shared_ptr<Capture> begin(
+      c10::Stream stream, std::shared_ptr<Pool> pool, CaptureMode mode);
   // The capture is over even if this raises.
   Recording end();
   void abandon();
@@ -84,6 +95,7 @@ class Capture : public CaptureState, public std::enable_shared_from_this<Capture
   // Call before the state changes. Returns how far it has come since the capture began.
   uint64_t follow(const std::shared_ptr<RandomState>& state);
 
+  bool forbids_unsafe_calls() const;  // on this thread
   bool is_spoilt() const;
   void raise_if_spoilt() const;
 
@@ -102,6 +114,8 @@ class Capture : public CaptureState, public std::enable_shared_from_this<Capture
   Recording recording_;  // whose draws hold the generators' first offsets, until the end
   std::vector<Branch> branches_;
   Site began_ = 0;
+  CaptureMode mode_ = CaptureMode::kGlobal;
+  platform::ThreadId thread_ = platform::this_thread();
   bool is_over_ = false;
   std::optional<Violation> spoilt_by_;
 };

@@ -104,7 +104,7 @@ struct SimulatedGenerator final : c10::GeneratorImpl {
     seed = on_host(state->seed);
     offset = on_host(state->offset);
     intragraph_offset = on_host(0);
-    state->offset += (increment + kOffsetStep - 1) / kOffsetStep * kOffsetStep;
+    state->offset += round_up(increment, kOffsetStep);
   }
 #endif
 
@@ -146,33 +146,31 @@ at::Generator new_generator(c10::DeviceIndex device) {
   return at::make_generator<SimulatedGenerator>(device);
 }
 
-uint64_t RandomState::key() const {
-  return scramble(scramble(seed) + offset);
-}
-
-RandomState advance(const at::Generator& generator) {
+RandomState advance(const at::Generator& generator, uint64_t increment) {
   auto* source = generator.get<SimulatedGenerator>();
   const std::lock_guard lock(source->mutex_);
   // A graph stays with the state that it was captured with.
   const bool is_replay = replayed != nullptr && replayed->draw.state != nullptr;
   const std::shared_ptr<State>& shared = is_replay ? replayed->draw.state : source->state;
+  if (SideRun::is_on()) {
+    return *shared;
+  }
   if (AccessScope* scope = AccessScope::outermost()) {
     scope->draws_from(shared);
   }
   const State state = *shared;
-  shared->offset += kOffsetStep;
+  shared->offset += round_up(increment, kOffsetStep);
   return state;
 }
 
-at::Generator next_draws(const at::Generator& generator) {
-  const State state = advance(generator);
+at::Generator host_generator(RandomState state) {
   at::Generator draws = at::detail::createCPUGenerator(state.seed);
   // The whole engine is filled: its seed has 32 bits, so streams would soon repeat, and the first
   // would be the CPU's.
   auto* cpu = draws.get<at::CPUGeneratorImpl>();
   at::mt19937 engine = cpu->engine();
   at::mt19937_data_pod data = engine.data();
-  uint64_t counter = state.key();
+  uint64_t counter = scramble(scramble(state.seed) + state.offset);
   for (uint32_t& word : data.state_) {
     word = static_cast<uint32_t>(scramble(counter += 0x9e3779b97f4a7c15));
   }

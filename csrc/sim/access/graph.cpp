@@ -62,8 +62,8 @@ void KernelSettings::apply() const {
   at::globalContext().setDeterministicAlgorithms(is_deterministic, only_warns);
 }
 
-Graph::Graph(c10::Stream stream, std::shared_ptr<Pool> pool)
-    : pool_(pool), capture_(Capture::begin(stream, std::move(pool))) {}
+Graph::Graph(c10::Stream stream, std::shared_ptr<Pool> pool, CaptureMode mode)
+    : pool_(pool), capture_(Capture::begin(stream, std::move(pool), mode)) {}
 
 Graph::~Graph() {
   if (capture_ != nullptr) {

@@ -20,7 +20,7 @@ void report_freed_input(const FreedInput& input);
 class Graph {
  public:
   // Begins to capture the stream.
-  Graph(c10::Stream stream, std::shared_ptr<Pool> pool);
+  Graph(c10::Stream stream, std::shared_ptr<Pool> pool, CaptureMode mode);
   Graph(const Graph&) = delete;
   ~Graph();
 

@@ -214,6 +214,10 @@ void AccessScope::touch(Block& block, Access&& access) {
   if (is_collective() || flight_count > 0 || rare_ != nullptr) {
     claim(block, access);
   }
+  // What the simulator looks at, it may hand to another process.
+  if (block.marks.any() && !keeps_marks_ && (access.use != Use::kRead || kind_ == Kind::kLook)) {
+    block.marks.forget(is_collective());
+  }
   if (is_checked_) {
     check_access(block, access);
     moment_ = access.moment;
@@ -261,7 +265,9 @@ void AccessScope::touch_host(const Footprint& footprint) {
   }
   const c10::Storage& storage = footprint.storage;
   if (Block* block = block_of(storage)) {
-    touch(*block, access(footprint.region(0), footprint.use, footprint.is_exact));
+    Access whole = access(footprint.region(0), footprint.use, footprint.is_exact);
+    whole.pieces = std::move(footprint.pieces);
+    touch(*block, std::move(whole));
   } else if (const auto held = hold_block(storage)) {
     const auto base = static_cast<const char*>(storage.data()) - static_cast<char*>(held->address);
     touch(*held, access(footprint.region(base), footprint.use, footprint.is_exact));

@@ -10,6 +10,7 @@
 #include <memory>
 #include <optional>
 
+#include <ATen/core/LegacyTypeDispatch.h>
 #include "sim/access/in_flight.h"
 #include "sim/access/observer.h"
 #include "sim/storage/block.h"
@@ -72,6 +73,10 @@ class AccessScope {
   // The call returns only when its stream is done.
   void host_waits();
 
+  // The work sees to the marks of what it writes. Otherwise they are forgotten, which is always
+  // safe.
+  void keep_marks() { keeps_marks_ = true; }
+  bool is_checked_for_races() const { return is_checked_; }
   void rerun_with(std::function<void()> work, bool opens_scope = false);
   // For a capture: the state that the work is about to advance, and going back to its first draw.
   void draws_from(const std::shared_ptr<RandomState>& state);
@@ -110,6 +115,7 @@ class AccessScope {
   bool is_checked_ = false;
   bool host_waits_ = false;
   bool wants_rerun_ = false;
+  bool keeps_marks_ = false;
   Label label_;
   Moment moment_;  // whose tick is 0 until the first access
   std::unique_ptr<OpRecord> record_;
@@ -129,6 +135,21 @@ class NoTorchFunction {
  private:
   using Modes = at::impl::PythonTorchFunctionTLS;
   const at::impl::TorchFunctionDisabledState saved_ = Modes::get_disabled_state();
+};
+
+// While one lives, this thread runs ops for the simulator's own ends, within a scope. They record
+// no gradients, advance no generator and report nothing.
+class SideRun {
+ public:
+  SideRun() { ++depth; }
+  SideRun(const SideRun&) = delete;
+  ~SideRun() { --depth; }
+  static bool is_on() { return depth > 0; }
+
+ private:
+  static inline constinit thread_local int depth = 0;
+  const at::AutoDispatchBelowADInplaceOrView below_autograd_;
+  const NoTorchFunction no_modes_;
 };
 
 }  // namespace devcheck::sim

@@ -48,6 +48,9 @@ const Clock& clock_of(const Mark& mark, const char* call) {
   if (mark.is_captured) {
     refuse_in_capture(mark.capture.lock(), Refusal::kCapturedEvent, call, mark.site);
   }
+  if (std::string_view(call).starts_with("Event.")) {  // NCCL's own threads go on as they may
+    forbid_unsafe_call(mark.stream.device_index(), Refusal::kUnsafeCall, call);
+  }
   return mark.clock;
 }
 
@@ -55,6 +58,7 @@ Clock clock_of(c10::Stream stream, const char* call) {
   if (const auto capture = capture_of(stream)) {
     refuse_in_capture(capture, Refusal::kHostWait, call);
   }
+  forbid_unsafe_call(stream.device_index(), Refusal::kUnsafeCall, call);
   const Locked<Timelines> timelines;
   return timelines->detector.clock(timelines->of(stream));
 }

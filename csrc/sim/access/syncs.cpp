@@ -18,6 +18,9 @@ struct Waits {
 }  // namespace
 
 void host_waits(const std::string& op) {
+  if (SideRun::is_on()) {
+    return;
+  }
   report_wait(op);
   if (AccessScope* scope = AccessScope::outermost()) {
     return scope->host_waits();

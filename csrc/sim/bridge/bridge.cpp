@@ -4,6 +4,7 @@
 #include "sim/access/syncs.h"
 #include "sim/calls/views.h"
 #include "sim/core/devices.h"
+#include "sim/random/draws.h"
 #include "sim/shapes/skipping.h"
 #include "sim/storage/accounts.h"
 #include "sim/storage/made_up.h"
@@ -25,13 +26,33 @@ void check_generator(const Rule& rule, const c10::IValue& argument, c10::Device 
   }
 }
 
-void use_host_generator(c10::IValue& argument, c10::Device device) {
+// Takes the CUDA generator that the call draws from, if any, out of its arguments.
+at::Generator take_generator(c10::IValue& argument, c10::Device device) {
   if (argument.isGenerator() && argument.toGenerator().defined()) {
-    if (argument.toGenerator().device().is_cuda()) {
-      argument = next_draws(argument.toGenerator());
+    const bool is_cudas = argument.toGenerator().device().is_cuda();
+    return is_cudas ? std::exchange(argument, {}).toGenerator() : at::Generator();
+  }
+  return device.is_cuda() ? default_generator(device.index()) : at::Generator();
+}
+
+// The call's tensors are on the host. `on_cpu` runs the CPU's kernel.
+void run_random(
+    const c10::OperatorHandle& op, const Rule& rule, const at::Generator& generator, bool is_dense,
+    c10::Stack* stack, c10::function_ref<void()> on_cpu) {
+  const Operands operands = find_operands(torch::jit::last(*stack, rule.parameters.size()));
+  const int64_t elements = operands.empty() ? 0 : operands.front().tensor->numel();
+  bool has_drawn = false;
+  const auto draw = [&] {
+    has_drawn = true;
+    if (!is_dense || !draw_as_on_cuda(op, generator, stack)) {
+      arguments_of(rule, stack)[rule.generator_argument] =
+          host_generator(advance(generator, increment_for(op, elements)));
+      on_cpu();
     }
-  } else if (device.is_cuda()) {
-    argument = next_draws(default_generator(device.index()));
+  };
+  is_shapes_only ? run_or_skip(op, rule, stack, draw) : draw();
+  if (!has_drawn) {
+    advance(generator, increment_for(op, elements));
   }
 }
 
@@ -138,8 +159,9 @@ void run_on_host(
     if (rule.device_argument >= 0 && device.is_cuda()) {
       arguments[rule.device_argument] = c10::Device(c10::kCPU);
     }
+    at::Generator generator;
     if (rule.generator_argument >= 0) {
-      use_host_generator(arguments[rule.generator_argument], device);
+      generator = take_generator(arguments[rule.generator_argument], device);
     }
     if (rule.divides) {
       replace_zero_divisor(torch::jit::last(*stack, rule.parameters.size()), arguments[1]);
@@ -149,14 +171,17 @@ void run_on_host(
       format = format_on_cuda(rule, torch::jit::last(*stack, rule.parameters.size()));
     }
     const uint64_t shortages_before = shortages;
+    const auto on_cpu = [&] {
+      wide ? call_widened(op, rule, c10::DispatchKeySet(cpu_key), *wide, stack)
+           : op.redispatchBoxed(c10::DispatchKeySet(cpu_key), stack);
+    };
     try {
-      if (wide) {
-        call_widened(op, rule, c10::DispatchKeySet(cpu_key), *wide, stack);
-      } else if (is_shapes_only && !rule.name.starts_with("aten::")) {
-        run_or_skip(
-            op, rule, stack, [&] { op.redispatchBoxed(c10::DispatchKeySet(cpu_key), stack); });
+      if (generator.defined()) {
+        run_random(op, rule, generator, cpu_key == c10::DispatchKey::CPU, stack, on_cpu);
+      } else if (is_shapes_only && !wide && !rule.name.starts_with("aten::")) {
+        run_or_skip(op, rule, stack, on_cpu);
       } else {
-        op.redispatchBoxed(c10::DispatchKeySet(cpu_key), stack);
+        on_cpu();
       }
     } catch (const std::exception&) {
       if (shortages != shortages_before) {

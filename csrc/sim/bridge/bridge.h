@@ -28,12 +28,15 @@ void run_repeatably(
 template <typename Kernel>
 void run_in_scope(
     const c10::OperatorHandle& op, const Rule& rule, c10::Device device, const Operands& operands,
-    c10::Stack* stack, const Kernel& kernel) {
+    c10::Stack* stack, const Kernel& kernel, bool keeps_marks = false) {
   // A download is the work of the GPU that it comes from.
   for (size_t i = 0; i < operands.size() && !device.is_cuda(); ++i) {
     device = operands[i].tensor->device();
   }
   AccessScope scope(rule.label, device);
+  if (keeps_marks) {
+    scope.keep_marks();
+  }
   if (scope.is_outermost()) {
     run_declared(scope, op, rule, operands, stack, [&] { kernel(scope); });
   } else {

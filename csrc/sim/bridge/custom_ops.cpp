@@ -5,9 +5,11 @@
 
 #include "sim/bridge/bridge.h"
 #include "sim/bridge/kernels.h"
+#include "sim/calls/views.h"
 #include "sim/core/fork_safe.h"
 #include "sim/core/registration.h"
 #include "sim/runtime/cudart.h"
+#include "sim/storage/device_storage.h"
 #include "sim/storage/made_up.h"
 
 namespace devcheck::sim {
@@ -63,6 +65,14 @@ void stand_in(const c10::OperatorHandle& op, DispatchKey cpu_key, c10::Stack* st
     return op.redispatchBoxed(c10::DispatchKeySet(DispatchKey::CUDA), stack);  // it refuses
   } else {
     report_unverified_placement(rule.name);
+  }
+  // Another library's schema may leave out what its kernel writes.
+  for (const Operand& operand : operands) {
+    for (const at::Tensor& part : dense_parts(*operand.tensor)) {
+      if (Block* block = is_ours ? nullptr : block_of(part.storage())) {
+        block->marks.forget();
+      }
+    }
   }
   const std::optional<c10::ScalarType> narrow = find_half(operands);
   const c10::Stack call = narrow ? *stack : c10::Stack();

@@ -1,6 +1,7 @@
 // Telling the scope what a boxed call touches, and what orders it.
 #include "sim/access/capture.h"
 #include "sim/bridge/bridge.h"
+#include "sim/calls/indexed.h"
 #include "sim/calls/views.h"
 #include "sim/storage/pinned.h"
 
@@ -54,6 +55,22 @@ void declare_host_operand(
   }
 }
 
+void declare_indexed(AccessScope& scope, const Rule& rule, c10::ArrayRef<c10::IValue> arguments) {
+  const at::Tensor& self = arguments[0].toTensor();
+  const Use use = rule.writes_atomically      ? Use::kAtomic
+                  : rule.writes(arguments, 0) ? Use::kWrite
+                                              : Use::kRead;
+  const auto pieces =
+      scope.is_checked_for_races() ? indexed_pieces(scope, rule, arguments) : nullptr;
+  if (pieces == nullptr && self.is_cuda()) {
+    declare(scope, self, use, /*is_exact=*/false);
+  } else if (pieces != nullptr && !pieces->shifts.empty()) {
+    Footprint footprint = Footprint::of(self, use, /*is_exact=*/false);
+    footprint.pieces = pieces;
+    scope.declare(std::move(footprint));
+  }
+}
+
 void declare_results(AccessScope& scope, const c10::IValue& result) {
   if (result.isList()) {
     for (const c10::IValue& member : result.toListRef()) {
@@ -101,21 +118,23 @@ void run_declared(
   if (rule.may_wait) {
     declare_waits(scope, rule, arguments, operands);
   }
-  const bool ignores_self =
-      rule.beta_argument >= 0 && arguments[rule.beta_argument].toScalar().equal(0);
+  const bool skips_self = rule.ignores_self(arguments) || rule.indexing != Indexing::kUnknown;
   std::vector<at::Tensor> resizable;
   for (const Operand& operand : operands) {
     const Use use = rule.writes(arguments, operand.argument) ? Use::kWrite : Use::kRead;
     const at::Tensor& tensor = *operand.tensor;
     if (!tensor.is_cuda()) {
       declare_host_operand(scope, rule, operands, operand, use);
-    } else if (operand.argument == 0 && ignores_self) {
+    } else if (operand.argument == 0 && skips_self) {
       continue;
     } else if (use == Use::kWrite && tensor.numel() == 0) {
       resizable.push_back(tensor);  // an out= that gets its size from the kernel
     } else {
       declare(scope, tensor, use, rule.parameters[operand.argument].unlisted != Unlisted::kIndexed);
     }
+  }
+  if (rule.indexing != Indexing::kUnknown) {  // last, since its indices must have arrived
+    declare_indexed(scope, rule, arguments);
   }
   if (scope.wants_rerun()) {
     run_repeatably(scope, op, rule, stack, kernel);

@@ -8,11 +8,14 @@
 
 #include "sim/bridge/bridge.h"
 #include "sim/bridge/plain.h"
+#include "sim/calls/first_calls.h"
 #include "sim/calls/host_ops.h"
 #include "sim/calls/temporaries.h"
 #include "sim/calls/verdicts.h"
 #include "sim/calls/views.h"
 #include "sim/core/registration.h"
+#include "sim/flaws/followed_call.h"
+#include "sim/numerics/variations.h"
 #include "sim/shapes/skipping.h"
 #include "sim/storage/accounts.h"
 #include "sim/storage/device_storage.h"
@@ -60,6 +63,7 @@ class Kernel final : public c10::OperatorKernel {
   Kernel(const c10::OperatorHandle& op, DispatchKey key, Action action, const RuleSpec& spec)
       : rule_(op.schema(), spec),
         verdicts_(op.schema(), key, spec.promotes),
+        variation_(find_variation(op.schema(), key)),
         action_(action),
         may_assert_(spec.may_assert),
         key_(key),
@@ -100,39 +104,127 @@ class Kernel final : public c10::OperatorKernel {
         !is_in_scope()) {
       hold_to(verdict, op, device, torch::jit::last(*stack, rule_.parameters.size()));
     }
-    if (action_ == Action::kEmulate && emulating != this) {
-      return run_in_scope(op, rule_, device, operands, stack, [&](const AccessScope& scope) {
-        run_kernel(op, scope, stack, [&] { emulate(op, keys, stack); });
-      });
-    }
     // Outside inference mode, the lineage kernel has done this already.
     std::optional<InheritFrom> inherit;
-    if (lineage.device != device) {
+    const bool is_emulated = action_ == Action::kEmulate && emulating != this;
+    if (lineage.device != device && !is_emulated) {
       const auto parent = std::ranges::find_if(
           operands, [&](const Operand& operand) { return operand.tensor->device() == device; });
       if (parent != operands.end()) {
         inherit.emplace(*parent->tensor);
       }
     }
-    run_in_scope(op, rule_, device, operands, stack, [&](const AccessScope& scope) {
-      std::optional<WideCall> wide;
-      if (verdict.is(Verdict::Kind::kAccept)) {
-        wide = {verdict.varied, verdict.result_dtypes()};
+    const bool is_programs = is_programs_call();
+    const Varying varying = is_programs ? choose_varying(operands, stack) : Varying{};
+    const bool is_followed =
+        is_programs && FollowedCall::is_needed(rule_, traits_, operands, varying.is_unrepeatable);
+    const auto work = [&](const AccessScope& scope) {
+      if (varying.is_on) {
+        const auto results = [&] {
+          const SideRun side_run;
+          vary(op, varying.order, /*rounds=*/true, stack);
+        };
+        count_results_only(op, stack, results);
+      } else if (is_emulated) {
+        count_results_only(op, stack, [&] { emulate(op, keys, stack); });
+      } else {
+        std::optional<WideCall> wide;
+        if (verdict.is(Verdict::Kind::kAccept)) {
+          wide = {verdict.varied, verdict.result_dtypes()};
+        }
+        run_on_host(scope, op, rule_, cpu_key_, device, stack, wide);
       }
-      run_kernel(
-          op, scope, stack, [&] { run_on_host(scope, op, rule_, cpu_key_, device, stack, wide); });
-    });
+    };
+    const auto in_scope = [&](const AccessScope& scope) {
+      const auto kernel = [&] { run_kernel(op, scope, stack, [&] { work(scope); }); };
+      if (is_programs) {
+        note_forward_site();
+      }
+      if (first_call_ != nullptr) {
+        first_call_(torch::jit::last(*stack, rule_.parameters.size()), scope.device());
+      }
+      is_followed ? follow(op, varying, stack, kernel) : kernel();
+    };
+    run_in_scope(op, rule_, device, operands, stack, in_scope, /*keeps_marks=*/is_followed);
+    if (traits_.leaves_unwritten && is_programs && is_checking_values &&
+        !at::globalContext().deterministicAlgorithms()) {  // which fills it
+      mark_unwritten(stack->back().toTensor());
+    }
   }
 
  private:
-  // Its own temporaries are not CUDA's, so only what it leaves behind counts.
+  struct Varying {
+    bool is_on = false;
+    std::optional<uint64_t> order{};
+    bool is_unrepeatable = false;  // although the program asked for repeatable results
+  };
+
+  // As against an emulation's. A replay comes here within its own scope.
+  bool is_programs_call() const {
+    const AccessScope* const scope = AccessScope::outermost();
+    return scope == nullptr || (replayed != nullptr && scope->op() == rule_.label &&
+                                emulating == nullptr && !SideRun::is_on());
+  }
+
+  Varying choose_varying(const Operands& operands, const c10::Stack* stack) const {
+    const at::Context& context = at::globalContext();
+    const bool wants_repeats = context.deterministicCuDNN() || context.deterministicAlgorithms();
+    const auto is_skipped = [](const Operand& it) {
+      return is_shapes_only && (has_parts(*it.tensor) || it.tensor->nbytes() > largest_computed);
+    };
+    if (variation_.run == nullptr || !(has_gpu_numerics || wants_repeats) ||
+        std::ranges::any_of(operands, is_skipped)) {
+      return {};
+    }
+    const auto arguments = torch::jit::last(*stack, rule_.parameters.size());
+    const auto order =
+        variation_.order(arguments, verdicts_.find(arguments, /*for_determinism=*/true).row);
+    const bool has_order = has_gpu_numerics && order != Variation::Order::kFixed;
+    return {
+        has_gpu_numerics, has_order ? std::optional(next_order()) : std::nullopt,
+        wants_repeats && order == Variation::Order::kAtomic};
+  }
+
+  void run_again(const c10::OperatorHandle& op, c10::Stack* stack) const {
+    op.redispatchBoxed(c10::DispatchKeySet(key_), stack);
+  }
+
+  void vary(
+      const c10::OperatorHandle& op, std::optional<uint64_t> order, bool rounds,
+      c10::Stack* stack) const {
+    c10::Stack arguments = torch::jit::pop(*stack, rule_.parameters.size());
+    const auto run = [&](c10::Stack* call) { run_again(op, call); };
+    VariedCall call{arguments, run, order, rounds, op.schema().is_mutable()};
+    variation_.run(call);
+    std::ranges::move(arguments, std::back_inserter(*stack));
+  }
+
+  [[gnu::noinline]] void follow(
+      const c10::OperatorHandle& op, const Varying& varying, c10::Stack* stack,
+      c10::function_ref<void()> kernel) const {
+    const auto again = [&](c10::Stack* call) {
+      varying.is_on ? vary(op, varying.order, /*rounds=*/true, call) : run_again(op, call);
+    };
+    const auto reordered = [&](c10::Stack* call) { vary(op, next_order(), varying.is_on, call); };
+    FollowedCall(op, rule_, traits_, stack)
+        .run(
+            kernel, again,
+            varying.is_unrepeatable ? std::optional<FollowedCall::Run>(reordered) : std::nullopt);
+  }
+
   void emulate(const c10::OperatorHandle& op, c10::DispatchKeySet keys, c10::Stack* stack) const {
+    const NoTorchFunction no_modes;
+    const auto restore =
+        c10::make_scope_exit([outer = std::exchange(emulating, this)] { emulating = outer; });
+    emulation_->callBoxed(op, keys, stack);
+  }
+
+  // The work's own temporaries are not CUDA's.
+  static void count_results_only(
+      const c10::OperatorHandle& op, c10::Stack* stack, c10::function_ref<void()> work) {
     {
-      const NoTorchFunction no_modes;
       const Uncounted uncounted;
-      const auto restore =
-          c10::make_scope_exit([outer = std::exchange(emulating, this)] { emulating = outer; });
-      emulation_->callBoxed(op, keys, stack);
+      work();
     }
     const auto results = torch::jit::last(*stack, op.schema().returns().size());
     for (const Operand& result : find_operands(results)) {
@@ -148,7 +240,7 @@ class Kernel final : public c10::OperatorKernel {
       const Work& work) const {
     // What a capture's inputs hold means nothing yet. A replay comes here within its own scope.
     if (!may_assert_ || AccessScope::outermost()->op() != rule_.label ||
-        AccessScope::outermost()->capture()) {
+        AccessScope::outermost()->capture() || SideRun::is_on()) {
       return with_temporaries(op, scope.device(), stack, work);
     }
     const auto given = torch::jit::last(*stack, rule_.parameters.size());
@@ -170,6 +262,9 @@ class Kernel final : public c10::OperatorKernel {
       const c10::OperatorHandle& op, c10::DeviceIndex device, c10::Stack* stack,
       const Work& work) const {
     if (temporaries_of_ == nullptr || Uncounted::is_on()) {
+      if (rule_.name.ends_with("mm")) {
+        start_blas(device, /*is_certain=*/false);
+      }
       return work();
     }
     const auto arguments = torch::jit::last(*stack, rule_.parameters.size());
@@ -220,6 +315,9 @@ class Kernel final : public c10::OperatorKernel {
   const Rule rule_;
   const Verdicts verdicts_;
   const TemporariesOf temporaries_of_ = find_temporaries(rule_.name);
+  const FirstCall first_call_ = find_first_call(rule_.name);
+  const FlawTraits traits_{rule_.name};
+  const Variation variation_;
   const Action action_;
   const bool may_assert_;
   const DispatchKey key_;

@@ -4,10 +4,14 @@
 #include <ATen/EmptyTensor.h>
 
 #include "sim/bridge/kernels.h"
+#include "sim/calls/first_calls.h"
 #include "sim/calls/temporaries.h"
 #include "sim/calls/views.h"
 #include "sim/core/devices.h"
 #include "sim/core/registration.h"
+#include "sim/flaws/shadows.h"
+#include "sim/flaws/traits.h"
+#include "sim/numerics/variations.h"
 #include "sim/storage/device_storage.h"
 #include "sim/storage/tensor_origins.h"
 #include "sim/storage/workspaces.h"
@@ -51,7 +55,9 @@ class Plain final : public PlainKernel {
     size_t position = 0;
     if (!(is_plain_cuda(self) && takes(self.scalar_type()) &&
           (goes_with(self, rest, ++position) && ...) &&
-          (!is_product_ || (needs_no_copy(self) && (needs_no_copy(rest) && ...))))) {
+          (!is_product_ ||
+           (needs_no_copy(self) && (needs_no_copy(rest) && ...) && !has_gpu_numerics)) &&
+          needs_no_following(self, rest...))) {
       return boxed.call<Result, Self, Rest...>(op, keys, self, rest...);
     }
     intercept_new_ops();
@@ -77,6 +83,7 @@ class Plain final : public PlainKernel {
       } else {
         move_to_device(result, adopt(result.storage(), device.index()));
         if (is_product_ && result.numel() > 0) {
+          start_blas(device.index(), /*is_certain=*/false);  // no capture is under way
           use_blas(device.index());
         }
       }
@@ -102,6 +109,15 @@ class Plain final : public PlainKernel {
     return static_cast<int>(position) != rule.beta_argument || !number.equal(0);
   }
   bool goes_with(const at::Tensor&, const auto&, size_t) const { return true; }
+
+  // Filling all of a tensor ends its marks, which the scope sees to.
+  bool needs_no_following(const at::Tensor& self, Rest... rest) const {
+    const bool may_overflow = self.scalar_type() == at::kHalf && !overwrites_ && is_checking_values;
+    return !may_overflow && (is_unmarked(rest) && ...) &&
+           (is_unmarked(self) || (overwrites_ && fills_its_storage(self)));
+  }
+  static bool is_unmarked(const at::Tensor& tensor) { return !has_marks(tensor); }
+  static bool is_unmarked(const auto&) { return true; }
 
   static bool needs_no_copy(const at::Tensor& tensor) { return suits_blas(tensor); }
   static bool needs_no_copy(const auto&) { return true; }
@@ -129,6 +145,7 @@ class Plain final : public PlainKernel {
     return typed_.redispatch(c10::DispatchKeySet(c10::DispatchKey::CPU), view, rest...);
   }
 
+  const bool overwrites_ = FlawTraits(rule.name).overwrites_self;
   const bool is_product_ = rule.name.ends_with("mm");
   const c10::TypedOperatorHandle<Result(Self, Rest...)> typed_ = op.typed<Result(Self, Rest...)>();
 };
@@ -151,6 +168,9 @@ struct PlainEmpty final : PlainKernel {
     at::Tensor result = at::detail::empty_generic(
         *plain_sizes, device_allocator(), c10::DispatchKeySet(c10::DispatchKey::CUDA), *dtype,
         format);
+    if (is_checking_values && scope.is_outermost()) {
+      mark_unwritten(result);
+    }
     scope.close();
     return result;
   }

@@ -5,6 +5,7 @@
 #include "sim/access/capture.h"
 #include "sim/bridge/bridge.h"
 #include "sim/calls/views.h"
+#include "sim/flaws/shadows.h"
 #include "sim/storage/device_storage.h"
 
 namespace devcheck::sim {
@@ -133,6 +134,10 @@ void run_repeatably(
     const auto fresh = new_results(op, again);
     for (size_t i = 0; i < results.size(); ++i) {
       results[i].copy_(fresh.at(i));
+      if (has_marks(fresh[i]) && can_have_marks(results[i]) &&
+          results[i].strides() == fresh[i].strides()) {
+        set_shadow(results[i], find_shadow(fresh[i]));
+      }
     }
   });
 }

@@ -10,33 +10,6 @@
 namespace devcheck::sim {
 namespace {
 
-// A real number that the host hands to the kernel. Not read with item(), which modes would see.
-std::optional<double> host_number(const c10::IValue& value) {
-  if (value.isDouble() || value.isInt()) {
-    return value.toScalar().toDouble();
-  }
-  if (!value.isTensor()) {
-    return std::nullopt;
-  }
-  const at::Tensor& tensor = value.toTensor();
-  if (!tensor.defined() || !tensor.is_cpu() || tensor.dim() > 0 || !tensor.has_storage() ||
-      tensor._is_zerotensor()) {
-    return std::nullopt;
-  }
-  switch (tensor.scalar_type()) {
-    case at::kDouble:
-      return *tensor.const_data_ptr<double>();
-    case at::kFloat:
-      return *tensor.const_data_ptr<float>();
-    case at::kLong:
-      return static_cast<double>(*tensor.const_data_ptr<int64_t>());
-    case at::kInt:
-      return *tensor.const_data_ptr<int32_t>();
-    default:
-      return std::nullopt;
-  }
-}
-
 bool has_finite_number(const c10::IValue& value, c10::function_ref<bool(double)> test) {
   if (value.isList()) {
     return std::ranges::any_of(
@@ -98,6 +71,33 @@ bool is_tall(c10::ArrayRef<c10::IValue> arguments, size_t position, c10::ScalarT
 }
 
 }  // namespace
+
+// Not read with item(), which modes would see.
+std::optional<double> host_number(const c10::IValue& value) {
+  if (value.isDouble() || value.isInt()) {
+    return value.toScalar().toDouble();
+  }
+  if (!value.isTensor()) {
+    return std::nullopt;
+  }
+  const at::Tensor& tensor = value.toTensor();
+  if (!tensor.defined() || !tensor.is_cpu() || tensor.dim() > 0 || !tensor.has_storage() ||
+      tensor._is_zerotensor()) {
+    return std::nullopt;
+  }
+  switch (tensor.scalar_type()) {
+    case at::kDouble:
+      return *tensor.const_data_ptr<double>();
+    case at::kFloat:
+      return *tensor.const_data_ptr<float>();
+    case at::kLong:
+      return static_cast<double>(*tensor.const_data_ptr<int64_t>());
+    case at::kInt:
+      return *tensor.const_data_ptr<int32_t>();
+    default:
+      return std::nullopt;
+  }
+}
 
 Condition find_condition(std::string_view word) {
   return word == "huge"        ? is_huge

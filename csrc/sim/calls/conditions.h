@@ -7,6 +7,9 @@
 
 namespace devcheck::sim {
 
+// A real number that the host hands to the kernel.
+std::optional<double> host_number(const c10::IValue& value);
+
 // Whether it holds for the argument at `position`, in a call that computes in `dtype`.
 using Condition = bool (*)(c10::ArrayRef<c10::IValue> arguments, size_t position, c10::ScalarType);
 

@@ -21,11 +21,8 @@ std::unique_ptr<at::ObserverContext> before_op(const at::RecordFunction& call) {
       !std::ranges::any_of(find_operands(call.inputs()), is_on_host)) {
     return nullptr;
   }
-  const HostRules& rules = immortal<HostRules>();
-  const auto name = call.operator_name();
-  if (const auto found = name ? rules.find(*name) : rules.end();
-      found != rules.end() && found->second->parameters.size() == call.inputs().size()) {
-    check_host_op(*found->second, call.inputs());
+  if (const Rule* rule = host_rule_of(call)) {
+    check_host_op(*rule, call.inputs());
   }
   return nullptr;
 }
@@ -38,6 +35,15 @@ void set_watching(bool is_on) {
 }
 
 }  // namespace
+
+const Rule* host_rule_of(const at::RecordFunction& call) {
+  const HostRules& rules = immortal<HostRules>();
+  const auto name = call.operator_name();
+  const auto found = name ? rules.find(*name) : rules.end();
+  const bool fits =
+      found != rules.end() && found->second->parameters.size() == call.inputs().size();
+  return fits ? found->second : nullptr;
+}
 
 bool is_plain_cpu(const at::Tensor& tensor) {
   using c10::DispatchKey;

@@ -15,6 +15,7 @@ constexpr std::array kWaitNames{"never", "on-device", "on-host", "elsewhere", "i
 constexpr std::array kOpWaitNames{"never",    "always", "unless-empty",
                                   "unwarned", "copy",   "index-put"};
 constexpr std::array kLayoutNames{"", "contiguous", "cudnn"};
+constexpr std::array kIndexingNames{"", "slices", "elements", "list", "mask", "flat", "rows"};
 constexpr std::array kUnlistedNames{"never", "written", "if-training", "indexed"};
 
 template <typename Enum, size_t kCount>
@@ -68,6 +69,8 @@ Rule::Rule(const c10::FunctionSchema& schema, const RuleSpec& spec)
       label(intern(name)),
       wait(parse<OpWait>(kOpWaitNames, look_up(spec.waits, "", "never"))),
       layout(parse<Layout>(kLayoutNames, spec.layout)),
+      indexing(parse<Indexing>(kIndexingNames, look_up(spec.touches, "by", ""))),
+      writes_atomically(look_up(spec.touches, "", "") == "atomically"),
       touches_data(look_up(spec.touches, "", "") != "nothing"),
       may_wait(wait != OpWait::kByArgument),
       divides(is_division(schema.operator_name())) {

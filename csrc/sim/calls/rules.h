@@ -21,6 +21,8 @@ enum class Layout { kAsOnCpu, kContiguous, kCudnn };
 // Schemas leave out some writes, such as those to batch norm's running statistics.
 // Nor do they say that an op touches only the elements that it is given indices to.
 enum class Unlisted { kNever, kWritten, kIfTraining, kIndexed };
+// How the arguments after the first choose among its elements.
+enum class Indexing { kUnknown, kSlices, kElements, kList, kMask, kFlat, kRows };
 
 struct RuleSpec {
   std::map<std::string, std::string> roles;    // the key "*" is for the inputs not named
@@ -66,6 +68,9 @@ class Rule {
   bool waits(
       c10::ArrayRef<c10::IValue> arguments, const Operands& operands, c10::Device target) const;
   bool writes(c10::ArrayRef<c10::IValue> arguments, size_t argument) const;
+  bool ignores_self(c10::ArrayRef<c10::IValue> arguments) const {
+    return beta_argument >= 0 && arguments[beta_argument].toScalar().equal(0);
+  }
   std::vector<ReportedOperand> describe(const Operands& operands, c10::Device target) const;
 
   std::string name;
@@ -73,6 +78,8 @@ class Rule {
   std::vector<Parameter> parameters;
   OpWait wait = OpWait::kByArgument;
   Layout layout;
+  Indexing indexing;
+  bool writes_atomically;
   bool touches_data;
   bool may_wait;
   bool divides;  // its first argument by its second

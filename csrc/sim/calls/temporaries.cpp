@@ -2,6 +2,7 @@
 
 #include <ATen/Context.h>
 
+#include "sim/calls/first_calls.h"
 #include "sim/core/gpu.h"
 #include "sim/memory/cache.h"
 #include "sim/storage/workspaces.h"
@@ -273,6 +274,7 @@ void Temporaries::count(c10::DeviceIndex device) const {
     held.push_back(take_workspace(device, bytes));
   }
   if (uses_blas) {
+    start_blas(device, /*is_certain=*/true);
     use_blas(device);
   }
 }

@@ -36,19 +36,6 @@ void follow_geometry(const at::Tensor& view, const at::Tensor& original) {
   }
 }
 
-// Its storage may have been freed, or have failed to grow with it.
-bool fits_its_storage(const at::Tensor& tensor) {
-  int64_t last = tensor.storage_offset();
-  if (tensor.is_contiguous()) {
-    last += tensor.numel() - 1;
-  } else {
-    for (int64_t dim = 0; dim < tensor.dim(); ++dim) {
-      last += (tensor.sizes()[dim] - 1) * tensor.strides()[dim];
-    }
-  }
-  return static_cast<size_t>(last + 1) * tensor.itemsize() <= tensor.storage().nbytes();
-}
-
 c10::Storage checked_backing(
     const AccessScope& scope, const at::Tensor& tensor, bool touches_data) {
   TORCH_CHECK(
@@ -59,15 +46,6 @@ c10::Storage checked_backing(
     unback_if_large(tensor.storage(), tensor.scalar_type());
   }
   return backing_of(scope, tensor.storage());
-}
-
-at::Tensor dense_like(const at::Tensor& model, c10::Storage storage) {
-  const bool on_host = storage.device_type() == c10::kCPU;
-  const c10::DispatchKeySet backend(on_host ? DispatchKey::CPU : DispatchKey::CUDA);
-  at::Tensor tensor = at::detail::make_tensor<c10::TensorImpl>(
-      std::move(storage), backend | (model.key_set() & kLazyBits), model.dtype());
-  copy_geometry(model, tensor);
-  return tensor;
 }
 
 void copy_sparse_parts(const at::Tensor& from, const at::Tensor& to, Convert convert) {
@@ -121,6 +99,27 @@ c10::IValue map_list(const c10::IValue& list, Function&& change) {
 }
 
 }  // namespace
+
+at::Tensor dense_like(const at::Tensor& model, c10::Storage storage) {
+  const bool on_host = storage.device_type() == c10::kCPU;
+  const c10::DispatchKeySet backend(on_host ? DispatchKey::CPU : DispatchKey::CUDA);
+  at::Tensor tensor = at::detail::make_tensor<c10::TensorImpl>(
+      std::move(storage), backend | (model.key_set() & kLazyBits), model.dtype());
+  copy_geometry(model, tensor);
+  return tensor;
+}
+
+bool fits_its_storage(const at::Tensor& tensor) {
+  int64_t last = tensor.storage_offset();
+  if (tensor.is_contiguous()) {
+    last += tensor.numel() - 1;
+  } else {
+    for (int64_t dim = 0; dim < tensor.dim(); ++dim) {
+      last += (tensor.sizes()[dim] - 1) * tensor.strides()[dim];
+    }
+  }
+  return static_cast<size_t>(last + 1) * tensor.itemsize() <= tensor.storage().nbytes();
+}
 
 std::vector<at::Tensor> dense_parts(const at::Tensor& tensor) {
   if (tensor.is_nested()) {

@@ -22,6 +22,16 @@ inline bool is_number(const at::Tensor& tensor) {
   return tensor.unsafeGetTensorImpl()->is_wrapped_number();
 }
 
+inline bool fills_its_storage(const at::Tensor& tensor) {
+  return tensor.has_storage() && tensor.is_non_overlapping_and_dense() &&
+         tensor.nbytes() == tensor.storage().nbytes();
+}
+
+// Its storage may have been freed, or have failed to grow with it.
+bool fits_its_storage(const at::Tensor& tensor);
+// The same elements of another storage, on whichever side that is.
+at::Tensor dense_like(const at::Tensor& model, c10::Storage storage);
+
 // The strided tensors that hold a tensor's data: itself, unless it is sparse or nested.
 std::vector<at::Tensor> dense_parts(const at::Tensor& tensor);
 

@@ -30,6 +30,9 @@ c10::Stream current_stream(c10::DeviceIndex device);
 void set_current_stream(c10::DeviceIndex device, c10::StreamId stream, Timeline timeline);
 Timeline current_timeline(c10::DeviceIndex device);
 
+// While it runs a backward pass that CUDA would run on autograd's thread for the device.
+inline constinit thread_local bool is_on_device_thread = false;
+
 // Gives a device with no index the current one. Raises CUDA's error if it cannot be used.
 c10::Device resolve(c10::Device device);
 

@@ -69,4 +69,24 @@ bool Region::overlaps(const Region& other) const {
   return Part{first_, end_, {repeats_.data(), depth_}}.overlaps(theirs, budget);
 }
 
+bool Pieces::overlaps(const Pieces& other) const {
+  if (shifts.size() < other.shifts.size()) {
+    return other.overlaps(*this);
+  }
+  std::vector<int64_t> sorted = other.shifts;
+  std::ranges::sort(sorted);
+  int budget = 1'000'000;
+  return std::ranges::any_of(shifts, [&](int64_t shift) {
+    const Region mine = piece.shifted(shift);
+    auto theirs = std::ranges::upper_bound(sorted, mine.first() - other.piece.end());
+    for (; theirs != sorted.end() && other.piece.first() + *theirs < mine.end() && --budget > 0;
+         ++theirs) {
+      if (mine.overlaps(other.piece.shifted(*theirs))) {
+        return true;
+      }
+    }
+    return false;
+  });
+}
+
 }  // namespace devcheck::sim

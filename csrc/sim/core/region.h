@@ -4,6 +4,7 @@
 #include <array>
 #include <cstdint>
 #include <span>
+#include <vector>
 
 namespace devcheck::sim {
 
@@ -30,6 +31,13 @@ class Region {
 
   bool operator==(const Region&) const = default;
 
+  Region shifted(int64_t bytes) const {
+    Region moved = *this;
+    moved.first_ += bytes;
+    moved.end_ += bytes;
+    return moved;
+  }
+
  private:
   struct Repeat {
     int64_t count, stride;
@@ -41,6 +49,15 @@ class Region {
   std::array<Repeat, 2> repeats_{};  // of one unbroken run, by falling stride
   uint8_t depth_ = 0;
   bool is_hull_ = false;
+};
+
+// Copies of one region, as an indexed op touches them.
+struct Pieces {
+  Region piece;
+  std::vector<int64_t> shifts;  // in any order
+
+  // It errs towards false, as a region's does.
+  bool overlaps(const Pieces& other) const;
 };
 
 }  // namespace devcheck::sim

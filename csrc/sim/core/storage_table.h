@@ -18,14 +18,19 @@ class StorageTable {
   // Keeps a value that is there already.
   Value& add(const c10::Storage& storage, const Value& value) {
     if (entries_.size() >= sweep_at_) {
-      std::erase_if(entries_, [](const auto& item) { return item.second.storage.expired(); });
-      sweep_at_ = 2 * entries_.size() + 64;
+      sweep_at_ = 2 * sweep() + 64;
     }
     const Entry entry{storage.getWeakStorageImpl(), value};
     return entries_.try_emplace(storage.unsafeGetStorageImpl(), entry).first->second.value;
   }
 
   void erase(const c10::Storage& storage) { entries_.erase(storage.unsafeGetStorageImpl()); }
+
+  // Drops the entries of freed storages, and returns how many are left.
+  size_t sweep() {
+    std::erase_if(entries_, [](const auto& item) { return item.second.storage.expired(); });
+    return entries_.size();
+  }
 
  private:
   struct Entry {

@@ -31,9 +31,17 @@ class OnHost {
   }
   Tensor result(Tensor tensor) { return views_.to_device(std::move(tensor), device_); }
 
-  RandomState draw(const IValue& dropout) const {
-    return dropout.toDouble() == 0 ? RandomState{} : advance(default_generator(device_.index()));
+  // Flash attention takes 32 numbers for each head, and the others one for each score.
+  RandomState draw(const IValue& dropout, const IValue& query, const IValue* key = nullptr) const {
+    const at::Tensor& queries = query.toTensor();
+    if (dropout.toDouble() == 0 || queries.dim() != 4 || (key && key->toTensor().dim() != 4)) {
+      return {};
+    }
+    const int64_t of_a_head = key != nullptr ? queries.size(2) * key->toTensor().size(2) : 32;
+    return advance(
+        default_generator(device_.index()), queries.size(0) * queries.size(1) * of_a_head);
   }
+
   // Flash attention keeps both numbers in one tensor.
   RandomState saved(const IValue& seed, const IValue& offset, const IValue& dropout) {
     if (dropout.toDouble() == 0) {
@@ -142,10 +150,11 @@ void efficient(const c10::OperatorHandle& op, c10::Stack* stack) {
   const auto [query, key, value, bias, wants_log_sumexp, dropout, is_causal, scale] =
       pop_arguments<8>(stack);
   OnHost host(query);
-  const Attention call{
-      host.view(query),          host.view(key),     host.view(value),   host.view(bias),
-      dropout.toDouble(),        host.draw(dropout), is_causal.toBool(), false,
-      scale.toOptional<double>()};
+  const Attention call{host.view(query),          host.view(key),
+                       host.view(value),          host.view(bias),
+                       dropout.toDouble(),        host.draw(dropout, query, &key),
+                       is_causal.toBool(),        false,
+                       scale.toOptional<double>()};
   check_shapes(op, call, kEfficientGroupsHeads);
   const at::ScalarType dtype = call.query.scalar_type();
   require(
@@ -232,8 +241,10 @@ void flash(const c10::OperatorHandle& op, c10::Stack* stack) {
   const auto [query, key, value, dropout, is_causal, wants_mask, scale] = pop_arguments<7>(stack);
   refuse_debug_mask(wants_mask);
   OnHost host(query);
-  const Attention call{host.view(query),          host.view(key),     host.view(value),   {},
-                       dropout.toDouble(),        host.draw(dropout), is_causal.toBool(), true,
+  const Attention call{host.view(query),          host.view(key),
+                       host.view(value),          {},
+                       dropout.toDouble(),        host.draw(dropout, query),
+                       is_causal.toBool(),        true,
                        scale.toOptional<double>()};
   check_half_on_ampere(op, call.query);
   check_shapes(op, call, /*takes_groups=*/true);
@@ -276,7 +287,7 @@ void cudnn(const c10::OperatorHandle& op, c10::Stack* stack) {
   OnHost host(query);
   const Attention call{host.view(query),          host.view(key),
                        host.view(value),          cudnn_bias(host, bias, query),
-                       dropout.toDouble(),        host.draw(dropout),
+                       dropout.toDouble(),        host.draw(dropout, query, &key),
                        is_causal.toBool(),        false,
                        scale.toOptional<double>()};
   check_shapes(op, call, /*takes_groups=*/true);

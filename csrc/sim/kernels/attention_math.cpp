@@ -10,6 +10,7 @@
 
 #include <cmath>
 
+#include "sim/random/philox.h"
 #include "sim/shapes/placeholders.h"
 
 namespace devcheck::sim {
@@ -84,14 +85,7 @@ at::Tensor weights_of(const Attention& call, const at::Tensor& scores) {
   return may_mask_rows ? at::_safe_softmax(scores, -1) : at::_softmax(scores, -1, false);
 }
 
-// A hash of its position, so that the backward pass can draw it again cheaply.
-inline float draw(int64_t position, uint64_t key) {
-  uint32_t bits = (static_cast<uint32_t>(position) + static_cast<uint32_t>(key)) * 0x9e3779b1;
-  bits = (bits ^ (bits >> 16) ^ static_cast<uint32_t>(key >> 32)) * 0x85ebca6b;
-  bits = (bits ^ (bits >> 13)) * 0xc2b2ae35;
-  return static_cast<float>(static_cast<int32_t>(bits >> 8) + 1) * 0x1p-24f;
-}
-
+// The efficient kernel's mask. The backward pass draws it again.
 at::Tensor dropped(const Attention& call, const at::Tensor& given) {
   if (call.dropout == 0) {
     return given;
@@ -102,12 +96,9 @@ at::Tensor dropped(const Attention& call, const at::Tensor& given) {
   float* __restrict to = result.mutable_data_ptr<float>();
   const auto threshold = static_cast<float>(call.dropout);
   const float gain = call.dropout < 1 ? static_cast<float>(1 / (1 - call.dropout)) : 0;
-  const uint64_t key = call.random.key();
-  const int64_t count = weights.numel();
-#pragma omp simd
-  for (int64_t i = 0; i < count; ++i) {
-    to[i] = from[i] * (static_cast<float>(draw(i, key) > threshold) * gain);
-  }
+  draw_in_sequence(call.random, weights.numel(), [=](int64_t i, uint32_t word) {
+    to[i] = from[i] * (static_cast<float>(unit(word) > threshold) * gain);
+  });
   return result;
 }
 
@@ -115,10 +106,7 @@ at::Tensor dropped(const Attention& call, const at::Tensor& given) {
 
 void fill_with_draws(const at::Tensor& draws, RandomState random) {
   float* to = draws.mutable_data_ptr<float>();
-  const uint64_t key = random.key();
-  for (int64_t i = 0; i < draws.numel(); ++i) {
-    to[i] = draw(i, key);
-  }
+  draw_in_sequence(random, draws.numel(), [to](int64_t i, uint32_t word) { to[i] = unit(word); });
 }
 
 std::array<at::Tensor, 2> Attention::forward() const {

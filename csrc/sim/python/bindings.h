@@ -50,6 +50,8 @@ inline c10::DeviceIndex to_index(int device) {
 void bind_scope(py::module_& m);
 void bind_error_watch(py::module_& m);
 void bind_process(py::module_& m);
+void bind_backward(py::module_& m);
+void bind_flaws(py::module_& m);
 void bind_graphs(py::module_& m);
 void bind_memory(py::module_& m);
 void bind_races(py::module_& m);

@@ -1,4 +1,5 @@
 #include "sim/access/graph.h"
+#include "sim/access/scope.h"
 #include "sim/python/bindings.h"
 
 namespace devcheck::sim {
@@ -32,8 +33,17 @@ void bind_graphs(py::module_& m) {
     const auto capture = capture_of(stream);
     return capture != nullptr ? capture->number : 0;
   });
+  m.def("forbid_autotuning", torch::wrap_pybind_function([](const std::string& call) {
+          if (const auto capture = capture_on(current_device())) {
+            refuse_in_capture(capture, Refusal::kAutotuning, intern(call));
+          }
+        }));
+  py::enum_<CaptureMode>(m, "CaptureMode")
+      .value("GLOBAL", CaptureMode::kGlobal)
+      .value("THREAD_LOCAL", CaptureMode::kThreadLocal)
+      .value("RELAXED", CaptureMode::kRelaxed);
   py::class_<Graph>(m, "Graph")
-      .def(py::init<c10::Stream, std::shared_ptr<Pool>>())
+      .def(py::init<c10::Stream, std::shared_ptr<Pool>, CaptureMode>())
       .def("end_capture", torch::wrap_pybind_function([](Graph& self) { self.end_capture(); }))
       .def("replay", torch::wrap_pybind_function([](Graph& self) { self.replay(); }))
       .def_property_readonly("is_empty", &Graph::is_empty)

@@ -181,6 +181,8 @@ PYBIND11_MODULE(devcheck_sim, m) {
   devcheck::sim::bind_origins(m);
   devcheck::sim::bind_scope(m);
   devcheck::sim::bind_races(m);
+  devcheck::sim::bind_flaws(m);
+  devcheck::sim::bind_backward(m);
   devcheck::sim::bind_graphs(m);
   devcheck::sim::bind_memory(m);
   devcheck::sim::bind_shapes(m);

@@ -4,6 +4,7 @@
 #include "sim/bridge/bridge.h"
 #include "sim/calls/views.h"
 #include "sim/core/devices.h"
+#include "sim/flaws/shadows.h"
 #include "sim/python/bindings.h"
 #include "sim/python/python_scope.h"
 #include "sim/storage/pinned.h"
@@ -64,7 +65,13 @@ void declare_runs(
     PythonScope& self, const Exposed& exposed, const std::array<int64_t, 4>& runs, Use use,
     bool is_exact) {
   const auto [first, length, count, stride] = runs;
-  self.opened().declare({exposed.storage, first, 1, {count, length}, {stride, 1}, use, is_exact});
+  const Footprint footprint{exposed.storage, first, 1, {count, length}, {stride, 1}, use, is_exact};
+  if (use != Use::kRead && !self.opened().capture()) {
+    const SideRun side_run;
+    self.opened().keep_marks();
+    note_written(footprint);
+  }
+  self.opened().declare(footprint);
 }
 
 void bind_exposed(py::module_& m) {

@@ -10,6 +10,11 @@ namespace {
   if (a.is_exact && b.is_exact) {
     return a.region.overlaps(b.region);
   }
+  if ((a.pieces || a.is_exact) && (b.pieces || b.is_exact)) {
+    const Pieces whole{(a.pieces ? b : a).region, {0}};
+    return a.region.first() < b.region.end() && b.region.first() < a.region.end() &&
+           (a.pieces ? *a.pieces : whole).overlaps(b.pieces ? *b.pieces : whole);
+  }
   return (a.is_exact && a.region.covers(b.region)) || (b.is_exact && b.region.covers(a.region));
 }
 
@@ -17,7 +22,7 @@ namespace {
 bool stands_for(const Access& later, const Access& earlier) {
   return (later.use == Use::kWrite || later.use == earlier.use) &&
          (later.is_exact ? later.region.covers(earlier.region)
-                         : !earlier.is_exact && later.region == earlier.region);
+                         : !earlier.is_exact && !earlier.pieces && later.region == earlier.region);
 }
 
 }  // namespace
@@ -43,7 +48,10 @@ Accesses Detector::access(History& history, const Access& access) {
     }
   }
   if (history.size() == kMostAccesses) {
-    history.erase(history.begin());
+    // A loop of indexed ops must not push out the write that came before it.
+    const auto indexed =
+        std::ranges::find_if(history, [](const Access& it) { return !!it.pieces; });
+    history.erase(indexed != history.end() ? indexed : history.begin());
   }
   history.push_back(access);
   return racing;

@@ -8,6 +8,7 @@
 #include <optional>
 #include <vector>
 
+#include <memory>
 #include "sim/core/clock.h"
 #include "sim/core/region.h"
 #include "sim/core/site.h"
@@ -29,6 +30,7 @@ struct Access {
   bool is_exact = true;  // or else it touches some of the region, as an indexed op does
   Moment moment{};
   Label label{};
+  std::shared_ptr<const Pieces> pieces{};  // what an inexact one touches, if that is known
 };
 using Accesses = std::vector<Access>;
 

@@ -6,6 +6,7 @@
 #include <c10/core/CPUAllocator.h>
 #include <c10/util/strides.h>
 
+#include "sim/calls/views.h"
 #include "sim/platform/memory.h"
 #include "sim/storage/accounts.h"
 #include "sim/storage/tensor_origins.h"
@@ -40,11 +41,6 @@ bool Placeholder::is_in_range() const {
   const size_t bytes = c10::elementSize(dtype);
   const double largest = bytes == 1 ? INT8_MAX : bytes == 2 ? INT16_MAX : INT32_MAX / 2;
   return std::abs(value) <= largest;
-}
-
-bool fills_its_storage(const at::Tensor& tensor) {
-  return tensor.has_storage() && tensor.is_non_overlapping_and_dense() &&
-         tensor.nbytes() == tensor.storage().nbytes();
 }
 
 std::optional<MadeUp> find_made_up(const at::Tensor& host) {

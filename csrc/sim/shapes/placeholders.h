@@ -24,8 +24,6 @@ class Computing {
 std::optional<MadeUp> find_made_up(const at::Tensor& host);
 bool is_unbacked(const at::Tensor& host);
 
-bool fills_its_storage(const at::Tensor& tensor);
-
 inline bool holds_no_numbers(c10::ScalarType dtype) {
   return c10::isBitsType(dtype) || dtype == at::kFloat4_e2m1fn_x2;
 }

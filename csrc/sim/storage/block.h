@@ -6,6 +6,7 @@
 #include "sim/memory/peak_profile.h"
 #include "sim/origins/sites.h"
 #include "sim/races/detector.h"
+#include "sim/storage/marks.h"
 #include "sim/storage/pool.h"
 
 namespace devcheck::sim {
@@ -30,6 +31,8 @@ struct Block {
   uint64_t frees_before = 0;  // frees_in_use at its allocation; 0 after its first write
   History history;
   std::vector<Timeline> recorded_streams;  // from record_stream()
+
+  Marks marks;
 
   std::unique_ptr<Pooled> pooled;  // null outside the pools of graphs
   // A graph may hold a block that the program has freed. It then keeps its bytes.

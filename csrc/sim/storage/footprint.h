@@ -16,8 +16,9 @@ struct Footprint {
   c10::DimVector sizes;
   c10::DimVector strides;
   Use use;
-  bool is_exact = true;                // or else only some of it is touched
-  c10::ScalarType dtype = c10::kByte;  // bytes, for work that names no tensor
+  bool is_exact = true;                    // or else only some of it is touched
+  c10::ScalarType dtype = c10::kByte;      // bytes, for work that names no tensor
+  std::shared_ptr<const Pieces> pieces{};  // of an inexact one, if they are known
 
   static Footprint of(const at::TensorBase& dense, Use use, bool is_exact = true) {
     return {

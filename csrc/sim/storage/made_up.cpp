@@ -7,7 +7,7 @@
 namespace devcheck::sim {
 namespace {
 
-using Marks = StorageTable<MadeUp>;
+using MadeUpStorages = StorageTable<MadeUp>;
 std::atomic<bool> has_made_up{false};
 
 struct LazyAllocator final : c10::Allocator {
@@ -39,7 +39,7 @@ struct LazyAllocator final : c10::Allocator {
   if (!has_made_up.load(std::memory_order_relaxed)) {
     return std::nullopt;
   }
-  const Locked<Marks> marks;
+  const Locked<MadeUpStorages> marks;
   const MadeUp* found = marks->find(host);
   return found != nullptr ? std::optional(*found) : std::nullopt;
 }
@@ -48,7 +48,7 @@ struct LazyAllocator final : c10::Allocator {
   if (!host || !is_shapes_only) {
     return;
   }
-  const Locked<Marks> marks;
+  const Locked<MadeUpStorages> marks;
   if (!mark || host.nbytes() == 0) {
     return marks->erase(host);
   }

@@ -1,5 +1,6 @@
 #include "sim/storage/workspaces.h"
 
+#include <bitset>
 #include "sim/core/fork_safe.h"
 #include "sim/storage/accounts.h"
 
@@ -13,6 +14,7 @@ struct Blas {
   bool are_kept = true;
   int handles = 0;
   std::vector<int> idle_handles;
+  std::map<int, std::bitset<kMaxDevices>> created;  // by handle
 };
 
 // A thread that ends leaves its handle, and so its workspaces, to the next.
@@ -31,8 +33,8 @@ struct BlasHandle {
 };
 
 // Autograd runs on the caller's thread here, and on one of its own on a GPU.
-int current_handle() {
-  if (is_in_backward()) {
+int current_handle(bool is_autograds = is_in_backward()) {
+  if (is_autograds) {
     return immortal<BlasHandle>().number;
   }
   thread_local const BlasHandle own;
@@ -68,6 +70,18 @@ void use_blas(c10::DeviceIndex device) {
   if (const Locked<Blas> blas; blas->are_kept) {
     blas->workspaces.emplace(key, workspace);
   }
+}
+
+bool has_blas_handle(c10::DeviceIndex device) {
+  const int handle = current_handle(is_on_device_thread);
+  return Locked<Blas>()->created[handle][device];
+}
+
+// Where it is not sure which thread a GPU would run a backward pass on, both get one.
+void create_blas_handle(c10::DeviceIndex device) {
+  const int sure = current_handle(is_on_device_thread), likely = current_handle();
+  const Locked<Blas> blas;
+  blas->created[sure][device] = blas->created[likely][device] = true;
 }
 
 void set_blas_workspace(size_t bytes, bool is_kept) {

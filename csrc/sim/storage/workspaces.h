@@ -12,6 +12,9 @@ namespace devcheck::sim {
 
 // cuBLAS gets one for each thread and stream if they are kept, and else one for each call.
 void use_blas(c10::DeviceIndex device);
+// Each thread has a handle for each device.
+bool has_blas_handle(c10::DeviceIndex device);
+void create_blas_handle(c10::DeviceIndex device);
 void set_blas_workspace(size_t bytes, bool is_kept);
 void clear_blas_workspaces();
 

@@ -27,6 +27,7 @@ ENDS |= {"device-assert", "not-simulated", "unchecked"}
 HAS_OPTIONS = {name for name, example in ALL.items() if example.command not in (PLAIN, JOB)}
 # CUDA raises nothing for these, so their programs run to the end.
 SURVIVED = {"freed-graph-input", "reused-memory", "stream-race", "transfer-race", "unverified"}
+SURVIVED |= {name for name, kind in KINDS.items() if kind.severity == "warning"}
 ENVIRONMENT = {"TRITON_DEFAULT_FP_FUSION": "1"}  # Triton 3.9 warns if it is unset
 MISSING = {
     name

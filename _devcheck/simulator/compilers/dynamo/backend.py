@@ -14,7 +14,7 @@ from torch.fx import GraphModule
 
 from ... import native
 from ...errors import reporter
-from . import in_place, layouts, leniency, overwriting
+from . import fusion, in_place, layouts, leniency, overwriting
 
 
 def _runnable(graph: GraphModule, inputs: Any, role: str, settings: dict[str, Any]) -> Any:
@@ -24,6 +24,8 @@ def _runnable(graph: GraphModule, inputs: Any, role: str, settings: dict[str, An
         for module in graph.modules():
             if isinstance(module, GraphModule):
                 layouts.hold_to_traced(module.graph)
+                if not reporter.current().settings.shapes_only:
+                    fusion.widen_chains(module.graph)
                 leniency.accept_more(module.graph)
                 module.recompile()
     graph.graph.set_codegen(torch.fx.graph._BoxedCodeGen())  # frees inputs as they are used up

@@ -11,6 +11,8 @@ import triton.language as tl
 from triton._C.libtriton import ir
 from triton.runtime.interpreter import InterpreterBuilder
 
+from ... import native
+from ...errors import reporter
 from . import formats, libdevice
 from .formats import Value, held_as, narrow, unsigned, widen
 
@@ -72,6 +74,16 @@ def _sign_bit(data: np.ndarray) -> tuple[np.ndarray, Any]:
     return bits, bits.dtype.type(1 << 8 * data.itemsize - 1)
 
 
+def _takes_tf32(precision: Any) -> bool:
+    has_cores = reporter.current().settings.profile.capability >= (8, 0)
+    return native.has_gpu_numerics() and has_cores and precision.name == "TF32"
+
+
+def _cut_to_tf32(values: np.ndarray) -> np.ndarray:
+    """Triton does not round: the tensor cores ignore the last 13 bits."""
+    return (values.view(np.int32) & ~0x1FFF).view(np.float32)
+
+
 class Arithmetic(InterpreterBuilder):
     create_add, create_sub = _wrapping(np.add), _wrapping(np.subtract)
     create_mul, create_shl = _wrapping(np.multiply), _wrapping(np.left_shift)
@@ -111,6 +123,8 @@ class Arithmetic(InterpreterBuilder):
 
     def create_dot(self, a: Value, b: Value, total: Value, *precision: Any) -> Value:
         left, right = widen(a.data, a.dtype), widen(b.data, b.dtype)
+        if left.dtype == np.float32 and _takes_tf32(precision[0]):
+            left, right = _cut_to_tf32(left), _cut_to_tf32(right)
         if left.dtype.kind == "i":  # NumPy has no fast product of integers; this one is exact
             product = (left.astype(np.float64) @ right.astype(np.float64)).astype(np.int64)
         else:

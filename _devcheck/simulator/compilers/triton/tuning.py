@@ -10,6 +10,7 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from ... import native
 from ...patching import Patch
 
 _has_chosen = contextvars.ContextVar("has_chosen", default=False)
@@ -38,6 +39,7 @@ def _run_once(kernel_call: Callable[[], None], quantiles: tuple[float, ...]) -> 
     __tracebackhide__ = True
     if _has_chosen.get():
         return [math.inf] * len(quantiles)
+    native.forbid_autotuning("Triton's autotuner")
     with _set(is_trying, True):
         kernel_call()
     _has_chosen.set(True)

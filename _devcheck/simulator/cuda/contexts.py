@@ -1,0 +1,27 @@
+"""Calls that allocate no tensor, but give the process a context on a GPU."""
+
+import collections
+
+import torch
+
+from _devcheck.blame.origin import Site
+
+from .. import native
+
+# By line, device and call. distributed/ownership.py takes them out.
+counts = collections.Counter[tuple[Site | None, int, str]]()
+
+
+def note(device: int, call: str) -> None:
+    counts[native.current_site(), device if device >= 0 else native.current_device(), call] += 1
+
+
+def synchronize() -> None:
+    torch._C._accelerator_synchronizeDevice(native.current_device())
+    note(native.current_device(), "synchronize()")
+
+
+def memory_info(device: int) -> tuple[int, int]:
+    info = torch._C._accelerator_getMemoryInfo(device)
+    note(device, "mem_get_info()")
+    return info
