@@ -24,3 +24,10 @@ def test_the_prefetcher_races_until_it_is_fixed():
     racy, fixed = (devcheck_run(EXAMPLES / "prefetcher.py", *more) for more in ([], ["--fixed"]))
     assert [each["kind"] for each in racy.findings] == ["reused-memory"] and racy.returncode == 1
     assert succeeded(fixed) == racy.stdout == "loss 0.00\n"
+
+
+def test_the_three_silent_bugs_are_named_until_they_are_fixed():
+    faulty, fixed = (devcheck_run(EXAMPLES / "silent_bugs.py", *more) for more in ([], ["--fixed"]))
+    kinds = [each["kind"] for each in faulty.findings]
+    assert kinds == ["unwritten-memory", "half-precision", "conflicting-writes"]
+    assert faulty.returncode == fixed.returncode == 0 and fixed.findings == []

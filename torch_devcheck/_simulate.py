@@ -18,14 +18,17 @@ def simulate(
     compile_eagerly: bool | None = None,
     stand_in: Sequence[str] = (),
     races: bool | None = None,
+    value_checks: bool | None = None,
+    gpu_numerics: bool | None = None,
 ) -> None:
     """Simulate CUDA in this process and its Python children, from now on.
 
     `devices` is 2 by default; `gpu` names their model, "A100" by default; `memory` limits each, as
     in "8G"; `user_code` names installed packages or folders to treat as yours;
     `compile_eagerly` turns torch.compile's tracing off; `stand_in` makes GPU-only libraries
-    importable, as in ["flash-attn"]; `races=False` turns the race checks off. Calling it again
-    with the same settings does nothing.
+    importable, as in ["flash-attn"]; `races=False` turns the race checks off, and
+    `value_checks=False` the warnings of silent bugs; `gpu_numerics` lets values vary as a GPU's
+    may. Calling it again with the same settings does nothing.
 
     Raises ValueError for a bad setting, and RuntimeError if real CUDA is already initialised, the
     simulator runs with other settings, or this torch cannot be driven.
@@ -42,6 +45,8 @@ def simulate(
         "compile_eagerly": compile_eagerly,
         "stand_in": stand_in or None,
         "races": races,
+        "value_checks": value_checks,
+        "gpu_numerics": gpu_numerics,
     }
     chosen = settings.load(given, prefix="")
     if not is_simulating():

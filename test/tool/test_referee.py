@@ -1,12 +1,19 @@
 """The referee and the sweep in tools/ still run. They need a CUDA wheel."""
 
 import json
+import sys
 
 import pytest
 import torch
-from support import ROOT, python, succeeded
+from support import PROGRAMS, ROOT, python, succeeded
 
 pytestmark = pytest.mark.skipif(not torch.version.cuda, reason="needs a CUDA wheel")
+
+
+def test_the_recorded_offsets_of_random_ops_are_the_referees():
+    command = ["-m", "referee", sys.executable, PROGRAMS / "random_offsets.py"]
+    recorded = ROOT / "test/tool/simulator/data/referee-offsets.json"
+    assert succeeded(python(*command, env={"PYTHONPATH": ROOT / "tools"})) == recorded.read_text()
 
 
 def test_a_sweep_gives_pytorchs_verdicts_and_the_simulator_agrees(tmp_path):

@@ -44,11 +44,16 @@ class Race:
     heats: int = 5
 
 
+UNCHECKED = "without value checks"
 PEERS = ("lazy", "meta", "FakeTensorMode")
 
 
 def field(prepare: Callable[[str], workloads.Work], *others: str) -> list[Contender]:
     return [Contender(backend, prepare) for backend in ("cpu", "simulated", *others)]
+
+
+def unchecked_field(prepare: Callable[[str], workloads.Work]) -> list[Contender]:
+    return [Contender("simulated", prepare, UNCHECKED), Contender("simulated", prepare)]
 
 
 def crowds(backend: str) -> list[Contender]:
@@ -62,6 +67,11 @@ RACES = {
     "add": Race(field(workloads.add, "cpu, simulator on", *PEERS), 2000, 20),
     "transformer": Race(field(workloads.transformer, *PEERS), 5, 20),
     "transformer-dropout": Race(field(workloads.transformer_dropout), 5, 20),
+    "transformer-half": Race(unchecked_field(workloads.transformer_half), 3, 20),
+    "transformer-autocast": Race(unchecked_field(workloads.transformer_autocast), 3, 20),
+    "uniform": Race(field(functools.partial(workloads.draw, fill="uniform_")), 20, 10, heats=2),
+    "normal": Race(field(functools.partial(workloads.draw, fill="normal_")), 20, 10, heats=2),
+    "integers": Race(field(functools.partial(workloads.draw, fill="random_")), 20, 10, heats=2),
     "lstm": Race(field(workloads.lstm), 2, 10),
     "resnet18": Race(field(workloads.resnet18, *PEERS), 1, 6),
     "generate": Race(field(workloads.generate, *PEERS), 1, 6),
@@ -74,7 +84,7 @@ def set_up(contender: Contender) -> workloads.Work:
         import torch_devcheck
 
         with contextlib.redirect_stderr(io.StringIO()):
-            torch_devcheck.simulate()
+            torch_devcheck.simulate(value_checks=contender.detail != UNCHECKED)
         return contender.prepare("cuda" if contender.backend == "simulated" else "cpu")
     if contender.backend == "FakeTensorMode":
         torch._subclasses.FakeTensorMode().__enter__()

@@ -37,13 +37,42 @@ def _sequences(device: str) -> torch.Tensor:
     return torch.ones(8, 32, 64, device=device).cumsum(2).sin()
 
 
-def transformer(device: str, dropout: float = 0.0) -> Work:
+def _encoder(device: str, dropout: float = 0.0) -> nn.Module:
     # Not nn.TransformerEncoder, whose deepcopy FakeTensorMode cannot follow.
     layers = [
         nn.TransformerEncoderLayer(64, 4, 256, dropout, batch_first=True, device=device)
         for _ in range(2)
     ]
-    return _training_step(nn.Sequential(*layers), _sequences(device))
+    return nn.Sequential(*layers)
+
+
+def transformer(device: str, dropout: float = 0.0) -> Work:
+    return _training_step(_encoder(device, dropout), _sequences(device))
+
+
+def transformer_half(device: str) -> Work:
+    return _training_step(_encoder(device).half(), _sequences(device).half())
+
+
+def transformer_autocast(device: str) -> Work:
+    model, x, scaler = _encoder(device), _sequences(device), torch.amp.GradScaler(device)
+    optimizer = torch.optim.SGD(model.parameters(), lr=1e-3)
+
+    def step() -> None:
+        optimizer.zero_grad()
+        with torch.autocast(device, torch.float16):
+            loss = model(x).square().mean()
+        scaler.scale(loss).backward()
+        scaler.step(optimizer)
+        scaler.update()
+
+    return step
+
+
+def draw(device: str, fill: str) -> Work:
+    """Of a size at which each of a GPU's threads uses only one of its four values."""
+    method: Work = getattr(torch.empty(100_000, device=device), fill)
+    return method
 
 
 def transformer_dropout(device: str) -> Work:

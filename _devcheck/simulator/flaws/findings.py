@@ -71,7 +71,7 @@ def _half_precision(flaw: Flaw, op: str) -> tuple[str, str]:
 
 
 def _message_and_hint(flaw: Flaw) -> tuple[str, str]:
-    op = short_name(flaw.op or "")
+    op = short_name(flaw.op or "").replace("_index_put_impl_", "index_put_")
     if flaw.kind == "unwritten-memory":
         return (
             f"{op} reads memory that was never written" if op else "this memory was never written",

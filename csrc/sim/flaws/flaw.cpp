@@ -2,6 +2,7 @@
 
 #include <ATen/SequenceNumber.h>
 
+#include "sim/access/op_record.h"
 #include "sim/storage/accounts.h"
 #include "sim/storage/device_storage.h"
 
@@ -23,6 +24,11 @@ Site current_forward_site() {
   return number && entry >> 32 == static_cast<uint32_t>(*number) ? static_cast<Site>(entry) : 0;
 }
 
+// A replayed op is blamed where it was captured.
+Site site_of_op() {
+  return replayed != nullptr ? replayed->site : current_site();
+}
+
 }  // namespace
 
 void note_forward_site() {
@@ -42,7 +48,7 @@ std::shared_ptr<Flaw> Flaw::make(Kind kind, const char* op, const at::Tensor& te
   Subject subject = Subject::of(tensor);
   const auto key = kind == Kind::kUnwritten
                        ? std::tuple(kind, op, subject.origin.born, Site{0})
-                       : std::tuple(kind, op, current_site(), current_forward_site());
+                       : std::tuple(kind, op, site_of_op(), current_forward_site());
   const auto runs_left = Locked<FlawBudgets>()
                              ->try_emplace(key, std::make_shared<std::atomic<int>>(kRunsOfALine))
                              .first->second;
@@ -60,7 +66,7 @@ std::shared_ptr<Flaw> Flaw::make(Kind kind, const char* op, const at::Tensor& te
 
 void Flaw::blame(const char* blamed) {
   Calls stack = current_calls();
-  const Site here = current_site(), forward = current_forward_site();
+  const Site here = site_of_op(), forward = current_forward_site();
   const bool is_backward = sim::is_in_backward();
   const std::lock_guard lock(fork_safe_mutex<Flaw>());
   std::tie(op, site, forward_site, is_in_backward) = std::tie(blamed, here, forward, is_backward);

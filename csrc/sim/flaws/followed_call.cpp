@@ -207,9 +207,9 @@ void FollowedCall::compare(const Tensor& output, const Tensor& other) {
     const Tensor values = values_of(other);
     values.copy_(values.where(flawed_elements(output, *shadow), values_of(output)));
   }
-  if (flaw_->kind == Flaw::Kind::kUnwritten && flaw_->is_only_copied && !flawed_->is_written &&
-      differs(output, bytes)) {
-    const bool is_copy = traits_.only_moves || traits_.is("copy");
+  const bool is_copy = traits_.only_moves || traits_.is("copy");
+  if (flaw_->kind == Flaw::Kind::kUnwritten && flaw_->is_only_copied &&
+      !(is_copy && flawed_->is_written) && differs(output, bytes)) {
     if (flaw_->op == nullptr || !is_copy) {
       flaw_->blame(rule_.label);
     }

@@ -240,7 +240,6 @@ Variation find_variation(const c10::FunctionSchema& schema, c10::DispatchKey key
       {"put", {shuffle_pairs<1>, order_of_put}},
       {"bincount", {shuffle_pairs<0>, atomic<1>}},
       {"topk", {shuffle_ties, any_order}},
-      {"kthvalue", {shuffle_ties, any_order}},
       {"sort.stable", {shuffle_ties, order_of_sort}},
       {"reflection_pad2d_backward", {vary_gradient, atomic<0>}},
       {"_scaled_dot_product_flash_attention_backward", {vary_gradient, order_of_attention}},

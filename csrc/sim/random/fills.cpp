@@ -72,7 +72,9 @@ void fill_unit(const at::Tensor& self, const at::Generator& generator, Finish fi
 // Box and Muller's method: two uniform values give a radius and an angle, for a sine and a cosine.
 void fill_normal(const at::Tensor& self, const at::Generator& generator, Finish finish) {
   fill_through(self, computed_as(self), [&](const at::Tensor& values) {
-    const at::Tensor angles = at::empty_like(values);
+    // ATen's functions are faster than the C library's, but only once there are many values.
+    constexpr int64_t kFew = 512;
+    const at::Tensor angles = values.numel() > kFew ? at::empty_like(values) : values;
     void *const radius_data = values.mutable_data_ptr(), *angle_data = angles.mutable_data_ptr();
     spread_reals(
         values, generator,
@@ -80,14 +82,24 @@ void fill_normal(const at::Tensor& self, const at::Generator& generator, Finish 
           Real* radius = static_cast<Real*>(radius_data) + first;
           Real* angle = static_cast<Real*>(angle_data) + first;
           const Real start = value % 2 * Real{0.25}, sign = value % 2 == 0 ? 1 : -1;
+          const auto angle_at = [&](int64_t i) {
+            const Real turns = start + sign * unit_at<Real>(batch, value | 1, i);
+            return turns * (2 * std::numbers::pi_v<Real>);
+          };
+          if (radius == angle) {
+            for (int64_t i = 0; i < n; ++i) {
+              radius[i] = std::sqrt(-2 * std::log(unit_at<Real>(batch, value & ~1, i))) *
+                          std::sin(angle_at(i));
+            }
+            return;
+          }
 #pragma omp simd
           for (int64_t i = 0; i < n; ++i) {
             radius[i] = unit_at<Real>(batch, value & ~1, i);
-            const Real turns = start + sign * unit_at<Real>(batch, value | 1, i);
-            angle[i] = turns * (2 * std::numbers::pi_v<Real>);
+            angle[i] = angle_at(i);
           }
         });
-    finish(values.log_().mul_(-2).sqrt_().mul_(angles.sin_()));
+    finish(angles.is_same(values) ? values : values.log_().mul_(-2).sqrt_().mul_(angles.sin_()));
   });
 }
 

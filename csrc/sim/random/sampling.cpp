@@ -3,32 +3,65 @@
 #include <ATen/ops/empty_like.h>
 #include <ATen/ops/searchsorted.h>
 
+#include <bit>
 #include <cmath>
+#include <numeric>
+#include <span>
 
 #include "sim/random/fills.h"
 #include "sim/random/philox.h"
 
 namespace devcheck::sim {
+namespace {
+
+// A stable sort by the lowest `bits`, which fills `places`. Random keys fall evenly into buckets,
+// and then have only a step or two to go.
+std::vector<uint64_t> sort_keys(std::span<const int64_t> keys, int bits, int64_t* places) {
+  const uint64_t mask = UINT64_MAX >> (64 - bits);
+  const int shift = std::max(0, bits - static_cast<int>(std::bit_width(keys.size())));
+  std::vector<int64_t> starts((mask >> shift) + 2);
+  for (const int64_t key : keys) {
+    ++starts[((key & mask) >> shift) + 1];
+  }
+  std::partial_sum(starts.begin(), starts.end(), starts.begin());
+  std::vector<uint64_t> sorted(keys.size());
+  for (size_t i = 0; i < keys.size(); ++i) {
+    const uint64_t key = keys[i] & mask;
+    const int64_t at = starts[key >> shift]++;
+    sorted[at] = key;
+    places[at] = static_cast<int64_t>(i);
+  }
+  for (size_t i = 1; i < sorted.size(); ++i) {
+    for (size_t at = i; at > 0 && sorted[at - 1] > sorted[at]; --at) {
+      std::swap(sorted[at - 1], sorted[at]);
+      std::swap(places[at - 1], places[at]);
+    }
+  }
+  return sorted;
+}
+
+}  // namespace
 
 // CUDA sorts random keys, which are just long enough to be distinct nine times in ten. It then
 // shuffles each run of equal ones.
 void fill_permutation(const at::Tensor& self, const at::Generator& generator) {
   const int64_t count = self.numel();
   const auto n = static_cast<double>(count);
-  const double bits = std::ceil(std::log2(n - (6 * n * n + 1) / (12 * std::log(0.9))));
+  const auto bits =
+      static_cast<int>(std::ceil(std::log2(n - (6 * n * n + 1) / (12 * std::log(0.9)))));
   const int width = bits <= 32 ? 32 : 64;
-  const at::Tensor keys = at::empty({count}, at::kLong);
-  fill_integers(keys, UINT64_MAX >> (64 - width), INT64_MIN >> (64 - width), true, generator);
-  if (bits < width) {
-    keys.bitwise_and_(static_cast<int64_t>((uint64_t{1} << static_cast<int>(bits)) - 1));
-  }
-  const auto [sorted, order] = keys.sort(/*stable=*/true, /*dim=*/0, /*descending=*/false);
-  const int64_t* const key = sorted.const_data_ptr<int64_t>();
+  const at::Tensor drawn = at::empty({count}, at::kLong), order = at::empty_like(drawn);
+  // Keys that are signed and whole sort as those that are unsigned and count from their least.
+  const int64_t least = bits == width ? 0 : INT64_MIN >> (64 - width);
+  fill_integers(drawn, UINT64_MAX >> (64 - width), least, /*are_wide=*/true, generator);
   int64_t* const place = order.mutable_data_ptr<int64_t>();
+  const std::vector<uint64_t> key =
+      sort_keys({drawn.const_data_ptr<int64_t>(), size_t(count)}, bits, place);
   const RandomState state = advance(generator, count);
   for (int64_t first = 0, end = 0; first < count; first = end) {
-    end =
-        std::find_if(key + first, key + count, [&](int64_t it) { return it != key[first]; }) - key;
+    while (end < count && key[end] == key[first]) {
+      ++end;
+    }
     for (uint64_t last = end - first - 1, used = 0; last > 0; --last, ++used) {
       const uint32_t word = philox(state, {uint64_t(first), used / 4})[used % 4];
       std::swap(place[first + last], place[first + word % (last + 1)]);

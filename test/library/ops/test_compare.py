@@ -29,9 +29,10 @@ def reference(actual, expected, rtol, atol, equal_nan=False):
     if not wrong.any():
         return [0, 0, -1, 0, -1]
     places = wrong.nonzero().flatten()
-    difference = (actual - expected).abs().flatten()[wrong]
+    difference = (actual - expected).abs().flatten()[wrong]  # devcheck: ignore[half-precision]
     absolute = difference.double().max(0)
-    relative = (difference / expected.abs().flatten()[wrong]).double().max(0)
+    ratios = difference / expected.abs().flatten()[wrong]  # devcheck: ignore[half-precision]
+    relative = ratios.double().max(0)
     return numbers(
         [wrong.sum(), absolute[0], places[absolute[1]], relative[0], places[relative[1]]]
     )
@@ -39,7 +40,8 @@ def reference(actual, expected, rtol, atol, equal_nan=False):
 
 def assert_agrees(compare, actual, expected, *tolerance):
     # Only the last digit of a complex magnitude may differ: it comes from another hypot.
-    assert numbers(compare(actual, expected, *tolerance)) == pytest.approx(
+    found = numbers(compare(actual, expected, *tolerance))  # devcheck: ignore[half-precision]
+    assert found == pytest.approx(
         reference(actual, expected, *tolerance), rel=2e-7 * actual.is_complex(), abs=0, nan_ok=True
     )
 

@@ -120,3 +120,22 @@ def test_a_reset_by_index_does_not_initialise_cuda(sh):
     assert "RuntimeError: Invalid device argument" in done.stderr
     assert done.findings[0]["hint"] == "call torch.cuda.init() first"
     succeeded(sh("devcheck run s.py", "torch.cuda.reset_peak_memory_stats()"))
+
+
+def test_cublas_cannot_start_in_a_capture_on_either_of_autograds_threads(sh):
+    program = """
+    x = torch.ones(2, 2, device='cuda', requires_grad=True)
+    for capture in range(3):
+        try:
+            with torch.cuda.graph(torch.cuda.CUDAGraph()):
+                try:
+                    torch.autograd.grad((x @ x).sum(), x)
+                except RuntimeError as error:
+                    print(capture, str(error).split()[2])
+        except RuntimeError:
+            torch.cuda.set_stream(torch.cuda.default_stream())
+        torch.autograd.grad((x @ x).sum(), x) if capture else x @ x
+    """
+    assert succeeded(sh("devcheck run s.py", program)).split() == [
+        word for capture in "01" for word in (capture, "CUBLAS_STATUS_NOT_INITIALIZED")
+    ]

@@ -1,5 +1,8 @@
 """What a capture forbids, in CUDA's words."""
 
+import contextlib
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import torch
 
@@ -88,12 +91,12 @@ def test_a_forbidden_call_is_one_finding_on_its_line(finding_of, words, action):
     assert not torch.cuda.is_current_stream_capturing() and x.tolist() == [1, 1]
 
 
-def test_other_streams_run_at_once_and_may_be_waited_for():
+def test_other_streams_run_at_once_and_a_relaxed_capture_may_wait_for_them():
     x, side = torch.ones(2, device="cuda"), torch.cuda.Stream()
     earlier = side.record_event()
     with (
         pytest.warns(UserWarning, match="Graph is empty"),
-        torch.cuda.graph(torch.cuda.CUDAGraph()),
+        torch.cuda.graph(torch.cuda.CUDAGraph(), capture_error_mode="relaxed"),
     ):
         earlier.wait()
         torch.cuda.manual_seed(torch.cuda.initial_seed())
@@ -130,3 +133,42 @@ def test_a_kept_graph_can_be_instantiated_again():
         graph.instantiate()
         graph.replay()
     assert x.item() == 2
+
+
+@contextlib.contextmanager
+def capturing(mode="global"):
+    """The capture's own error, once a call has spoilt it, is left out."""
+    graph = torch.cuda.graph(torch.cuda.CUDAGraph(), capture_error_mode=mode)
+    graph.__enter__()
+    yield
+    with contextlib.suppress(torch.AcceleratorError):
+        graph.__exit__(None, None, None)
+
+
+@pytest.mark.parametrize("mode", ["global", "thread_local", "relaxed"])
+@pytest.mark.parametrize("is_own_thread", [True, False])
+@pytest.mark.parametrize("call", ["event.query", "event.synchronize", "side.query", "x.item"])
+def test_the_mode_says_who_may_wait_for_other_work(mode, is_own_thread, call):
+    side = torch.cuda.Stream()
+    things = {"side": side, "x": torch.ones((), device="cuda"), "event": side.record_event()}
+
+    def attempt():
+        owner, method = call.split(".")
+        with torch.cuda.stream(side), contextlib.suppress(torch.AcceleratorError):
+            getattr(things[owner], method)()
+            return True
+        return False
+
+    with ThreadPoolExecutor(1) as pool, capturing(mode):
+        is_allowed = attempt() if is_own_thread else pool.submit(attempt).result()
+    assert is_allowed == (mode == "relaxed" or (mode == "thread_local" and not is_own_thread))
+
+
+def test_cudnn_cannot_time_its_algorithms_in_a_capture(finding_of, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "benchmark", True)
+    convolve, x = torch.nn.Conv1d(3, 5, 2).cuda(), torch.ones(2, 3, 37, device="cuda")
+    convolve(x)
+    with capturing():
+        convolve(x)
+        found = finding_of(torch.AcceleratorError, convolve, x[:1])
+    assert found.message.startswith("convolution times its kernels for these sizes")

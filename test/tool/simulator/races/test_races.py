@@ -359,3 +359,40 @@ def test_a_product_does_not_read_what_it_scales_by_zero(survived, beta):
     torch.addmm(busy, x, x, beta=beta)
     torch.cuda.synchronize()
     assert [each.kind for each in survived()] == ["stream-race"] * beta
+
+
+INDEXED = {
+    "index_fill_": lambda x, i: x.index_fill_(0, i, 1),
+    "index_copy_": lambda x, i: x.index_copy_(0, i, x.new_ones(len(i), 4)),
+    "assignment": lambda x, i: x.index_put_((i - len(x),), x.new_ones(())),
+    "pairs": lambda x, i: x.index_put_((i, i * 0 + 3), x.new_ones(())),
+    "columns": lambda x, i: x.T.index_fill_(1, i, 1),
+    "scatter_": lambda x, i: x.scatter_(0, i[:, None].expand(-1, 4), 1),
+    "index_add_": lambda x, i: x.index_add_(0, i, x.new_ones(len(i), 4)),
+    "index_select": lambda x, i: x.index_select(0, i),
+    "gather": lambda x, i: x.gather(0, i[:, None].expand(-1, 4)),
+    "take": lambda x, i: x.take(4 * i + 3),
+    "embedding_bag": lambda x, i: nn.functional.embedding_bag(i[None], x),
+    "index": lambda x, i: x[i],
+}
+
+
+@pytest.mark.parametrize("name", INDEXED)
+@pytest.mark.parametrize("is_shared", [False, True])
+@pytest.mark.parametrize("other", [INDEXED["index_fill_"], lambda x, i: x[40].fill_(1)])
+def test_an_indexed_op_races_by_the_elements_that_it_touches(name, is_shared, other, survived):
+    x, even = settled(100, 4), torch.arange(0, 100, 2, device="cuda")
+    mine = torch.cat([even + 1, even[20:21] if is_shared else even[:0]])
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        other(x, even)
+    INDEXED[name](x, mine)
+    assert kinds(survived()) == ["stream-race"] * is_shared
+
+
+def test_atomic_sums_do_not_race_with_each_other(survived):
+    x, rows = settled(4, 4), settled(2, dtype=torch.long)
+    with torch.cuda.stream(torch.cuda.Stream()):
+        INDEXED["index_add_"](x, rows)
+    INDEXED["index_add_"](x, rows)
+    assert survived() == []
