@@ -98,7 +98,13 @@ void FollowedCall::note_tests() {
        (given_[1].isTensor() ? given_[1].toTensor().is_same(arguments_[0].tensor)
                              : given_[1].isDouble() && std::isinf(given_[1].toDouble())));
   for (Argument& each : arguments_) {
-    if (is_test && each.shadow && each.shadow->flaw->kind == Flaw::Kind::kHalfRange) {
+    if (!each.shadow || each.shadow->flaw->kind != Flaw::Kind::kHalfRange) {
+      continue;
+    }
+    // A model that goes on to its next layer has not dealt with what it found.
+    if (traits_.is("mm addmm bmm convolution") && !is_in_backward()) {
+      each.shadow->flaw->is_tested = false;
+    } else if (is_test) {
       each.shadow->flaw->is_tested = true;
       // GradScaler skips the step, so there is nothing more to follow.
       if (each.is_written) {
@@ -203,6 +209,12 @@ void FollowedCall::compare(const Tensor& output, const Tensor& other) {
       kept != arguments_.end()
           ? kept->shadow
           : std::make_shared<Shadow>(bytes, flaw_, output.scalar_type(), is_only_non_finite);
+  // A second overflow, on the shadows, would make them NaN like the values, and so hide the first.
+  if (had_finite_shadows_ && output.is_floating_point() && output.itemsize() > 1) {
+    const Tensor values = values_of(other);
+    values.masked_fill_(
+        values.isfinite().logical_or_(values_of(output).isfinite()).logical_not_(), 1);
+  }
   if (is_only_non_finite && differs(output, bytes)) {
     const Tensor values = values_of(other);
     values.copy_(values.where(flawed_elements(output, *shadow), values_of(output)));
@@ -292,6 +304,7 @@ void FollowedCall::run(c10::function_ref<void()> kernel, Run again, std::optiona
                         : nullptr;
     if (flaw_ != nullptr) {
       --*flaw_->runs_left;
+      had_finite_shadows_ = flaw_->kind == Flaw::Kind::kHalfRange && are_shadows_finite();
       has_run_twice = run_on_shadows(flawed_ ? again : *reordered);
     }
   }

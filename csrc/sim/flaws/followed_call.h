@@ -58,6 +58,7 @@ class FollowedCall {
   void check_range();
   void note_underflow(const Tensor& output, int64_t zeros, size_t position) const;
   bool are_inputs_finite() const;
+  bool are_shadows_finite() const;
   std::vector<Tensor> run_in_float32(bool lifts_zeros) const;
   void find_range_flaw() const;
 
@@ -76,6 +77,7 @@ class FollowedCall {
   // The flaw that is followed through this call, and the run on its shadows.
   const Argument* flawed_ = nullptr;
   std::shared_ptr<Flaw> flaw_;
+  bool had_finite_shadows_ = false;
   c10::Stack shadow_call_, shadow_results_;
 };
 

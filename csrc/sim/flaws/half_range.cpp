@@ -104,6 +104,15 @@ bool FollowedCall::are_inputs_finite() const {
   });
 }
 
+bool FollowedCall::are_shadows_finite() const {
+  return std::ranges::all_of(arguments_, [this](const Argument& it) {
+    const bool has_shadow = it.shadow && it.shadow->flaw == flaw_;
+    return !it.is_read || !it.tensor.is_floating_point() ||
+           tally(has_shadow ? view_in(it.shadow->bytes, it.tensor) : values_of(it.tensor))
+                   .non_finite == 0;
+  });
+}
+
 // `position` is the output's among those of a foreach op.
 void FollowedCall::note_underflow(const Tensor& output, int64_t zeros, size_t position) const {
   Block& block = *block_of(output.storage());

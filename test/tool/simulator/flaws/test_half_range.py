@@ -46,6 +46,11 @@ def overflowing_gradient():
     return weight
 
 
+def is_skipped():
+    loss = overflowed().sum()
+    return loss if not loss.isfinite() else None
+
+
 FAULTY = {
     "in place": (lambda: half(300).mul_(300).item(), "mul_ overflows"),
     "into its input": (lambda: torch.mul(x := half(300), x, out=x).item(), "mul overflows"),
@@ -64,6 +69,14 @@ FAULTY = {
     "a step": (lambda: torch.optim.SGD([overflowing_gradient()], 1).step(), "mul overflows"),
     "a norm that ends as 0": (lambda: overflowed().mean().rsqrt().item(), "pow overflows"),
     "a token chosen from NaN": (lambda: overflowed().softmax(0).argmax().item(), "pow overflows"),
+    "one overflow after another": (
+        lambda: (overflowed() * 1000 * 1000)[1].item(),
+        "pow overflows",
+    ),
+    "tested, and used all the same": (
+        lambda: (is_skipped().view(1, 1) @ half(1).view(1, 1)).item(),
+        "pow overflows",
+    ),
     "a row that is all masked": (
         lambda: torch.full((2,), -1e9, device="cuda").half().softmax(0).tolist(),
         "copy_ overflows",
@@ -91,11 +104,6 @@ def scaled_steps():
         scaler.update()
         optimizer.zero_grad()
     return model.weight
-
-
-def is_skipped():
-    loss = overflowed().sum()
-    return loss if not loss.isfinite() else None
 
 
 LEAST = torch.finfo(torch.float16).min
