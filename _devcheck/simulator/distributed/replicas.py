@@ -8,8 +8,7 @@ import contextlib
 import dataclasses
 import weakref
 import zlib
-from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as dist
@@ -17,17 +16,18 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.optim import optimizer as optimizers
 from torch.utils._pytree import tree_leaves
 
-from _devcheck.blame.explainer import Operand
-from _devcheck.blame.origin import Site
+from _devcheck.blame.explainer import describe_tensor
+from _devcheck.blame.origin import Origin, Site
 from _devcheck.findings.record import Finding
 from _devcheck.session import events
 
-from .. import autograd, native
+from .. import autograd, native, origins, process_life
 from ..errors import reporter
 from ..patching import Patch
 from .backend import backend_of
 
 _BATCHES_COMPARED = 8
+_Batch = tuple[int | None, int | None]
 _REASON = "comparing the replicas of DistributedDataParallel"
 
 
@@ -54,15 +54,24 @@ def _exchange(key: str, checksums: dict[str, Any]) -> dict[int, dict[str, Any]]:
     return {it.rank: it.values for it in ledger.events_so_far(events.Checksums) if it.key == key}
 
 
-@dataclasses.dataclass
-class _Step:
-    """A step whose result is compared once more, in case the program evens the replicas out."""
+class _Stepped(NamedTuple):
+    """A parameter after a step. It may be freed before that is compared."""
+
+    checksum: int | None
+    origin: Origin
+    device: str
+    description: str
+    is_reduced: bool
+
+
+class _Step(NamedTuple):
+    """Its result is compared once more, in case the program evens the replicas out."""
 
     key: str
     site: Site | None
     backward_site: Site | None
     was_bypassed: bool
-    checksums: dict[str, int]
+    parameters: dict[str, _Stepped]
 
 
 class _Replica:
@@ -71,12 +80,13 @@ class _Replica:
         self._size = wrapper.process_group.size()
         self._reduced = {id(it) for it in wrapper.module.parameters() if it.requires_grad}
         self.may_differ = False  # since the program asked for that
-        self._last_forward: str | None = None  # since the last step: "sync" or "no_sync"
+        self._changes_between_steps = False
+        self._last_forward: str | None = None  # "sync" or "no_sync"
         self._backward_site: Site | None = None
         self._steps: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
         self._unconfirmed: dict[int, _Step] = {}  # by the optimizer's id
-        self._batches: list[tuple[int, int]] = []
-        self._untrained: list[tuple[int, int]] = []
+        self._batches: list[_Batch] = []
+        self._untrained: list[_Batch] = []
         self._forward_site: Site | None = None
 
     def before_forward(self, wrapper: DistributedDataParallel, inputs: Any) -> None:
@@ -130,48 +140,63 @@ class _Replica:
                 native.current_site(),
                 self._backward_site,
                 self._last_forward is None,
-                {name: sum for name, it in stepped.items() if (sum := _checksum(it)) is not None},
+                {name: self._describe(it) for name, it in stepped.items()},
             )
+            _awaiting.add(self)
 
-    def confirm(self, optimizers: Iterable[int] | None = None) -> None:
-        for number in list(self._unconfirmed) if optimizers is None else optimizers:
-            if (step := self._unconfirmed.pop(number, None)) and (parameters := self._parameters()):
-                self._compare_parameters(step, parameters)
+    def _describe(self, parameter: torch.Tensor) -> _Stepped:
+        return _Stepped(
+            _checksum(parameter),
+            origins.origin_of(parameter)._replace(root=None),
+            str(parameter.device),
+            describe_tensor(parameter),
+            id(parameter) in self._reduced,
+        )
 
-    def _compare_parameters(self, step: _Step, parameters: dict[str, torch.Tensor]) -> None:
-        mine = {
-            name: [checksum, _checksum(parameters[name])]
-            for name, checksum in step.checksums.items()
-            if name in parameters
-        }
+    def confirm(self, optimizer: int | None = None) -> None:
+        """For the optimizer of that id, or for all."""
+        for number in list(self._unconfirmed) if optimizer is None else [optimizer]:
+            if (step := self._unconfirmed.pop(number, None)) and not self.may_differ:
+                self._compare_parameters(step)
+        if not self._unconfirmed:
+            _awaiting.discard(self)
+
+    def _compare_parameters(self, step: _Step) -> None:
+        now, mine = self._parameters(), {}
+        for name, then in step.parameters.items():
+            # A model that is gone is taken to have stayed as it was, unless it never does.
+            presumed = None if self._changes_between_steps else then.checksum
+            mine[name] = [then.checksum, _checksum(now[name]) if name in now else presumed]
+        self._changes_between_steps |= any(first != second for first, second in mine.values())
         for theirs in _exchange(step.key, mine).values():
             for name in (name for name in mine if name in theirs):
                 pairs = zip(mine[name], theirs[name], strict=True)
                 if all(None not in pair and pair[0] != pair[1] for pair in pairs):
                     self.may_differ = True  # one report is enough
-                    return self._report_drift(step, name, parameters[name])
-
-    def _report_drift(self, step: _Step, name: str, parameter: torch.Tensor) -> None:
-        if id(parameter) not in self._reduced:
-            hint = "DDP reduces only what was trainable when it was built; wrap the model last"
-        elif step.was_bypassed:
-            hint = "call the wrapper, and not its .module, or the gradients are never reduced"
-        else:
-            hint = "change parameters and gradients in the same way on every rank"
-        active = reporter.current()
-        culprit = active.explainer.culprit_of(Operand("", parameter), ())
-        finding = Finding.of(
-            "replica-drift",
-            "the ranks' copies of a parameter differ after this step",
-            location=active.explainer.place(step.site),
-            hint=hint,
-            culprit=dataclasses.replace(culprit, name=name, root=None),
-            related=active.explainer.related([("the backward pass", step.backward_site)]),
-        )
-        active.survive(("replica-drift", step.site), lambda: finding)
+                    return _report_drift(step, name)
 
 
-def _batch_checksums(inputs: Any) -> Any:
+def _report_drift(step: _Step, name: str) -> None:
+    active, parameter = reporter.current(), step.parameters[name]
+    if not parameter.is_reduced:
+        hint = "DDP reduces only what was trainable when it was built; wrap the model last"
+    elif step.was_bypassed:
+        hint = "call the wrapper, and not its .module, or the gradients are never reduced"
+    else:
+        hint = "change parameters and gradients in the same way on every rank"
+    culprit = active.explainer.culprit_at(parameter.origin, parameter.device, parameter.description)
+    finding = Finding.of(
+        "replica-drift",
+        "the ranks' copies of a parameter differ after this step",
+        location=active.explainer.place(step.site),
+        hint=hint,
+        culprit=dataclasses.replace(culprit, name=name),
+        related=active.explainer.related([("the backward pass", step.backward_site)]),
+    )
+    active.survive(("replica-drift", step.site), lambda: finding)
+
+
+def _batch_checksums(inputs: Any) -> _Batch:
     """Of all of the inputs, and of those that are not counters. None if it cannot tell."""
     whole, samples = [], []
     for leaf in tree_leaves(inputs):
@@ -186,6 +211,7 @@ def _batch_checksums(inputs: Any) -> Any:
 
 
 _replicas: weakref.WeakKeyDictionary[Any, _Replica] = weakref.WeakKeyDictionary()
+_awaiting: set[_Replica] = set()  # those with a step to confirm
 _built = collections.Counter[str]()  # wrappers, by their group
 
 
@@ -198,7 +224,7 @@ def _running() -> list[_Replica]:
 
 def _before_step(optimizer: torch.optim.Optimizer, args: Any, kwargs: Any) -> None:
     for replica in _running():
-        replica.confirm([id(optimizer)])
+        replica.confirm(id(optimizer))
 
 
 def _after_step(optimizer: torch.optim.Optimizer, args: Any, kwargs: Any) -> None:
@@ -212,7 +238,7 @@ def _after_backward() -> None:
 
 
 def _confirm_all() -> None:
-    for replica in _running():
+    for replica in list(_awaiting) if dist.is_initialized() else ():
         replica.confirm()
 
 
@@ -232,6 +258,7 @@ def install() -> None:
     wrapper = "torch.nn.parallel.distributed:DistributedDataParallel"
     autograd.after_backward.append(_after_backward)
     reporter.current().collectors.append(_confirm_all)
+    process_life.after_fork.extend([_replicas.clear, _awaiting.clear])
 
     @Patch(f"{wrapper}.__init__", _REASON).wrap
     def build(original: Any, self: DistributedDataParallel, *args: Any, **kwargs: Any) -> None:

@@ -18,12 +18,6 @@ from ..errors import reporter
 
 # In the order of csrc/sim/flaws/flaw.h.
 _KINDS = ("half-precision", "unwritten-memory", "conflicting-writes", "not-reproducible")
-_SINKS = {
-    "HOST": "reaches the host",
-    "HOST_IN_BULK": "reaches the host",
-    "FILE": "is saved",
-    "PARAMETER": "reaches a parameter",
-}
 _PLUMBING = (f"{torch.__path__[0]}{os.sep}", f"{PACKAGE}{os.sep}")
 
 
@@ -142,6 +136,13 @@ def _places(flaw: Flaw) -> Iterator[tuple[str, Site | None]]:
         yield "allocated here", Origin(*Subject(*flaw.tensor).origin).born
 
 
+def _describe_sink(sink: native.Sink, name: str | None) -> str:
+    if sink == native.Sink.PARAMETER:
+        return f"it reaches the parameter `{name}`" if name else "it reaches a parameter"
+    subject = f"`{name}`" if name else "it"
+    return f"{subject} is saved" if sink == native.Sink.FILE else f"{subject} reaches the host"
+
+
 def report(facts: tuple, sink: native.Sink, address: int, frames: Sequence[FrameType]) -> None:
     """`address` is that of the storage in which the flaw has come to matter."""
     active, flaw = reporter.current(), Flaw(*facts)
@@ -152,7 +153,7 @@ def report(facts: tuple, sink: native.Sink, address: int, frames: Sequence[Frame
             culprit, name = _culprit(flaw, names), names.at(address)
         message, hint = _message_and_hint(flaw)
         finding = active.here(flaw.kind, message, flaw.op or "", hint)
-        role = f"{f'`{name}`' if name else 'it'} {_SINKS[sink.name]}"
+        role = _describe_sink(sink, name)
         return dataclasses.replace(
             finding,
             location=active.explainer.place(flaw.site) or finding.location,
