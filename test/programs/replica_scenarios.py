@@ -40,7 +40,8 @@ def train(model, batches=None, forward=None, optimizer=None, after_step=lambda: 
 
 @job("replica-drift", "not its .module")
 def bypassed_for_one_step():
-    train(model := wrapped(), own_batches()[:1], model.module)
+    model = DistributedDataParallel(nn.Linear(2, 2).cuda())
+    train(model, own_batches()[:1], model.module)
 
 
 @job("replica-drift", '"2.weight"')
@@ -51,7 +52,7 @@ def layer_added_later():
 
 @job("replica-drift", "in the same way on every rank")
 def scheduler_stepped_on_one_rank():
-    model = wrapped()
+    model = DistributedDataParallel(nn.Linear(2, 2).cuda())
     train(model, optimizer=torch.optim.SGD(model.parameters(), 0.1 / (1 + dist.get_rank())))
 
 

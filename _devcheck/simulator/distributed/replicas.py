@@ -6,6 +6,7 @@ Each rank puts checksums in the session's log. The last to do so compares them, 
 import collections
 import contextlib
 import dataclasses
+import itertools
 import weakref
 import zlib
 from typing import Any, NamedTuple
@@ -84,6 +85,8 @@ class _Replica:
         self._last_forward: str | None = None  # "sync" or "no_sync"
         self._backward_site: Site | None = None
         self._steps: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+        self._optimizers: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+        self._optimizer_numbers = itertools.count()
         self._unconfirmed: dict[int, _Step] = {}  # by the optimizer's id
         self._batches: list[_Batch] = []
         self._untrained: list[_Batch] = []
@@ -135,8 +138,10 @@ class _Replica:
         stepped = {name: it for name, it in parameters.items() if id(it) in held}
         self.may_differ |= self._last_forward == "no_sync" and bool(stepped or not parameters)
         if stepped:
+            if optimizer not in self._optimizers:
+                self._optimizers[optimizer] = next(self._optimizer_numbers)
             self._unconfirmed[id(optimizer)] = _Step(
-                f"{self._key} {type(optimizer).__name__} {number}",
+                f"{self._key} {self._optimizers[optimizer]} {number}",
                 native.current_site(),
                 self._backward_site,
                 self._last_forward is None,

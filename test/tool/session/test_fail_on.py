@@ -19,7 +19,11 @@ def test_a_run(sh, tmp_path):
 
 def test_each_test_that_meets_it_fails(sh, tmp_path):
     (tmp_path / "pyproject.toml").write_text('[tool.devcheck]\nfail-on = "warning"\n')
-    tests = f"def test_a(): {OVERFLOW}\ndef test_b(): test_a()\ndef test_c(): assert torch.ones(1).cuda()"
+    tests = f"""
+    def test_a(): {OVERFLOW}
+    def test_b(): test_a()
+    def test_c(): assert torch.ones(1).cuda()
+    """
     done = sh(f"{PYTEST} s.py", tests)
     assert done.returncode == 1 and "2 failed, 1 passed" in done.stdout
 

@@ -1,4 +1,4 @@
-"""CUDA's random numbers, against values that GPUs printed and a plain Philox written for this test."""
+"""CUDA's random numbers, against values that GPUs printed and a plain Philox."""
 
 import json
 import math
