@@ -59,10 +59,6 @@ def last_move(module: torch.nn.Module) -> Move | None:
     return _moves.get(id(module), (None, None))[1]
 
 
-def has_moved_a_module() -> bool:
-    return bool(_moves)
-
-
 def _watch_moves() -> None:
     @Patch("torch.nn:Module._apply", "saying where a module was moved", order=1).wrap
     def apply(original: Any, module: torch.nn.Module, *args: Any, **kwargs: Any) -> Any:

@@ -134,6 +134,18 @@ def a_look_at_the_data_and_shuffled_validation():
                 model(batch.cuda())
 
 
+@job()
+def passes_for_statistics_and_for_gradients_of_inputs():
+    loader = DataLoader(SAMPLES, 2, sampler=DistributedSampler(SAMPLES))
+    mean = sum(batch.cuda().mean() for batch in loader)
+    sum((batch.cuda() - mean).square().mean() for batch in loader)
+    model = nn.Linear(2, 1, device="cuda")
+    for _ in range(2):
+        for batch in loader:
+            batch = batch.cuda().requires_grad_()
+            torch.autograd.grad(model(batch).sum(), batch)
+
+
 @job("stray-device", "mem_get_info() leaves a context on cuda:0")
 def asks_the_first_gpu():
     train(wrapped())

@@ -5,11 +5,12 @@ import weakref
 from typing import Any
 
 import torch
+from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.utils.data import DistributedSampler
 
 from _devcheck.blame.origin import Site
 
-from .. import autograd, native, origins
+from .. import native
 from ..errors import reporter
 from ..patching import Patch
 
@@ -18,18 +19,26 @@ from ..patching import Patch
 class _Pass:
     order: tuple[int, int]  # the seed and the epoch
     site: Site | None
-    backward_passes: int  # before it
+    steps: int  # of optimizers, before it
     is_repeat: bool
     is_epoch: bool = False  # it came to its end, and was no evaluation
 
 
 _passes: weakref.WeakKeyDictionary[DistributedSampler, _Pass] = weakref.WeakKeyDictionary()
-_backward_passes = 0
+_steps = 0
+_has_model = False
 
 
-def _count_backward() -> None:
-    global _backward_passes
-    _backward_passes += 1
+def _count_step(*_: object) -> None:
+    global _steps
+    if not torch.compiler.is_compiling():
+        _steps += 1
+
+
+def _note_model(*_: object) -> None:
+    global _has_model
+    if not torch.compiler.is_compiling():
+        _has_model = True
 
 
 def _sampler_of(batches: Any) -> DistributedSampler | None:
@@ -55,20 +64,23 @@ def _report(sampler: DistributedSampler, this: _Pass) -> None:
 def _before_batch(batches: Any, sampler: DistributedSampler) -> None:
     last, order = _passes.get(sampler), (sampler.seed, sampler.epoch)
     if batches._num_yielded == 0:
+        site = native.current_site()
         is_repeat = last is not None and last.is_epoch and last.order == order
-        _passes[sampler] = _Pass(order, native.current_site(), _backward_passes, is_repeat)
+        # With no model, only a loop over epochs tells them from two passes for statistics.
+        is_repeat = is_repeat and (_has_model or (last is not None and last.site == site))
+        _passes[sampler] = _Pass(order, site, _steps, is_repeat)
     elif last is not None:
         is_over = batches._num_yielded >= len(batches)
-        # Evaluation, whose order does not matter, runs a model and no backward pass.
-        has_no_model = is_over and not (_backward_passes or origins.has_moved_a_module())
-        is_training = _backward_passes > last.backward_passes or has_no_model
+        # Evaluation, whose order does not matter, has a model and takes no step.
+        is_training = _steps > last.steps or (is_over and not (_steps or _has_model))
         last.is_epoch = is_training and batches._num_yielded + 1 >= len(batches)
         if is_training and last.is_repeat and torch.is_grad_enabled():
             _report(sampler, last)
 
 
 def install() -> None:
-    autograd.after_backward.append(_count_backward)
+    register_optimizer_step_post_hook(_count_step)
+    torch.nn.modules.module.register_module_parameter_registration_hook(_note_model)
 
     @Patch(
         "torch.utils.data.dataloader:_BaseDataLoaderIter.__next__", "repeated epochs", order=1

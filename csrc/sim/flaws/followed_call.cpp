@@ -61,6 +61,11 @@ FollowedCall::FollowedCall(
 }
 
 void FollowedCall::find_shadows() {
+  for (const Argument& each : arguments_) {
+    if (Block* const block = each.is_written ? block_of(each.tensor.storage()) : nullptr) {
+      block->marks.claim();
+    }
+  }
   for (const bool is_read : {true, false}) {  // an out= may also be an input
     for (Argument& each : arguments_) {
       if (each.is_read != is_read || !has_marks(each.tensor)) {
@@ -177,8 +182,10 @@ bool FollowedCall::turns_finite(const Tensor& output) const {
     return values_of(first).isnan().any().item<bool>();
   }
   // A small numerator over a huge denominator is about 0 anyway, as in a sigmoid.
-  constexpr double kLarge = 256;
-  return !flaw_->may_be_mask && flaw_->underflow.op == nullptr &&
+  constexpr double kLarge = 4096;
+  // A huge constant is often converted to stand for infinity.
+  const bool is_conversion = std::string_view(flaw_->op).find("copy") != std::string_view::npos;
+  return !flaw_->may_be_mask && !is_conversion && flaw_->underflow.op == nullptr &&
          (traits_.is("rsqrt") ||
           (traits_.is("div") && flawed_ != &arguments_[0] && !arguments_[0].is_written &&
            values_of(first).abs().max().item<double>() >= kLarge));

@@ -136,8 +136,10 @@ void FollowedCall::note_underflow(const Tensor& output, int64_t zeros, size_t po
     }
     const bool has_zero_factor = std::ranges::any_of(
         given_, [](const c10::IValue& it) { return !it.isInt() && host_number(it) == 0; });
+    // The mark is the whole block's, and must not cover the zeros of a mask.
+    const bool has_masked = traits_.exponentiates && explained > 0;
     if (found.op == nullptr && is_half && (traits_.may_underflow || traits_.exponentiates) &&
-        zeros > explained && !has_zero_factor) {
+        zeros > explained && !has_zero_factor && !has_masked) {
       found = {rule_.label, current_site()};
     }
   }

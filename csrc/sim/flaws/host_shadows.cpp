@@ -39,9 +39,12 @@ std::unique_ptr<at::ObserverContext> before_host_read(const at::RecordFunction& 
     if (rule->touches_data && has_marks(*operand.tensor) &&
         !rule->writes(call.inputs(), operand.argument)) {
       if (const FlawTraits traits(rule->name); !traits.only_moves && !traits.is("copy")) {
-        const bool is_elementwise = find_op(rule->name)->hasTag(at::Tag::pointwise);
-        note_reached(
-            *operand.tensor, is_elementwise && !traits.is("eq") ? Sink::kHostInBulk : Sink::kHost);
+        // The program may yet leave out a part of such a result.
+        const bool keeps_rows =
+            (find_op(rule->name)->hasTag(at::Tag::pointwise) && !traits.is("eq")) ||
+            traits.is("mm addmm bmm mv convolution") ||
+            std::ranges::any_of(rule->parameters, [](const auto& it) { return it.name == "dim"; });
+        note_reached(*operand.tensor, keeps_rows ? Sink::kHostInBulk : Sink::kHost);
       }
     }
   }

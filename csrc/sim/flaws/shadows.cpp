@@ -179,6 +179,7 @@ void note_written(const Footprint& footprint) {
   if (block == nullptr || !block->marks.any()) {
     return;
   }
+  block->marks.claim();
   const at::Tensor whole = marked_whole(footprint.storage);
   const bool covers = footprint.region(0).covers({0, static_cast<int64_t>(block->bytes)});
   const auto shadow =

@@ -192,7 +192,9 @@ struct Checks {
 
 // As on CUDA, the first call sets the order, even within a block that chose another.
 void prefer_cudnn_on_new_gpus() {
-  if (gpu().capability() >= 90 && c10::utils::check_env("TORCH_CUDNN_SDPA_DEPRIORITIZED") != true) {
+  const int major = gpu().capability() / 10;
+  if ((major == 9 || major == 10) &&
+      c10::utils::check_env("TORCH_CUDNN_SDPA_DEPRIORITIZED") != true) {
     std::vector<int64_t> order;
     for (const SDPBackend backend :
          {SDPBackend::cudnn_attention, SDPBackend::flash_attention, SDPBackend::efficient_attention,

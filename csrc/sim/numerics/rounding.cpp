@@ -21,7 +21,11 @@ void round_to_tf32(c10::IValue& argument) {
   const at::Tensor tensor = argument.toTensor();
   if (tensor.scalar_type() == at::kFloat) {
     const at::Tensor bits = tensor.view(at::kInt).add(0x1000).bitwise_and_(~0x1FFF);
-    argument = tensor.where(tensor.isnan(), bits.view(at::kFloat));
+    const at::Tensor rounded = tensor.where(tensor.isnan(), bits.view(at::kFloat));
+    // The strides of a dimension of size 1 tell channels-last too.
+    argument = tensor.is_non_overlapping_and_dense()
+                   ? tensor.new_empty_strided(tensor.sizes(), tensor.strides()).copy_(rounded)
+                   : rounded;
   }
 }
 

@@ -6,6 +6,7 @@
 
 #include <atomic>
 #include <memory>
+#include <thread>
 
 #include "sim/core/fork_safe.h"
 #include "sim/core/site.h"
@@ -69,9 +70,25 @@ class Marks {
 
   [[gnu::noinline]] void set(State state) {
     const std::lock_guard lock(fork_safe_mutex<Marks>());
+    if (has_several_writers_) {
+      return;
+    }
     any_.store(
         state.is_unwritten() || state.shadow || state.underflow.op, std::memory_order_relaxed);
     std::swap(state_, state);
+  }
+
+  // Before a write. A shadow cannot keep up with two threads, so the second ends the marks for
+  // good.
+  [[gnu::noinline]] void claim() {
+    State ended;
+    const std::lock_guard lock(fork_safe_mutex<Marks>());
+    const std::thread::id self = std::this_thread::get_id(), last = std::exchange(writer_, self);
+    if (last != self && last != std::thread::id()) {
+      has_several_writers_ = true;
+      any_ = false;
+      std::swap(state_, ended);
+    }
   }
 
   // For work that is not followed. A collective hands inf and NaN on, so it keeps their shadow.
@@ -82,6 +99,8 @@ class Marks {
 
  private:
   std::atomic<bool> any_{false};
+  bool has_several_writers_ = false;
+  std::thread::id writer_;
   State state_;
 };
 

@@ -133,3 +133,8 @@ def test_a_bad_index_fails_as_it_would_otherwise():
 def test_a_traced_convolution_stays_in_the_graph():
     traced = torch.jit.trace(torch.nn.Conv1d(2, 2, 1).cuda(), randn(1, 2, 3))
     assert "_convolution" in str(traced.graph)
+
+
+def test_rounding_keeps_a_weight_of_one_channel_channels_last():
+    layer = torch.nn.Conv2d(1, 4, 3).cuda().to(memory_format=torch.channels_last)
+    assert layer(randn(2, 1, 5, 5)).stride() == (36, 1, 12, 4)

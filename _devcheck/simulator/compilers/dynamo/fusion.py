@@ -43,7 +43,7 @@ def _is_fusible(node: Node) -> bool:
 
 
 def _is_view(node: Node) -> bool:
-    return getattr(node.target, "overloadpacket", None) in _VIEWS
+    return getattr(node.target, "overloadpacket", None) in _VIEWS and node.target != aten.view.dtype
 
 
 def _feeds_a_kernel(node: Node) -> bool:

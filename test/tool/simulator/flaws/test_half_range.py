@@ -121,6 +121,8 @@ SOUND = {
     "a true zero": lambda: torch.stack([half(0).log(), 1 / half(0), half(0) / half(0)]),
     "a true zero, after other ops": lambda: (half(0, 2) * half(3, 3)).log(),
     "a masked softmax": lambda: half(0, LEAST).softmax(0).log(),
+    "a mask beside an underflow": lambda: half(30, 0, LEAST).softmax(0).log()[2:],
+    "a constant that stands for infinity": lambda: torch.full((1,), 1e9).cuda().half().rsqrt(),
     "outside the domain": lambda: half(-1).sqrt(),
     "bfloat16": lambda: half(300).bfloat16().square(),
     "a scaler": scaled_steps,
@@ -162,6 +164,13 @@ def test_compiled_chains_are_float32_within(dtype, survived, fresh_compiler):
 
     x = (300 + torch.arange(32, device="cuda")).view(4, 8).to(dtype)
     assert torch.equal(torch.compile(norm)(x), norm(x.float()).to(dtype))
+
+
+def test_a_view_as_bits_ends_a_compiled_chain(fresh_compiler):
+    def exponents(x):
+        return (x * 2).view(torch.int16) & 0x7C00
+
+    assert torch.equal(torch.compile(exponents)(half(1, 3)), exponents(half(1, 3)))
 
 
 def test_what_compiled_code_stores_can_overflow(survived, fresh_compiler):

@@ -2,6 +2,7 @@
 
 import copy
 import io
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -138,3 +139,14 @@ def test_one_line_is_reported_once_and_then_left_alone(survived):
 def test_safetensors_is_a_file_too(survived, tmp_path):
     pytest.importorskip("safetensors.torch").save_file({"x": empty(2)}, tmp_path / "x")
     assert [each.related[-1].role for each in survived()] == ["it is saved"]
+
+
+def test_threads_may_fill_a_row_each(survived):
+    rows, values = empty(4, 50, 8192), ones(8192)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda row: [each.copy_(values) for each in row], rows))
+    assert rows.sum().item() == rows.numel() and survived() == []
+
+
+def test_the_host_may_reduce_rows_and_keep_the_written_ones(survived):
+    assert cache().cpu().sum(1)[:3].tolist() == [4] * 3 and survived() == []
