@@ -51,9 +51,7 @@ def simulate(
     chosen = settings.load(given, prefix="")
     if not is_simulating():
         # Without a report at the end, these would hide errors, or what went unchecked.
-        chosen = dataclasses.replace(
-            chosen, keep_going=False, syncs=False, shapes_only=False, steps=None
-        )
+        chosen = dataclasses.replace(chosen, keep_going=False, syncs=False, shapes_only=False)
         start.start(Session(chosen, os.getcwd()))
         start.announce()
         return

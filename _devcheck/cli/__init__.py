@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from _devcheck.findings.text import printable
+from _devcheck.findings.terminal import printable
 from _devcheck.session import options, settings
 from _devcheck.session.session import VARIABLE
 from _devcheck.session.values import SettingError

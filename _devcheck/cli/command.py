@@ -15,6 +15,11 @@ from _devcheck.session.values import SettingError
 _PROGRAM_STARTS = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
 
+_SHELL_SCRIPTS = (".sh", ".bash", ".slurm", ".sbatch")
+_LAUNCHER = re.compile(
+    rb"\b(torchrun|torch\.distributed\.(run|launch)|accelerate(\s+|-|\.commands\.)launch)\b"
+)
+
 
 @dataclasses.dataclass(frozen=True)
 class Command:
@@ -99,3 +104,24 @@ def resolve(typed: Sequence[str]) -> Command:
     if re.fullmatch(r"python[0-9.]*", os.path.basename(found)) and not {"-m", "-c"} & {*arguments}:
         _check_not_a_notebook(next((word for word in arguments if os.path.isfile(word)), ""))
     return Command([found, *arguments], variables, script)
+
+
+def _names_a_launcher(command: Command) -> bool:
+    """In its own words, or in a shell script that it runs. A Python script's words are its own."""
+    first, *rest = command.words
+    if re.fullmatch(r"python[0-9.]*", os.path.basename(first)):
+        program = next((word for word in rest if not word.startswith("-")), "")
+        is_module = not program.endswith(".py")
+        return is_module and _LAUNCHER.search(os.fsencode(" ".join(rest[:4]))) is not None
+    scripts = [it for it in rest if it.endswith(_SHELL_SCRIPTS) or it == command.main_file]
+    texts = [Path(it).read_bytes() for it in scripts if os.path.isfile(it) and it[-3:] != ".py"]
+    texts.append(os.fsencode(" ".join(command.words)))
+    return any(map(_LAUNCHER.search, texts))
+
+
+def as_a_job(command: Command) -> Command:
+    """Under --world-size, what has no launcher of its own gets ours."""
+    if _names_a_launcher(command):
+        return command
+    ours = [sys.executable, "-P", "-m", "_devcheck.session.launcher"]
+    return dataclasses.replace(command, words=[*ours, *command.words])

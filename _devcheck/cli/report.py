@@ -4,7 +4,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from _devcheck.findings import json_format, text
+from _devcheck.findings import json_format, terminal, text
 from _devcheck.findings.record import merge
 from _devcheck.session import exit_policy, owner
 from _devcheck.session.baseline import Baseline
@@ -25,5 +25,5 @@ def merge_reports(settings: Settings, paths: Sequence[Path]) -> int:
     if settings.baseline:
         report = Baseline(settings.baseline).apply(report, lists_waits=True)
     report = owner.write_reports(report, settings)  # first, since the reader of our output may go
-    write_line(sys.stdout, text.render_report(report, text.wants_colour(sys.stdout)))
+    write_line(sys.stdout, text.render_report(report, terminal.wants_colour(sys.stdout)))
     return int(exit_policy.fails(report, settings))

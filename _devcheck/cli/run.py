@@ -8,24 +8,33 @@ from pathlib import Path
 from typing import Any
 
 from _devcheck.dry_run.protection import Protection
-from _devcheck.findings import text
+from _devcheck.findings import terminal, text
 from _devcheck.findings.memory import FITS, INTERRUPTED
 from _devcheck.findings.record import Report
-from _devcheck.session import after_steps, banner, events, exit_policy, options, spool
+from _devcheck.session import absent_ranks, after_steps, banner, events, exit_policy, options, spool
 from _devcheck.session.escapes import Lookout
 from _devcheck.session.owner import Owner
-from _devcheck.session.settings import load
+from _devcheck.session.settings import Settings, load
 from _devcheck.session.values import SettingError
 from _devcheck.support.console import say
 
 from . import supervisor
-from .command import Command, resolve
+from .command import Command, as_a_job, resolve
+
+_MOST_RESTARTS = 3
+
+
+class _OtherRanksNeeded(Exception):
+    def __init__(self, event: events.RankMissed) -> None:
+        self.event = event
 
 
 class _Hooks:
     """For the supervisor."""
 
-    def __init__(self, owner: Owner) -> None:
+    def __init__(self, owner: Owner, may_restart: bool) -> None:
+        self._may_restart, self._read_until = may_restart, 0
+        self.is_interrupted = False
         self._folder, self._has_steps = owner.spool.folder, bool(owner.session.settings.steps)
         self.protection = Protection.prepare(owner.session)
         self.lookout = Lookout(os.getpid(), self._folder)
@@ -37,20 +46,25 @@ class _Hooks:
 
     def is_stuck(self) -> bool:
         self.lookout.look()
+        if self._may_restart:
+            news, self._read_until = spool.peek(self._folder, self._read_until)
+            if absent_ranks.missed(news, has_failed=False):
+                return True
         return self._has_steps and self._remainder.is_stuck(self.lookout.descendants)
 
     def descendants(self) -> set[int]:
         return set(self.lookout.survivors())
 
     def on_interruption(self) -> None:
+        self.is_interrupted = True
         spool.append(self._folder, events.FitDoubted(INTERRUPTED, FITS))
 
     def was_cut_short(self) -> bool:
         return self._has_steps and self._remainder.has_stopped
 
 
-def _supervise(owner: Owner, command: Command) -> tuple[int, Report]:
-    settings, hooks = owner.session.settings, _Hooks(owner)
+def _supervise(owner: Owner, command: Command, may_restart: bool) -> tuple[int, Report]:
+    settings, hooks = owner.session.settings, _Hooks(owner, may_restart)
     environment = {**os.environ, **owner.session.environment()}
     say(banner.announcement(settings.devices))
     try:
@@ -60,6 +74,15 @@ def _supervise(owner: Owner, command: Command) -> tuple[int, Report]:
         raise SettingError(f"cannot run {command.words[0]}: {error}") from error
     finally:
         lost = hooks.protection.finish() if hooks.protection else ()
+    log = owner.spool.read() if settings.world else []
+    for refusal in events.of_type(log, events.Refused):
+        raise SettingError(refusal.message)
+    if (
+        may_restart
+        and not hooks.is_interrupted
+        and (missed := absent_ranks.missed(log, status != 0))
+    ):
+        raise _OtherRanksNeeded(missed[0])
     report = owner.collect(status != 0, status != 0 and (settings.keep_going or status < 0))
     excuse = settings.steps and after_steps.excuse_for_failure(owner.spool.read(), status)
     if excuse and not report.errors:
@@ -84,25 +107,39 @@ def _note_late_options(given: Mapping[str, Any], typed: Sequence[str], command: 
         )
 
 
+def _run_with_enough_ranks(settings: Settings, command: Command) -> tuple[Owner, int, Report]:
+    """A job starts again if the ranks that we chose cannot do without others. It is a dry run."""
+    program = command.main_file and os.path.relpath(command.main_file)
+    restarts = _MOST_RESTARTS if settings.world and not settings.ranks else 0
+    outer = dict(os.environ)
+    while True:
+        owner = Owner.open(settings, os.getcwd(), program)
+        os.environ.update(command.variables)
+        try:
+            return owner, *_supervise(owner, command, restarts > 0)
+        except _OtherRanksNeeded as need:
+            option = absent_ranks.option_for(need.event)
+            say(f"devcheck: {need.event.text}, so the job starts again with {option}")
+            settings, restarts = dataclasses.replace(settings, ranks=need.event.cover), restarts - 1
+            os.environ.update(outer)
+        finally:
+            owner.spool.remove()
+
+
 def run(given: Mapping[str, Any], typed: Sequence[str]) -> int:
     """Run the program under the simulator, and return the exit status."""
-    settings, command = load(given), resolve(typed)
+    settings, command = load(given, is_run=True), resolve(typed)
     for path in settings.report_files:
         # An empty file may be overwritten, so an empty script needs this check.
         if command.main_file and os.path.realpath(path) == os.path.realpath(command.main_file):
             raise SettingError(f"the report would overwrite {command.main_file}")
-    program = command.main_file and os.path.relpath(command.main_file)
-    owner = Owner.open(settings, os.getcwd(), program)
-    os.environ.update(command.variables)
-    try:
-        _note_late_options(given, typed, command)
-        status, report = _supervise(owner, command)
-    finally:
-        owner.spool.remove()
+    _note_late_options(given, typed, command)
+    command = as_a_job(command) if settings.world else command
+    owner, status, report = _run_with_enough_ranks(settings, command)
     report = owner.publish(report)
     say(
         "\n" * bool(report.new or report.memory)
-        + text.render_report(report, text.wants_colour(sys.stderr))
+        + text.render_report(report, terminal.wants_colour(sys.stderr))
     )
     if status < 0:
         supervisor.die_of(-status)

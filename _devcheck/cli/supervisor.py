@@ -4,6 +4,7 @@ The report is written out here, so it survives whatever happens to the program.
 """
 
 import contextlib
+import functools
 import os
 import signal
 import socket
@@ -156,6 +157,11 @@ class Hooks(Protocol):
         """Whether what the program leaves running is to be ended, as after a failure."""
 
 
+@functools.cache  # a program may be started again
+def _original_mask() -> set[int | signal.Signals]:
+    return signal.pthread_sigmask(signal.SIG_BLOCK, ())
+
+
 def supervise(command: Sequence[str], environment: Mapping[str, str], hooks: Hooks) -> int:
     """Run `command` to its end, and return its exit code: negative if a signal killed it.
 
@@ -163,7 +169,8 @@ def supervise(command: Sequence[str], environment: Mapping[str, str], hooks: Hoo
     """
     signal.signal(signal.SIGCHLD, lambda *_: None)  # macOS drops a signal that has no handler
     awaited = _RELAYED | {signal.SIGCHLD}
-    original_mask = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
+    original_mask = _original_mask()
+    signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
     adopts = platform.adopt_orphans()
     inherited = _children()  # a shell's, if it started us with exec
     witness = _Witness()

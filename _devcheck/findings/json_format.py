@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from .kinds import SEVERITIES
-from .memory import CATEGORIES, Peak, Sample, Share
-from .record import Culprit, Finding, Place, Related, Report, Usage
+from .memory import CATEGORIES, HostMemory, HostPeak, ModuleShare, NodePeak, Peak, Sample, Share
+from .record import Culprit, Finding, Place, Related, Report, Usage, World
 
 SCHEMA = 1
 _FLAGS = ("stopped", "caught", "known")  # written only where true
@@ -39,7 +39,20 @@ def finding_to_json(finding: Finding) -> dict[str, Any]:
 
 def peak_to_json(peak: Peak) -> dict[str, Any]:
     places = filter(None, [peak.location, peak.stopped_at, *(it.place for it in peak.shares)])
-    optional = {"doubts": peak.doubts, "stopped_at": _place_to_json(peak.stopped_at)}
+    optional = {
+        "doubts": peak.doubts,
+        "stopped_at": _place_to_json(peak.stopped_at),
+        "modules": [
+            {
+                "name": name,
+                "copies": copies,
+                "bytes": sum(sizes),
+                "categories": dict(zip(CATEGORIES, sizes, strict=True)),
+            }
+            for name, copies, sizes in peak.modules
+        ],
+        "nccl_estimate": peak.nccl,
+    }
     return {
         "device": peak.device,
         "rank": peak.rank,
@@ -68,6 +81,12 @@ def peak_to_json(peak: Peak) -> dict[str, Any]:
     }
 
 
+def host_peak_to_json(peak: HostPeak) -> dict[str, Any]:
+    place = peak.location
+    sources = {str(place): place.source} if place and place.source else {}
+    return {**peak._asdict(), "location": _place_to_json(place), "sources": sources}
+
+
 def report_to_json(report: Report) -> dict[str, Any]:
     optional = {
         "stopped_early": report.stopped_early,
@@ -78,6 +97,9 @@ def report_to_json(report: Report) -> dict[str, Any]:
         "program": report.program,
         "status": report.status,
         "memory": list(map(peak_to_json, report.memory)),
+        "host_memory": list(map(host_peak_to_json, report.host.processes)),
+        "node_memory": [node._asdict() for node in report.host.nodes],
+        "world": report.world and vars(report.world),
     }
     return {
         "schema": SCHEMA,
@@ -122,15 +144,25 @@ def _sample_from_json(text: str) -> Sample:
     return Sample(time, reserved, tuple(sizes))
 
 
+def _by_category(data: Any) -> tuple[int, ...]:
+    return tuple(_field(_field(data, "categories", dict), name, int) for name in CATEGORIES)
+
+
+def host_peak_from_json(data: Any) -> HostPeak:
+    sizes = _field(data, "pageable", int), _field(data, "pinned", int)
+    place = _place_field(_field(data, "sources", dict, {}), data, "location")
+    return HostPeak(_field(data, "rank", int, None), *sizes, place)
+
+
 def peak_from_json(data: Any) -> Peak:
     place = functools.partial(_place_field, _field(data, "sources", dict, {}))
-    categories, verdicts = _field(data, "categories", dict), _field(data, "gpus", dict)
+    verdicts = _field(data, "gpus", dict)
     return Peak(
         device=_field(data, "device", str),
         rank=_field(data, "rank", int, None),
         gpu=_field(data, "gpu", str),
         reserved=_field(data, "reserved", int),
-        by_category=tuple(_field(categories, name, int) for name in CATEGORIES),
+        by_category=_by_category(data),
         location=place(data, "location"),
         shares=tuple(
             Share(
@@ -146,6 +178,11 @@ def peak_from_json(data: Any) -> Peak:
         is_partial=_field(data, "partial", bool, False),
         doubts=_list_field(data, "doubts", str),
         stopped_at=place(data, "stopped_at"),
+        modules=tuple(
+            ModuleShare(_field(each, "name", str), _field(each, "copies", int), _by_category(each))
+            for each in _list_field(data, "modules", dict)
+        ),
+        nccl=_field(data, "nccl_estimate", int, 0),
     )
 
 
@@ -190,7 +227,7 @@ def report_from_json(data: Any) -> Report:
             f"it has schema {schema}, and this version reads schema {SCHEMA}; "
             "upgrade torch-devcheck"
         )
-    checked = _field(data, "checked", dict, {})
+    checked, world = _field(data, "checked", dict, {}), _field(data, "world", dict, None)
     return Report(
         tuple(map(finding_from_json, _field(data, "findings", list))),
         _field(data, "stopped_early", bool, False),
@@ -201,6 +238,14 @@ def report_from_json(data: Any) -> Report:
         _field(data, "program", str, None),
         tuple(map(peak_from_json, _list_field(data, "memory", dict))),
         _field(data, "status", int, 0),
+        HostMemory(
+            tuple(map(host_peak_from_json, _list_field(data, "host_memory", dict))),
+            tuple(
+                NodePeak(*(_field(each, name, int) for name in NodePeak._fields))
+                for each in _list_field(data, "node_memory", dict)
+            ),
+        ),
+        World(_field(world, "size", int), _list_field(world, "played", int)) if world else None,
     )
 
 

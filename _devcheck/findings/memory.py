@@ -20,6 +20,14 @@ class Share(NamedTuple):
     blocks: int
 
 
+class ModuleShare(NamedTuple):
+    """What one module, or the same one of repeated layers, had of the peak."""
+
+    name: str  # empty for what belongs to none
+    copies: int
+    by_category: tuple[int, ...]
+
+
 class Sample(NamedTuple):
     allocations: int  # so far, which is the only clock that means anything here
     reserved: int
@@ -40,6 +48,8 @@ class Peak:
     is_partial: bool = False  # only a part of the job ran
     doubts: tuple[str, ...] = ()  # why a verdict is unknown, and which run would tell
     stopped_at: Place | None = None  # by --steps
+    modules: tuple[ModuleShare, ...] = ()  # the largest
+    nccl: int = 0  # an estimate, beside what is reserved
 
     @property
     def allocated(self) -> int:
@@ -51,6 +61,37 @@ class Peak:
 
     def gpus(self, verdict: str) -> list[str]:
         return [name for name, own in self.verdicts if own == verdict]
+
+
+class HostPeak(NamedTuple):
+    """Of one process's CPU tensors."""
+
+    rank: int | None
+    pageable: int
+    pinned: int
+    location: Place | None
+
+    @property
+    def total(self) -> int:
+        return self.pageable + self.pinned
+
+
+class NodePeak(NamedTuple):
+    """If all its ranks were at their peaks."""
+
+    node: int
+    ranks: int
+    pageable: int
+    pinned: int
+
+
+@dataclasses.dataclass(frozen=True)
+class HostMemory:
+    processes: tuple[HostPeak, ...] = ()
+    nodes: tuple[NodePeak, ...] = ()
+
+    def __add__(self, other: "HostMemory") -> "HostMemory":
+        return HostMemory(self.processes + other.processes, self.nodes + other.nodes)
 
 
 def format_size(size: int) -> str:

@@ -6,9 +6,11 @@ import math
 from collections.abc import Iterator, Sequence
 
 from .memory import CATEGORIES, Peak, format_size
+from .memory_text import describe_fit, describe_host, distinct_peaks, name_of
 from .place import Place
 from .record import Report
-from .text import describe_fit, printable, render_finding
+from .terminal import printable
+from .text import render_finding
 
 # By this a later run knows the file for one that it may replace.
 START = '<!DOCTYPE html>\n<html lang="en">\n<head>\n<meta name="generator" content="devcheck">'
@@ -33,6 +35,7 @@ polygon { fill: var(--c); }
 .c0 { --c: #0072b2; } .c1 { --c: #56b4e9; } .c2 { --c: #009e73; } .c3 { --c: #e69f00; }
 .c4 { --c: #999999; }
 .scrolls, pre { overflow-x: auto; } table { border-collapse: collapse; width: 100%; }
+.scrolls { margin-bottom: 1rem; }
 th, td { text-align: left; padding: .25rem .6rem; vertical-align: top; white-space: nowrap; }
 td { border-top: 1px solid color-mix(in srgb, CanvasText 15%, Canvas); }
 td:last-child { white-space: normal; overflow-wrap: anywhere; min-width: 14rem; width: 100%; }
@@ -107,11 +110,24 @@ def _table(peak: Peak) -> Iterator[str]:
     yield "</table></div>"
 
 
-def _section(peak: Peak) -> Iterator[str]:
-    yield f"<h2>{_escaped(peak.title)}: {format_size(peak.allocated)} allocated, "
+def _modules(peak: Peak) -> Iterator[str]:
+    yield '<div class="scrolls"><table><tr><th class="number">At the peak'
+    yield (
+        "".join(f'<th class="number">{name.capitalize()}' for name in CATEGORIES)
+        + "<th>Module</tr>"
+    )
+    for module in peak.modules:
+        sizes = (sum(module.by_category), *module.by_category)
+        cells = "".join(f'<td class="number">{format_size(it) if it else ""}' for it in sizes)
+        yield f"<tr>{cells}<td><code>{_escaped(name_of(module))}</code></tr>"
+    yield "</table></div>"
+
+
+def _section(title: str, peak: Peak, report: Report) -> Iterator[str]:
+    yield f"<h2>{_escaped(title)}: {format_size(peak.allocated)} allocated, "
     yield f"{format_size(peak.reserved)} reserved</h2>"
     yield f"<p>The peak came at {_line(peak.location)}</p>"
-    for sentence in describe_fit(peak):
+    for sentence in describe_fit(peak, report):
         yield f"<p>{_escaped(sentence[0].upper() + sentence[1:])}</p>"
     if peak.timeline:
         yield from _chart(peak)
@@ -120,6 +136,8 @@ def _section(peak: Peak) -> Iterator[str]:
         yield f'<li><i class="c{index}"></i>{name} {format_size(size)}'
     yield '<li><i class="reserved"></i>reserved</ul>'
     yield from _table(peak)
+    if peak.modules:
+        yield from _modules(peak)
 
 
 def dumps(report: Report) -> str:
@@ -131,8 +149,10 @@ def dumps(report: Report) -> str:
     for finding in report.findings:
         if finding.kind == "out-of-memory":
             lines.append(f"<pre>{html.escape(render_finding(finding))}</pre>")
-    for peak in report.memory:
-        lines += _section(peak)
+    for name, peak in distinct_peaks(report):
+        lines += _section(name, peak, report)
+    if host := [f"<p>The {_escaped(line)}</p>" for line in describe_host(report.host)]:
+        lines += ["<h2>Host memory</h2>", *host]
     if not report.memory:
         lines.append("<p>No device memory was recorded.</p>")
     return "\n".join([*lines, "</body>\n</html>\n"])

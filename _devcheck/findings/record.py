@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
 from .kinds import KINDS, SEVERITIES
-from .memory import Peak
+from .memory import HostMemory, Peak
 from .place import Place as Place
 
 T = TypeVar("T")
@@ -87,6 +87,14 @@ class Usage:
 
 
 @dataclasses.dataclass(frozen=True)
+class World:
+    """A job under --world-size."""
+
+    size: int
+    played: tuple[int, ...]
+
+
+@dataclasses.dataclass(frozen=True)
 class Report:
     findings: tuple[Finding, ...] = ()
     stopped_early: bool = False
@@ -97,6 +105,8 @@ class Report:
     program: str | None = None  # its main file
     memory: tuple[Peak, ...] = ()  # for --memory-report
     status: int = 0  # the program's own, negative if a signal killed it
+    host: HostMemory = dataclasses.field(default_factory=HostMemory)  # for --memory-report
+    world: World | None = None
 
     @property
     def new(self) -> list[Finding]:
@@ -136,6 +146,11 @@ def fold(findings: Iterable[Finding]) -> tuple[Finding, ...]:
     return tuple(sorted(map(_fold, groups.values()), key=order))
 
 
+def _joined_worlds(worlds: Sequence[World]) -> World | None:
+    same = [each.played for each in worlds if each.size == worlds[0].size]
+    return World(worlds[0].size, tuple(sorted(_joined(same)))) if worlds else None
+
+
 def merge(reports: Sequence[Report]) -> Report:
     gone = [{finding.identity for finding in report.gone} for report in reports]
     return Report(
@@ -148,4 +163,6 @@ def merge(reports: Sequence[Report]) -> Report:
         next(filter(None, (report.program for report in reports)), None),
         _joined(report.memory for report in reports),
         next(filter(None, (report.status for report in reports)), 0),
+        sum((report.host for report in reports), HostMemory()),
+        _joined_worlds([report.world for report in reports if report.world]),
     )

@@ -12,7 +12,7 @@ from . import explanation
 from .fingerprint import fingerprints
 from .kinds import KINDS
 from .record import Finding, Place, Related, Report
-from .text import printable
+from .terminal import printable
 
 
 def _escape(text: str) -> str:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 from _pytest.skipping import evaluate_xfail_marks
 
-from _devcheck.findings import text
+from _devcheck.findings import terminal, text
 from _devcheck.findings.record import Finding
 from _devcheck.session import events
 from _devcheck.session.baseline import Baseline
@@ -82,7 +82,7 @@ class Judge:
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
         active, outer = _reporter(), os.environ.get(TEST_VARIABLE)
         expects = active and _is_expected_to_fail(item) and active.expecting_errors()
-        self._enter(text.printable(item.nodeid))
+        self._enter(terminal.printable(item.nodeid))
         try:
             with expects or contextlib.nullcontext():
                 return (yield)

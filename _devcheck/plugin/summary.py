@@ -10,7 +10,7 @@ from typing import Any
 import pytest
 
 from _devcheck.dry_run.protection import Protection
-from _devcheck.findings import text
+from _devcheck.findings import memory_text, terminal, text
 from _devcheck.findings.record import Report
 from _devcheck.session import banner, exit_policy, settings
 from _devcheck.session.owner import Owner
@@ -24,8 +24,7 @@ class Summary:
     def __init__(self, config: pytest.Config, given: dict[str, Any]) -> None:
         """Opens the session and starts the simulator."""
         self._config = config
-        chosen = settings.load(given, "--devcheck-", config.rootpath)
-        self._settings = dataclasses.replace(chosen, steps=None)  # it would end a test
+        self._settings = settings.load(given, "--devcheck-", config.rootpath)
         program = config.inipath.name if config.inipath else None
         self._owner = Owner.open(self._settings, str(config.rootpath), program)
         self._watchdog = Watchdog(self._owner.session)
@@ -68,7 +67,7 @@ class Summary:
         if late := tuple(each for each in failures if each.identity not in shown):
             findings = (*late, *self._report.findings)
             report = self._owner.publish(dataclasses.replace(self._report, findings=findings))
-            say("\n" + text.render_report(Report(late), text.wants_colour(sys.stderr)))
+            say("\n" + text.render_report(Report(late), terminal.wants_colour(sys.stderr)))
             if exit_policy.fails(report, self._settings):
                 native.fail_at_exit()
 
@@ -76,7 +75,7 @@ class Summary:
         for failure in self._protection.finish() if self._protection else ():
             from _devcheck.simulator import native
 
-            say(text.printable(f"devcheck: {failure}"))
+            say(terminal.printable(f"devcheck: {failure}"))
             native.fail_at_exit()
 
     def pytest_report_header(self) -> str:
@@ -106,10 +105,10 @@ class Summary:
         terminalreporter.section("devcheck (simulated CUDA)")
         for tests, findings in by_tests.items():
             more = f" and {len(tests) - 3} more" * (len(tests) > 3)
-            write(text.printable(", ".join(tests[:3]) + more) or "outside any test", bold=True)
+            write(terminal.printable(", ".join(tests[:3]) + more) or "outside any test", bold=True)
             for finding in findings:
                 write(text.render_finding(finding, terminalreporter.hasmarkup) + "\n")
-        for block in text.render_memory(self._report, terminalreporter.hasmarkup):
+        for block in memory_text.render_memory(self._report, terminalreporter.hasmarkup):
             write(block + "\n")
         for remark in text.render_remarks(self._report):
             write(remark)

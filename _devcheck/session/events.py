@@ -98,6 +98,36 @@ class MemoryPeaked(Event):
 
 
 @dataclass
+class HostPeaked(Event):
+    peak: Json
+    node: int
+
+
+@dataclass
+class RanksLaunched(Event):
+    """Under --world-size."""
+
+    per_node: int
+
+
+@dataclass
+class RankMissed(Event):
+    """A played rank wanted something of an absent one."""
+
+    text: str
+    cover: list[int]  # the ranks to play instead
+    weight: str  # as absent_ranks.py names them
+    place: PlaceFields
+
+
+@dataclass
+class Refused(Event):
+    """The program contradicts a setting."""
+
+    message: str
+
+
+@dataclass
 class Stopped(Event):
     """By --steps."""
 

@@ -81,6 +81,13 @@ class _Judgement:
                 kernel = f"another kernel for the attention{f' at {place}' if place else ''}"
                 self.doubt([name], f"{name} takes {kernel}; run with --gpu {name.replace(' ', '')}")
 
+    def consider_nccl(self) -> None:
+        needed = self.peak.reserved + self.peak.nccl
+        self.doubt(
+            [name for name, gpu in self.hopeful() if self.peak.nccl and needed > gpu.capacity],
+            "NCCL's buffers may take the rest; NCCL_MAX_NCHANNELS makes them smaller",
+        )
+
     def consider_sharing(self, use: _Use, uses: Sequence[_Use]) -> None:
         same = [it for it in uses if it.event.identity == use.event.identity]
         moments = [it.start for it in same if use.start <= it.start <= use.end]
@@ -120,6 +127,7 @@ def _judge(use: _Use, uses: Sequence[_Use], events: Sequence[Event], has_failed:
     for reason in _reasons(events, TOO_SMALL):
         judgement.doubt([k for k, v in judgement.verdicts.items() if v == TOO_SMALL], reason)
     if not (is_partial := has_failed or bool(_reasons(events, FITS))):
+        judgement.consider_nccl()
         judgement.consider_sharing(use, uses)
         own = stops.get(use.event.process)
         if own and (growth := own.growth.get(use.peak.device)):

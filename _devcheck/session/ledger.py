@@ -9,7 +9,8 @@ from collections.abc import Callable, Hashable, Iterator
 
 from _devcheck.findings.json_format import finding_from_json, finding_to_json
 from _devcheck.findings.record import Finding, fold
-from _devcheck.findings.text import printable, render_finding
+from _devcheck.findings.terminal import printable
+from _devcheck.findings.text import render_finding
 from _devcheck.support.console import say
 
 from . import events, spool

@@ -7,11 +7,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from _devcheck.findings import files, json_format
-from _devcheck.findings.record import Finding, Report, fold
+from _devcheck.findings.record import Finding, Report, World, fold
 
-from . import coverage, discarded, spool
+from . import absent_ranks, coverage, discarded, spool
 from .baseline import Baseline
 from .events import NestedReport, Stopped, of_type
+from .host_memory import host_memory
 from .session import BLOCK_VARIABLE, TEST_VARIABLE, VARIABLE, Session
 from .settings import Settings
 from .suppression import is_suppressed
@@ -82,6 +83,12 @@ class Owner:
         more = [*more, *discarded.findings(events, self.session.root)]
         if ran_something and not lost:
             more += coverage.warnings(events, report, settings.devices)
+        if world := settings.world:
+            more += absent_ranks.findings(events, has_failed)
+            notices = (*report.notices, *absent_ranks.notices(events))
+            played = World(world.size, tuple(world.played))
+            report = dataclasses.replace(report, notices=notices, world=played)
+        report = dataclasses.replace(report, host=report.host + host_memory(events, world))
         shown = [each for each in more if not is_suppressed(each, self.session)]
         report = dataclasses.replace(report, findings=fold([*report.findings, *shown]))
         if settings.steps and not has_failed and not of_type(events, Stopped):

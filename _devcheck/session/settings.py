@@ -1,11 +1,13 @@
 """Every setting, declared once: its option, its key in [tool.devcheck], and how it is read."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from _devcheck.support import gpus
+from _devcheck.support.mirroring import Members
 
 from . import values
 from .values import SettingError
@@ -13,6 +15,7 @@ from .values import SettingError
 # What a setting is for. --help and the manual group them by it.
 GPU, CHECKS, MEMORY = "choose the GPUs", "choose the checks", "see whether the job fits"
 REPORTS, BLAME = "report, and adopt it in CI", "say which code is yours"
+_GPUS_OF_A_NODE = 8
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,7 +40,11 @@ def _switch(task: str, help: str, default: bool = False, only: str = "") -> Any:
 @dataclasses.dataclass(frozen=True)
 class Settings:
     devices: int = _setting(
-        GPU, 2, values.devices, "simulated devices, from 1 to 64 (default: 2)", "N"
+        GPU,
+        2,
+        values.devices,
+        "simulated devices, from 1 to 64 (default: 2, or 8 with --world-size)",
+        "N",
     )
     gpu: str = _setting(
         GPU,
@@ -45,6 +52,17 @@ class Settings:
         values.gpu,
         f"{', '.join(gpus.GPUS)}; A100:40G picks another size (default: {gpus.DEFAULT})",
         "NAME",
+    )
+    world_size: int | None = _setting(
+        GPU, None, values.world_size, "check a job of N ranks, by playing a few", "N", only="run"
+    )
+    ranks: Sequence[int] | None = _setting(
+        GPU,
+        None,
+        values.ranks,
+        "the ranks to play, as in 0,8-11 (default: the first two and the last)",
+        "LIST",
+        only="run",
     )
     memory: int | None = _setting(
         MEMORY, None, values.memory, "limit each device's live tensors alone, as in 8G", "SIZE"
@@ -127,12 +145,24 @@ class Settings:
             dataclasses.replace(chosen, memory=self.memory, is_bare=True) if self.memory else chosen
         )
 
+    @functools.cached_property
+    def world(self) -> Members | None:
+        """The job, under --world-size."""
+        if (size := self.world_size) is None:
+            return None
+        return Members(size, self.ranks or sorted({0, min(1, size - 1), size - 1}))
+
+    @property
+    def checks_values(self) -> bool:
+        """Mirrored values are not the job's."""
+        return self.value_checks and self.world_size is None
+
     def fails_for(self, severity: str) -> bool:
         return severity in ("error", self.fail_on)
 
     @property
     def is_dry_run(self) -> bool:
-        return self.shapes_only or self.steps is not None
+        return self.shapes_only or self.steps is not None or self.world_size is not None
 
     @property
     def reports_memory(self) -> bool:
@@ -187,15 +217,32 @@ def _from_pyproject(folder: Path) -> dict[str, Any]:
     return {}
 
 
-def load(given: Mapping[str, Any], prefix: str = "--", folder: Path | None = None) -> Settings:
+def _check_world(chosen: dict[str, Any], prefix: str) -> None:
+    size, ranks = chosen.get("world_size"), chosen.get("ranks")
+    if ranks and size is None:
+        raise SettingError(f"{prefix}ranks needs {prefix}world-size")
+    if ranks and size and ranks[-1] >= size:
+        raise SettingError(
+            f"{prefix}ranks: a job of {size} has no rank {ranks[-1]}; its last is {size - 1}"
+        )
+
+
+def load(
+    given: Mapping[str, Any], prefix: str = "--", folder: Path | None = None, is_run: bool = False
+) -> Settings:
     """Combine pyproject.toml with `given`, whose values win unless None; lists add up.
 
-    Raises SettingError, in which `prefix` leads the names of the given settings.
+    Only `devcheck run` has steps to count and ranks to start. Raises SettingError, in which
+    `prefix` leads the names of the given settings.
     """
     chosen = _from_pyproject(folder or Path.cwd())
     for key, value in _parse_given(given, prefix).items():
         chosen[key] = chosen.get(key, ()) + value if isinstance(value, tuple) else value
-    return Settings(**chosen)
+    for key, declared in DECLARED.items():
+        if declared.only == "run" and not is_run:
+            chosen.pop(key.replace("-", "_"), None)
+    _check_world(chosen, prefix)
+    return Settings(**{"devices": _GPUS_OF_A_NODE} | chosen if "world_size" in chosen else chosen)
 
 
 def load_without_pyproject(given: Mapping[str, Any]) -> Settings:

@@ -9,6 +9,7 @@ from _devcheck.findings.kinds import KINDS
 from _devcheck.support import gpus
 
 MAX_DEVICES = 64
+_MOST_RANKS = 1 << 20
 _LEAST_MEMORY = 1024  # the self-test's two tensors
 STAND_INS = ("flash-attn",)
 
@@ -39,6 +40,26 @@ def steps(value: Any, base: Path) -> int:
     if isinstance(value, bool) or not re.fullmatch(r"0*[1-9][0-9]{0,17}", str(value)):
         raise SettingError(f"expected a whole number from 1 up, but got {value!r}")
     return int(value)
+
+
+def world_size(value: Any, base: Path) -> int:
+    if (size := steps(value, base)) > _MOST_RANKS:
+        raise SettingError(f"expected at most {_MOST_RANKS}, but got {value!r}")
+    return size
+
+
+def ranks(value: Any, base: Path) -> list[int]:
+    """From a list of numbers, or from text such as 0,8-11."""
+    entries = value if isinstance(value, list) else str(value).split(",")
+    chosen: set[int] = set()
+    for entry in entries or [""]:
+        found = re.fullmatch(r"\s*([0-9]{1,9})(?:\s*-\s*([0-9]{1,9}))?\s*", str(entry))
+        if not found or int(found[2] or found[1]) < int(found[1]):
+            raise SettingError(f"expected ranks such as 0,8-11, but got {value!r}")
+        chosen.update(range(int(found[1]), int(found[2] or found[1]) + 1)[: MAX_DEVICES + 1])
+        if len(chosen) > MAX_DEVICES:
+            raise SettingError(f"each is a process, so at most {MAX_DEVICES} can be played")
+    return sorted(chosen)
 
 
 def memory(value: Any, base: Path) -> int:

@@ -10,7 +10,7 @@ import socket
 import subprocess
 import sys
 
-from _devcheck.findings import text
+from _devcheck.findings import terminal, text
 from _devcheck.support import platform
 from _devcheck.support.console import say
 from _devcheck.support.folders import PACKAGE
@@ -73,6 +73,6 @@ def main() -> None:
             lookout.look()
     if not has_reported:
         report = owner.collect(has_failed=True, stopped_early=True, ran_something=False)
-        say("\n" + text.render_report(owner.publish(report), text.wants_colour(sys.stderr)))
+        say("\n" + text.render_report(owner.publish(report), terminal.wants_colour(sys.stderr)))
     owner.spool.remove()
     os._exit(0)  # which closes the channel, and not before

@@ -125,8 +125,8 @@ def _install(session: Session) -> None:
     native.set_checking_races(settings.races)
     if settings.races:
         host_reads.install()
-    native.set_checking_values(settings.value_checks)
-    if settings.value_checks:
+    native.set_checking_values(settings.checks_values)
+    if settings.checks_values:
         sinks.install()
     native.set_gpu_numerics(settings.gpu_numerics)
     autograd.install()

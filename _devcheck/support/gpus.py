@@ -53,6 +53,11 @@ class Gpu:
         return 10 * self.capability[0] + self.capability[1]
 
     @property
+    def nvlink(self) -> int:
+        """GB/s in each direction between the GPUs of a node; 0 where they have only PCIe."""
+        return {"A100": 300, "H100": 450, "H200": 450, "B200": 900}.get(self.name, 0)
+
+    @property
     def total_memory(self) -> int:
         """As CUDA reports it. A card of another size keeps the same share."""
         reported = self.memory * _REPORTED[self.name] // GPUS[self.name].memory * MIB

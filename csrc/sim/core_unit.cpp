@@ -69,6 +69,7 @@
 #include "sim/storage/accounts.cpp"
 #include "sim/storage/device_races.cpp"
 #include "sim/storage/device_storage.cpp"
+#include "sim/storage/host_account.cpp"
 #include "sim/storage/made_up.cpp"
 #include "sim/storage/pinned.cpp"
 #include "sim/storage/pinned_races.cpp"

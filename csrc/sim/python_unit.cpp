@@ -1,4 +1,5 @@
 // One translation unit for two folders, which takes about as long to compile as core_unit.cpp.
+#include "sim/python/backend.cpp"
 #include "sim/python/backward.cpp"
 #include "sim/python/error_watch.cpp"
 #include "sim/python/flaw_bindings.cpp"

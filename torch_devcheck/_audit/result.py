@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from _devcheck.findings.text import printable
+from _devcheck.findings.terminal import printable
 
 
 @dataclasses.dataclass(frozen=True)

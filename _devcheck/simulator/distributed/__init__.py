@@ -9,13 +9,18 @@ from ..errors import reporter
 def install() -> None:
     if not torch.distributed.is_available():
         return
-    from . import backend, collectives, epochs, leaving, ownership, replicas
+    native.install_distributed()
+    from . import backend, collectives, epochs, gloo_calls, leaving, new_groups, ownership, replicas
 
-    native.install_ddp_timer()
-    backend.install()
-    collectives.install()
-    leaving.install()
-    ownership.install()
-    if reporter.current().settings.value_checks:
-        replicas.install()
+    settings = reporter.current().settings
+    for part in (backend, new_groups, collectives, gloo_calls, leaving, ownership):
+        part.install()
+    if settings.value_checks:
         epochs.install()
+    if settings.checks_values:
+        replicas.install()
+    if settings.world:
+        from . import absent, checkpoints, cluster, stores
+
+        for part in (absent, checkpoints, cluster, stores):
+            part.install()

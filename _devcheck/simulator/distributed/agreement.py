@@ -27,7 +27,7 @@ def contents(tensor: Tensor | None) -> str:
 @dataclasses.dataclass(frozen=True)
 class Signature:
     op: str  # as NCCL knows it, with the reduction and the root
-    sends: Sequence[str]  # the contents, by rank in the group
+    sends: Sequence[str]  # the contents, for each played rank of the group
     receives: Sequence[str]
     rank: int  # in the job
     site: Any

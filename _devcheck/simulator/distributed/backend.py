@@ -1,9 +1,8 @@
-"""``ProcessGroupNCCL``: gloo, under the name and with the set-up rules of NCCL."""
+"""The backends that stand in for NCCL, and under --world-size for gloo."""
 
 import contextlib
 import datetime
 import types
-import zlib
 from typing import Any
 
 import torch
@@ -15,20 +14,22 @@ from _devcheck.support import torch_releases
 from .. import native
 from ..errors import reporter
 from ..patching import Patch
-from . import launching, leaving
+from . import launching, leaving, new_groups
 from .communicator import Communicator
 from .ordering import Schedule
 from .watcher import watcher
 
 c10d: Any = distributed_c10d
-# Keeps our backends alive: C++ keeps only the gloo part, and would hand that back.
-_backends: list["ProcessGroupNCCL"] = []
+_ProcessGroupGloo: Any = dist.ProcessGroupGloo
+# Keeps our backends alive: C++ keeps only their base, and would hand that back.
+_backends: list["ProcessGroupNCCL | MirroredGloo"] = []
 
 
-class ProcessGroupNCCL(dist.ProcessGroupGloo):
+class ProcessGroupNCCL(native.Backend):
     NCCLConfig = types.SimpleNamespace
     NCCL_CTA_POLICY_DEFAULT, NCCL_CTA_POLICY_EFFICIENCY, NCCL_CTA_POLICY_ZERO = range(3)
     supports_splitting = supports_coalescing = True
+    options: Any = None
 
     class Options:
         def __init__(self, is_high_priority_stream: bool = False) -> None:
@@ -41,25 +42,24 @@ class ProcessGroupNCCL(dist.ProcessGroupGloo):
     def __init__(self, store: dist.Store, rank: int, size: int, options: Any = None) -> None:
         if torch.cuda.device_count() == 0:
             raise ValueError("ProcessGroupNCCL is only supported with GPUs, no GPUs found!")
-        options = options or self.Options()
-        # Ranks that disagree on which groups exist give one name to different groups.
-        members = str(list(options.global_ranks_in_group)).encode()
-        store = dist.PrefixStore(str(zlib.crc32(members)), store)
-        with _meeting_for(options):
-            super().__init__(store, rank, size, timeout=options._timeout)
-        self.communicator, self.schedule = Communicator(self, store), Schedule()
+        super().__init__(rank, size, "nccl")
+        self.options = options if isinstance(options, self.Options) else self.Options()
+        self.group = new_groups.being_made(store, rank, size, self.options._timeout)
+        self.communicator, self.schedule = Communicator(self.group), Schedule()
         _backends.append(self)
-
-    def name(self) -> str:
-        return "nccl"
+        watcher.start()
 
     def eager_connect_single_device(self, device: Any) -> None:
         with torch.cuda.device(device):  # which fails if there is no such device
             self.communicator.join(device, "init_process_group", "init_process_group")
-        self.communicator.is_eager = True
+        self.communicator.bound_device = device
 
     def perform_nocolor_split(self, device: torch.device) -> None:
-        """Groups are built from the store here, so a rank outside one has nothing to do."""
+        """new_groups.py has held this rank."""
+
+    def set_timeout(self, timeout: datetime.timedelta) -> None:
+        self.options._timeout = timeout
+        self.communicator.set_timeout(timeout)
 
     def _wait_for_pending_works(self) -> None:
         self.schedule.wait()
@@ -67,49 +67,54 @@ class ProcessGroupNCCL(dist.ProcessGroupGloo):
     def _is_initialized(self) -> bool:
         return bool(self.communicator.devices)
 
+    _set_default_timeout = set_timeout
     _group_start = _group_end = staticmethod(lambda: None)
 
 
-def _meeting_for(options: ProcessGroupNCCL.Options) -> contextlib.AbstractContextManager[None]:
-    """A new group's ranks are known from the default group, if that is NCCL's."""
-    ranks = list(options.global_ranks_in_group)
-    if ranks and dist.is_initialized() and "nccl" in dist.get_backend_config():
-        world = _unwrapped_backend(c10d._get_default_group(), torch.device("cuda"))
-        need = world.communicator.need(f"making {options.group_name} of {ranks}", ranks)
-        return watcher.meeting(f"new_group of ranks {ranks}", need)
-    return contextlib.nullcontext()
+class MirroredGloo(native.Backend):
+    Options = _Options = _ProcessGroupGloo._Options
+    options: Any = None
+
+    def __init__(
+        self, store: dist.Store, rank: int, size: int, timeout: Any = None, **_: Any
+    ) -> None:
+        super().__init__(rank, size, "gloo")
+        self.options, self.schedule = self.Options(), Schedule()
+        self.group = new_groups.being_made(store, rank, size, dist.default_pg_timeout)
+        watcher.start()
+        self.group.meet("making a gloo group", {"making": self.group.members.played})
+        self.transport = self.group.open_transport(self.group.members.played)
+        _backends.append(self)
+
+    def set_timeout(self, timeout: datetime.timedelta) -> None:
+        """Played ranks have none."""
+
+    _set_default_timeout = set_timeout
 
 
-def _close(backends: list[ProcessGroupNCCL]) -> None:
+def _close(backends: list[Any]) -> None:
     _backends[:] = [each for each in _backends if each not in backends]
-    leaving.close([(each.communicator.name, each.schedule) for each in backends])
+    leaving.close([(each.group.name, each.schedule) for each in backends])
+    for each in backends:
+        if isinstance(each, ProcessGroupNCCL):
+            each.communicator.buffers.release()
 
 
-def _unwrapped_backend(group: dist.ProcessGroup, device: torch.device) -> Any:
-    backend = group._get_backend(device)
+def backend_of(group: dist.ProcessGroup, device_type: str = "cuda") -> Any:
+    backend = group._get_backend(torch.device(device_type))
     return getattr(backend, "wrapped_pg", backend)  # TORCH_DISTRIBUTED_DEBUG=DETAIL
 
 
-def backend_of(group: dist.ProcessGroup) -> Any:
-    """The gloo backend that serves the group's CUDA tensors."""
-    backend = _unwrapped_backend(group, torch.device("cuda"))
-    if not isinstance(backend, dist.ProcessGroupGloo):
-        raise reporter.current().not_simulated(f"the {backend.name()} backend with CUDA tensors")
-    return backend
-
-
 def _install_coalescing() -> None:
-    """C++ would ask gloo, which has none."""
-
     @Patch("torch.distributed:ProcessGroup._start_coalescing", "coalesced collectives").wrap
     def start(original: Any, group: dist.ProcessGroup, device_type: torch.device) -> None:
-        if not isinstance(backend := _unwrapped_backend(group, device_type), ProcessGroupNCCL):
+        if not isinstance(backend := backend_of(group, device_type.type), ProcessGroupNCCL):
             return original(group, device_type)  # type: ignore[no-any-return]
         backend.schedule.group = []
 
     @Patch("torch.distributed:ProcessGroup._end_coalescing", "coalesced collectives").wrap
     def end(original: Any, group: dist.ProcessGroup, device_type: torch.device) -> Any:
-        if not isinstance(backend := _unwrapped_backend(group, device_type), ProcessGroupNCCL):
+        if not isinstance(backend := backend_of(group, device_type.type), ProcessGroupNCCL):
             return original(group, device_type)
         requests, backend.schedule.group = backend.schedule.group, None
         if not requests:
@@ -127,32 +132,6 @@ def _from_plugin_options(group: Any, options: Any) -> ProcessGroupNCCL:
     return ProcessGroupNCCL(group.store, group.group_rank, group.group_size, options)
 
 
-def _split_group(
-    original: Any,
-    parent_pg: dist.ProcessGroup | None = None,
-    split_ranks: list[list[int]] | None = None,
-    timeout: datetime.timedelta | None = None,
-    pg_options: Any = None,
-    group_desc: str | None = None,
-    **options: Any,
-) -> Any:
-    parent = parent_pg or c10d._get_default_group()
-    if split_ranks is None or "nccl" not in dist.get_backend_config(parent):
-        return original(parent_pg, split_ranks, timeout, pg_options, group_desc, **options)
-    own = None
-    for ranks in split_ranks:
-        members = [dist.get_global_rank(parent, rank) for rank in ranks]
-        made = dist.new_group(
-            members,
-            timeout,
-            dist.get_backend_config(parent),
-            use_local_synchronization=parent is not c10d._get_default_group(),
-            group_desc=group_desc,
-        )
-        own = made if parent.rank() in ranks else own
-    return own
-
-
 def _hash_tensors(tensors: list[torch.Tensor]) -> int:
     return hash(tuple(tuple(tensor.flatten().tolist()) for tensor in tensors)) % 2**64
 
@@ -167,25 +146,25 @@ def install() -> None:
         Patch(f"{module}:Backend", "NCCL").edit(
             lambda it: it._plugins.update(NCCL=it._BackendPlugin(_from_plugin_options, True))
         )
-    Patch(f"{module}:split_group", "splitting a group", also_in=package).wrap(_split_group)
+    if reporter.current().settings.world:
+        Patch(module, "gloo under --world-size").replace(ProcessGroupGloo=MirroredGloo)
 
     @Patch(f"{module}:_unregister_all_process_groups", "checks at the end of a group").wrap
     def unregister_all(original: Any) -> None:
         closing = list(_backends)
         try:
             _close(closing)
-            leaving.deliver_sends([each.communicator.name for each in closing])
+            leaving.deliver_sends([each.group.name for each in closing])
         finally:
             original()
 
     @Patch(f"{module}:_unregister_process_group", "checks at the end of a group").wrap
     def unregister(original: Any, name: str) -> None:
-        backend = None
-        with contextlib.suppress(RuntimeError):  # a group that takes no CUDA tensors
-            backend = _unwrapped_backend(c10d._resolve_process_group(name), torch.device("cuda"))
+        group = None
+        with contextlib.suppress(RuntimeError):
+            group = new_groups.group_of(c10d._resolve_process_group(name))
         original(name)
-        if isinstance(backend, ProcessGroupNCCL):
-            _close([backend])
+        _close([each for each in _backends if each.group is group])
 
     _install_coalescing()
     # For the log of TORCH_DISTRIBUTED_DEBUG=DETAIL. PyTorch's own reads device memory or is absent.

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from .. import native
-from . import nccl_checks, steps, transfers
-from .steps import Step, Transfer
-from .transfers import in_memory_order
+from . import absent, nccl_checks, steps, transfers
+from .steps import Route, Step, Transfer
+from .transfers import Finish, Parts, in_memory_order
 
 _COMBINE: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     **dict.fromkeys(["SUM", "AVG", "PREMUL_SUM"], torch.add),
@@ -23,17 +23,31 @@ _COMBINE: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
 }
 
 
+def _repeated(name: str, part: Tensor, count: int) -> Tensor:
+    """What `count` ranks that each have `part` reduce it to."""
+    if count == 1 or (part.dtype == torch.bool and name != "BXOR"):
+        return part
+    if name == "BXOR":
+        return part if count % 2 else torch.zeros_like(part)
+    return (
+        part * count if _COMBINE[name] is torch.add else part**count if name == "PRODUCT" else part
+    )
+
+
 class Call:
     """One call of a collective. The methods named after ops take the op's arguments by name.
 
     They take host views at once, so the work is on the memory that the tensors have now.
     """
 
-    def __init__(self, backend: Any, scope: native.AccessScope, is_on_own_lane: bool) -> None:
-        self.backend, self.scope, self.is_on_own_lane = backend, scope, is_on_own_lane
-        self.rank, self.size = backend.rank(), backend.size()
+    def __init__(self, route: Route, scope: native.AccessScope | None) -> None:
+        """There is no scope for CPU tensors."""
+        self.route, self.scope, self.members = route, scope, route.group.members
+        self.rank, self.size = route.group.rank, route.group.size
 
     def _view(self, tensor: Tensor, is_written: bool = False) -> Tensor:
+        if self.scope is None:
+            return tensor.data
         return self.scope.write(tensor) if is_written else self.scope.read(tensor)
 
     def _flat(self, tensor: Tensor, is_written: bool = False) -> Tensor:
@@ -42,43 +56,68 @@ class Call:
     def _flats(self, tensors: Sequence[Tensor], is_written: bool = False) -> list[Tensor]:
         return [self._flat(tensor, is_written) for tensor in tensors]
 
-    def _only(self, rank: int, view: Tensor) -> list[Tensor | None]:
-        return [view if each == rank else None for each in range(self.size)]
+    def _only(self, rank: int | None, view: Tensor) -> Parts:
+        parts: list[Tensor | None] = [None] * self.size
+        if rank is not None:
+            parts[rank] = view
+        return parts
 
-    def _shares(self, whole: Tensor, share: Tensor, is_written: bool = False) -> Sequence[Tensor]:
+    def _rows(self, whole: Tensor, is_written: bool) -> Parts:
+        flat = self._flat(whole, is_written)
+        if flat.dim() > 1:  # it has gaps
+            return flat.tensor_split(self.size)
+        return flat.unflatten(0, (self.size, len(flat) // self.size))
+
+    def _shares(self, whole: Tensor, share: Tensor, is_written: bool = False) -> Parts:
         if whole.dtype != share.dtype:
             raise TypeError("input tensor must be the same type as the output tensor.")
         if whole.numel() != share.numel() * self.size:
             raise ValueError("one tensor must be the size of the other times the world size")
-        return self._flat(whole, is_written).tensor_split(self.size)
+        return self._rows(whole, is_written)
 
-    def _exchange(
-        self, op: str, sends: Sequence[Tensor | None], outs: Sequence[Tensor | None]
-    ) -> Step:
-        post = functools.partial(transfers.exchange, self.backend, sends, outs)
-        return steps.collective(self.backend, op, sends, outs, post)
+    def _check_lengths(self, *sides: Parts) -> None:
+        if any(len(side) != self.size for side in sides):
+            raise ValueError(f"a list must have one tensor for each of the {self.size} ranks")
 
-    def _reduce(
-        self, op: str, sends: Sequence[Tensor | None], out: Tensor | None, reduce_op: Any
-    ) -> Step:
+    def _exchange(self, op: str, sends: Parts, outs: Parts) -> Step:
+        self._check_lengths(sends, outs)
+
+        def post() -> Finish:
+            arrival = transfers.exchange(self.route.transport, sends, outs)
+            return lambda: transfers.store(arrival(), outs, self.members)
+
+        return steps.collective(self.route, op, sends, outs, post)
+
+    def _reduce(self, op: str, sends: Parts, out: Tensor | None, reduce_op: Any) -> Step:
+        self._check_lengths(sends)
         name, factor = nccl_checks.reduction_of(reduce_op)
         scale = self._view(factor).reshape(()) if isinstance(factor, Tensor) else factor
+        outs = [out] * self.size
 
-        def combine(parts: list[Tensor]) -> None:
-            assert out is not None
+        def combine(parts: dict[int, Tensor]) -> None:
+            if out is None:
+                return
             is_narrow = out.is_floating_point() and out.itemsize < 4
-            total = functools.reduce(_COMBINE[name], (p.float() if is_narrow else p for p in parts))
+            terms = (
+                _repeated(name, part.float() if is_narrow else part, self.members.weights[rank])
+                for rank, part in parts.items()
+            )
+            total = functools.reduce(_COMBINE[name], terms)
             if name == "AVG":
                 is_integer = not (out.is_floating_point() or out.is_complex())
                 total = total.div(self.size, rounding_mode="trunc" if is_integer else None)
             out.copy_(total)
 
-        def post() -> transfers.Finish:
-            scaled = [s * scale if name == "PREMUL_SUM" and s is not None else s for s in sends]
-            return transfers.exchange(self.backend, scaled, [out] * self.size, combine)
+        def post() -> Finish:
+            scaled: list[Tensor | None] = [None] * self.size
+            for rank in self.members.played:
+                part = sends[rank]
+                scaled[rank] = part * scale if name == "PREMUL_SUM" and part is not None else part
+            arrival = transfers.exchange(self.route.transport, scaled, outs)
+            return lambda: combine(arrival())
 
         op += "" if name in ("SUM", "PREMUL_SUM") else f" by {name}"
-        return steps.collective(self.backend, op, sends, [out] * self.size, post)
+        return steps.collective(self.route, op, sends, outs, post)
 
     def allreduce_(self, tensors: list[Tensor], reduce_op: Any, **_: Any) -> list[Step]:
         views = [self._flat(tensor, True) for tensor in tensors]
@@ -135,16 +174,14 @@ class Call:
         return self.reduce_scatter_tensor_coalesced_([output_tensor], [input_tensor], **rest)
 
     def broadcast_(self, tensors: list[Tensor], root_rank: int, **_: Any) -> list[Step]:
-        is_root = self.rank == root_rank
-        view = self._flat(tensors[0], not is_root)
-        sends = [view if is_root and rank != root_rank else None for rank in range(self.size)]
-        return [
-            self._exchange(
-                f"broadcast from root {root_rank}",
-                sends,
-                self._only(-1 if is_root else root_rank, view),
-            )
-        ]
+        if (source := self.members.mirror(root_rank)) != root_rank:
+            absent.note_root(self.route.group, root_rank, tensors[0])
+        is_source = self.rank == source
+        view = self._flat(tensors[0], self.rank != root_rank)
+        sends: list[Tensor | None] = [view if is_source else None] * self.size
+        sends[source] = None
+        outs = self._only(None if is_source else source, view)
+        return [self._exchange(f"broadcast from root {root_rank}", sends, outs)]
 
     def allgather_(
         self, output_tensors: list[list[Tensor]], input_tensors: list[Tensor], **_: Any
@@ -166,9 +203,10 @@ class Call:
     def _allgather_base_(self, output_tensor: Tensor, input_tensor: Tensor, **_: Any) -> list[Step]:
         return self.allgather_into_tensor_coalesced_([output_tensor], [input_tensor])
 
-    def _gather(self, outs: Sequence[Tensor], share: Tensor, root_rank: int) -> list[Step]:
+    def _gather(self, outs: Parts, share: Tensor, root_rank: int) -> list[Step]:
         sends = self._only(root_rank, self._flat(share))
-        return [self._exchange(f"gather to root {root_rank}", sends, outs or [None] * self.size)]
+        outs = outs if self.rank == root_rank else [None] * self.size
+        return [self._exchange(f"gather to root {root_rank}", sends, outs)]
 
     def gather_(
         self, output_tensors: list[Any], input_tensors: list[Tensor], root_rank: int, **_: Any
@@ -186,13 +224,12 @@ class Call:
         self, output_tensors: list[Tensor], input_tensors: list[Any], root_rank: int, **_: Any
     ) -> list[Step]:
         sends = self._flats(input_tensors[0]) if self.rank == root_rank else [None] * self.size
-        return [
-            self._exchange(
-                f"scatter from root {root_rank}",
-                sends,
-                self._only(root_rank, self._flat(output_tensors[0], True)),
-            )
-        ]
+        out = self._flat(output_tensors[0], True)
+        step = self._exchange(f"scatter from root {root_rank}", sends, self._only(root_rank, out))
+        if self.members.is_played(root_rank):
+            return [step]
+        absent.note_root(self.route.group, root_rank, out)
+        return [step, Step(lambda: functools.partial(transfers.make_up, out))]
 
     def alltoall_(
         self, output_tensors: Sequence[Tensor], input_tensors: Sequence[Tensor], **_: Any
@@ -211,35 +248,27 @@ class Call:
         input_split_sizes: list[int],
         **_: Any,
     ) -> list[Step]:
-        def split(tensor: Tensor, sizes: list[int], is_written: bool) -> Sequence[Tensor]:
+        def split(tensor: Tensor, sizes: list[int], is_written: bool) -> Parts:
             if not sizes and len(tensor) % self.size:
                 raise RuntimeError("Tensor's dim 0 does not divide equally across group size")
             if sizes and len(sizes) != self.size:
                 raise RuntimeError("Number of tensor splits not equal to group size")
             if sizes and sum(sizes) != len(tensor):
                 raise RuntimeError("Split sizes doesn't match total dim 0 size")
-            rows = self._flat(tensor, is_written).view(tensor.shape)
-            return rows.split(sizes or [len(tensor) // self.size] * self.size)
+            if not sizes:
+                return self._rows(tensor, is_written)
+            return self._flat(tensor, is_written).view(tensor.shape).split(sizes)
 
         sends = split(input, input_split_sizes, False)
         return [self._exchange("all_to_all", sends, split(output, output_split_sizes, True))]
 
     def barrier(self, **_: Any) -> list[Step]:
         nothing = [None] * self.size
-        return [
-            steps.collective(
-                self.backend, "barrier", nothing, nothing, lambda: self.backend.barrier().wait
-            )
-        ]
+        barrier = self.route.transport.barrier
+        return [steps.collective(self.route, "barrier", nothing, nothing, barrier)]
 
     def send(self, tensors: list[Tensor], dst: int, tag: int, **_: Any) -> list[Step]:
-        view = self._flat(tensors[0])
-        if hasattr(self.backend, "communicator"):
-            return [Transfer(self.backend, dst, view, self.is_on_own_lane).send()]
-        return [Step(functools.partial(transfers.send, self.backend, view, dst, tag))]
+        return [Transfer(self.route, dst, self._flat(tensors[0]), tag).send()]
 
     def recv_(self, tensors: list[Tensor], src: int, tag: int, **_: Any) -> list[Step]:
-        view = self._flat(tensors[0], True)
-        if hasattr(self.backend, "communicator"):
-            return [Transfer(self.backend, src, view, self.is_on_own_lane).receive()]
-        return [Step(functools.partial(transfers.receive, self.backend, view, src, tag))]
+        return [Transfer(self.route, src, self._flat(tensors[0], True), tag).receive()]

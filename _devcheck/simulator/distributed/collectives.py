@@ -1,7 +1,6 @@
-"""The CUDA kernels of ``torch.ops.c10d``. Each checks what NCCL checks, then launches its call."""
+"""The kernels of ``torch.ops.c10d``. Each checks what NCCL checks, then launches its call."""
 
 import contextlib
-import functools
 import re
 import warnings
 from typing import Any
@@ -16,70 +15,70 @@ from _devcheck.blame.explainer import Operand
 from .. import native
 from ..errors import misplacement, reporter
 from ..errors.patterns import NCCL_NEEDS_CUDA
-from . import launching, nccl_checks
-from .backend import ProcessGroupNCCL, backend_of
+from ..errors.unsupported_calls import refuse
+from . import gloo_calls, launching, nccl_checks, new_groups
+from .backend import MirroredGloo, ProcessGroupNCCL, backend_of
 from .calls import Call
+from .steps import Route
+from .transport import Gloo
 
 _registrations = torch.library.Library("c10d", "IMPL")
 
 
-def _admit(op: str, backend: Any, arguments: dict[str, Any], peer: int | None) -> torch.device:
-    """Raise what NCCL raises for these tensors, and return their device."""
+def _device_of(op: str, arguments: dict[str, Any]) -> torch.device | Operand:
+    """Raises unless the tensors are on one GPU. Under --keep-going, the first if none is."""
     named = [(name, leaf) for name, value in arguments.items() for leaf in tree_leaves(value)]
     tensors = [(name, leaf) for name, leaf in named if isinstance(leaf, Tensor)]
-    if not any(tensor.is_cuda for _, tensor in tensors):
-        return _admit_from_cpu(op, backend, Operand(*tensors[0]), peer)
-    device = next(tensor.device for _, tensor in tensors if tensor.is_cuda)
-    if op == "c10d::barrier":  # whose tensor only selects this kernel
-        if isinstance(backend, ProcessGroupNCCL):
-            communicator = backend.communicator
-            communicator.connect("barrier")
-            # As ProcessGroupNCCL::guessDeviceId does.
-            is_named = arguments["device_ids"] or communicator.is_eager
-            return (
-                device
-                if is_named
-                else min(communicator.devices, key=lambda it: it.index, default=device)
-            )
-        return device
-    operands = [Operand(name, t, misplaced=t.device != device) for name, t in tensors]
-    if any(operand.misplaced for operand in operands):
+    device = next((tensor.device for _, tensor in tensors if tensor.is_cuda), None)
+    if device is None:
+        return Operand(*tensors[0])
+    if any(tensor.device != device for _, tensor in tensors):
+        operands = [Operand(name, t, misplaced=t.device != device) for name, t in tensors]
         misplacement.misplaced_call(op, operands, "Tensors must be CUDA and dense, on one GPU")
-    if isinstance(backend, ProcessGroupNCCL):
-        nccl_checks.check(name := op.removeprefix("c10d::"), arguments, backend.size())
-        backend.communicator.join(device, op, nccl_checks.title_of(name), peer)
-    elif any(tensor.layout != torch.strided for _, tensor in tensors):
-        raise reporter.current().not_simulated("a sparse CUDA tensor in a gloo collective")
     return device
 
 
-def _admit_from_cpu(op: str, backend: Any, operand: Operand, peer: int | None) -> torch.device:
-    """Count the mistake, for --keep-going, and choose the device whose stream takes the call."""
-    current = torch.device("cuda", torch.cuda.current_device())
-    device: torch.device = next(iter(backend.communicator.devices), current)
-    problem = "and the group takes CUDA tensors only"
-    misplacement.misplaced_operand(op, operand, device, problem, "", hint=NCCL_NEEDS_CUDA)
-    if peer is None:
-        backend.communicator.connect(nccl_checks.title_of(op.removeprefix("c10d::")))
-    return device
+def _admit(name: str, backend: Any, arguments: dict[str, Any], peer: int | None) -> torch.device:
+    """Raise what NCCL raises for this call, connect if need be, and return its device."""
+    op, title, communicator = f"c10d::{name}", nccl_checks.title_of(name), backend.communicator
+    is_pair = launching.has_own_communicator(backend, peer, backend.schedule.group is not None)
+    found = _device_of(op, arguments)
+    if isinstance(found, Operand):  # count the mistake, and choose a stream for the call
+        current = torch.device("cuda", torch.cuda.current_device())
+        device: torch.device = next(iter(communicator.devices), current)
+        problem = "and the group takes CUDA tensors only"
+        misplacement.misplaced_operand(op, found, device, problem, "", hint=NCCL_NEEDS_CUDA)
+        communicator.join(None, op, title, peer if is_pair else None)
+        return device
+    if name == "barrier":  # whose tensor only selects this kernel
+        with torch.cuda.device(found := communicator.barrier_device(arguments["device_ids"])):
+            pass  # which fails if there is no such device
+    else:
+        nccl_checks.check(name, arguments, backend.size())
+    communicator.join(found, op, title, peer if is_pair else None)
+    return found
 
 
-def _start(name: str, backend: Any, arguments: dict[str, Any]) -> Any:
-    __tracebackhide__ = True
-    op, source, peer = f"c10d::{name}", arguments.get("src"), arguments.get("dst")
-    peer = source if peer is None else peer
+def _peer_of(backend: Any, arguments: dict[str, Any]) -> int | None:
+    peer: int | None = arguments.get("dst", arguments.get("src"))
     if peer == backend.rank():
         raise reporter.current().not_simulated("a rank sending to itself")
-    is_nccl, device = isinstance(backend, ProcessGroupNCCL), _admit(op, backend, arguments, peer)
-    is_async = arguments.get("async_op", True)
-    holds_host = not is_nccl or name == "barrier" or launching.waits_block_the_host()
+    if peer is not None and peer not in range(backend.size()):
+        raise ValueError(f"rank {peer} is not among the {backend.size()} of this group")
+    return peer
+
+
+def _start_on_nccl(name: str, backend: Any, arguments: dict[str, Any]) -> Any:
+    __tracebackhide__ = True
+    peer, is_async = _peer_of(backend, arguments), arguments.get("async_op", True)
+    device = _admit(name, backend, arguments, peer)
+    holds_host = name == "barrier" or launching.waits_block_the_host()
     if reporter.current().settings.keep_going:  # no stream orders what the host then reads
         holds_host |= any(isinstance(it, Tensor) and it.is_cpu for it in tree_leaves(arguments))
     request = launching.Request(name, arguments, device, peer, is_async)
-    work = request.work = native.new_work(backend.rank(), source, request.outputs, holds_host)
-    if not is_nccl:
-        launching.on_gloo(backend, request)
-        return work
+    request.work = native.new_work(
+        backend.rank(), arguments.get("src"), request.outputs, holds_host
+    )
     with _profiled(name, backend.rank(), peer, arguments):
         if backend.schedule.group is not None:
             backend.schedule.group.append(request)
@@ -87,7 +86,20 @@ def _start(name: str, backend: Any, arguments: dict[str, Any]) -> Any:
             launching.on_nccl(backend, [request], is_group=False)
     if name == "barrier" and not is_async:
         torch.cuda.current_stream(device).synchronize()  # which the sync debug mode sees
-    return work
+    return request.work
+
+
+def _start_on_gloo(name: str, route: Route, arguments: dict[str, Any], peer: int | None) -> Any:
+    __tracebackhide__ = True
+    found = _device_of(op := f"c10d::{name}", arguments)
+    device = torch.device("cpu") if isinstance(found, Operand) else found
+    if any(isinstance(it, Tensor) and it.layout != torch.strided for it in tree_leaves(arguments)):
+        raise reporter.current().not_simulated("a sparse tensor in this gloo collective")
+    if peer is not None and device.type == "cuda":
+        words = f"{'writev' if name == 'send' else 'Read error'}: Bad address"
+        problem = "gloo gives the tensor's address to a socket, which cannot reach a GPU"
+        refuse(op, words, "use an NCCL group, or a copy on the CPU", problem)
+    return launching.on_gloo(route, launching.Request(name, arguments, device, peer, True))
 
 
 def _profiled(name: str, rank: int, peer: int | None, arguments: dict[str, Any]) -> Any:
@@ -98,47 +110,65 @@ def _profiled(name: str, rank: int, peer: int | None, arguments: dict[str, Any])
     return torch._C._profiler._RecordFunctionFast(title, tree_leaves(inputs))
 
 
-def _kernel(name: str, *args: Any) -> Any:
+def _start(name: str, group: dist.ProcessGroup, backend: Any, arguments: dict[str, Any]) -> Any:
     __tracebackhide__ = True
-    schema = getattr(torch.ops.c10d, name).default._schema
+    is_nccl = isinstance(backend, ProcessGroupNCCL)
+    if is_nccl:
+        nccl_checks.check_op(name)
     if not hasattr(Call, name):
-        raise reporter.current().not_simulated(f"c10d::{name} on CUDA tensors")
-    arguments = {each.name: each.default_value for each in schema.arguments}
-    arguments.update(zip(arguments.copy(), args, strict=False))
-    backend = backend_of(dist.ProcessGroup.unbox(arguments.pop("process_group")))
-    work = _start(name, backend, arguments).boxed()
-    return (args[0], work) if len(schema.returns) == 2 else work
+        raise reporter.current().not_simulated(f"c10d::{name} in this group")
+    if is_nccl:
+        return _start_on_nccl(name, backend, arguments)
+    if isinstance(backend, MirroredGloo):
+        route = Route(backend.group, backend.transport, False)
+    elif isinstance(backend, dist.ProcessGroupGloo):
+        route = Route(new_groups.of_gloo(group), Gloo(backend, range(backend.size())), False)
+    else:
+        raise reporter.current().not_simulated(f"the {backend.name()} backend with CUDA tensors")
+    return _start_on_gloo(name, route, arguments, _peer_of(backend, arguments))
 
 
-def _is_nccl_alone(group: dist.ProcessGroup) -> bool:
+def _backend_for_cpu(name: str, group: dist.ProcessGroup) -> Any:
+    """None where PyTorch's own kernel raises."""
     types = {device.type for device in group._device_types}
-    return types == {"cuda"} and isinstance(backend_of(group), ProcessGroupNCCL)
+    if "cpu" in types:
+        return backend_of(group, "cpu")
+    carries_on = reporter.current().carries_on_after("device-mismatch") and name != "barrier"
+    backend = backend_of(group) if carries_on and types == {"cuda"} else None
+    return backend if isinstance(backend, ProcessGroupNCCL) and hasattr(Call, name) else None
 
 
-def _carry_on_from_cpu(name: str) -> None:
+def _register(name: str, key: str) -> None:
     op = getattr(torch.ops.c10d, name).default
-    original = torch.library.get_kernel(op, "CPU")
-    position = [each.name for each in op._schema.arguments].index("process_group")
+    original, schema = torch.library.get_kernel(op, key), op._schema
+    defaults = {each.name: each.default_value for each in schema.arguments}
 
     def kernel(keys: torch.DispatchKeySet, *args: Any) -> Any:
         __tracebackhide__ = True
-        carries_on = reporter.current().carries_on_after("device-mismatch")
-        if carries_on and _is_nccl_alone(dist.ProcessGroup.unbox(args[position])):
-            return _kernel(name, *args)
-        return original.call_boxed(keys, *args)
+        arguments = defaults | dict(zip(defaults, args, strict=False))
+        group = dist.ProcessGroup.unbox(arguments.pop("process_group"))
+        backend = _backend_for_cpu(name, group) if key == "CPU" else backend_of(group)
+        is_ours = isinstance(backend, ProcessGroupNCCL | MirroredGloo)
+        if is_ours or (key != "CPU" and backend.name() != "fake"):
+            is_monitored = name == "monitored_barrier_"
+            work = _start("barrier" if is_monitored else name, group, backend, arguments)
+            if is_monitored:
+                return (work.wait(), None)[1]
+            return (args[0], work.boxed()) if len(schema.returns) == 2 else work.boxed()
+        result = original.call_boxed(keys, *args)
+        known = new_groups.group_of(group) if isinstance(backend, dist.ProcessGroupGloo) else None
+        if known and hasattr(Call, name):
+            gloo_calls.note(known, name, arguments, tree_leaves(result)[-1])
+        return result
 
-    _registrations.impl(op, kernel, "CPU", with_keyset=True)
+    _registrations.impl(op, kernel, key, with_keyset=True)
 
 
 def install() -> None:
-    keeps_going = reporter.current().settings.keep_going
     has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about overriding
         for name in torch._C._dispatch_get_all_op_names():
             if name.startswith("c10d::") and name != "c10d::check_for_nan":
-                kernel = functools.partial(_kernel, short := name.removeprefix("c10d::"))
-                for key in (key for key in ("CUDA", "SparseCUDA") if has_kernel(name, key)):
-                    _registrations.impl(name, kernel, key)
-                if keeps_going and hasattr(Call, short) and short != "barrier":
-                    _carry_on_from_cpu(short)
+                for key in (key for key in ("CPU", "CUDA", "SparseCUDA") if has_kernel(name, key)):
+                    _register(name.removeprefix("c10d::"), key)

@@ -34,6 +34,7 @@ class Deadlock:
     links: list[Link]
     is_certain: bool  # or else a host is held only by the simulator, where a GPU's would go on
     is_caused_by_steps: bool  # it waits for a rank that --steps has stopped
+    discounts_threads: bool  # that have never made a CUDA or distributed call
 
     @property
     def ranks(self) -> tuple[int, ...]:
@@ -41,8 +42,9 @@ class Deadlock:
 
 
 class _Graph:
-    def __init__(self, states: Mapping[str, State], trusts_every_hold: bool) -> None:
-        self._states, self._trusts_every_hold = states, trusts_every_hold
+    def __init__(self, states: Mapping[str, State], holds: str, trusts_every_hold: bool) -> None:
+        """`holds` is the key of those that count."""
+        self._states, self._holds, self._trusts_every_hold = states, holds, trusts_every_hold
         self._calls = {
             (process, call["number"]): call
             for process in states
@@ -59,7 +61,7 @@ class _Graph:
 
     def _needs_of(self, node: Node) -> Iterator[Node]:
         if node.what == "host":
-            held = self._states[node.process]["held"]
+            held = self._states[node.process][self._holds]
             if all(
                 (node.process, number) in self._calls and (is_certain or self._trusts_every_hold)
                 for number, is_certain, _ in held
@@ -125,12 +127,16 @@ class _Graph:
     def rank(self, node: Node) -> int:
         return int(self._states[node.process]["rank"])
 
+    def is_in_gloo_alone(self, path: list[Node]) -> bool:
+        calls = (self._calls.get((node.process, node.call), {}) for node in path)
+        return all(" gloo " in turn[0] for call in calls for turn in call.get("turns", ()))
+
     def describe(self, path: list[Node], is_certain: bool) -> Deadlock:
         links, waited_for = [], []
         for node, need in itertools.pairwise(path):
             call = self._calls.get((node.process, node.call), {})
             if node.what == "host":
-                held = self._states[node.process]["held"]
+                held = self._states[node.process][self._holds]
                 site = next(site for number, _, site in held if number == need.call)
                 links.append(Link(self.rank(node), "its host is held", site))
             elif node.what == "start":
@@ -149,18 +155,23 @@ class _Graph:
             else self._states[node.process]["is_cut_short"]
             for node in path
         )
-        return Deadlock(message, links, is_certain, is_caused_by_steps)
+        hosts = (self._states[node.process] for node in path if node.what == "host")
+        discounts_threads = any(not state["held"] for state in hosts)
+        return Deadlock(message, links, is_certain, is_caused_by_steps, discounts_threads)
 
 
-def find(states: Mapping[str, State], process: str) -> Deadlock | None:
+def find(states: Mapping[str, State], process: str, is_standstill: bool = False) -> Deadlock | None:
     """What keeps one of that process's calls from ever finishing."""
     states = {
         name: state for name, state in states.items() if state.get("status", "failed") != "failed"
     }
     for trusts_every_hold in (False, True) if process in states else ():
-        graph = _Graph(states, trusts_every_hold)
+        graph = _Graph(states, "held_at_work" if is_standstill else "held", trusts_every_hold)
         stuck = graph.stuck()
         for call in states[process]["calls"]:
             if (node := Node("finish", process, call["number"])) in stuck:
-                return graph.describe(graph.cause(node, stuck), not trusts_every_hold)
+                path = graph.cause(node, stuck)
+                # Gloo raises when a peer has gone, and a program may count on its timeout.
+                if not graph.is_in_gloo_alone(path) or (is_standstill and path[-1].what != "never"):
+                    return graph.describe(path, not trusts_every_hold)
     return None

@@ -11,10 +11,10 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from .. import native
 from ..errors import reporter
-from . import ordering
+from . import nccl_checks, ordering
 from .calls import Call
 from .ordering import GROUP
-from .steps import Step
+from .steps import Route, Step
 
 
 @dataclasses.dataclass
@@ -50,11 +50,30 @@ def _steps(call: Call, requests: Sequence[Request]) -> list[Step]:
     return [step for each in ordered for step in getattr(call, each.name)(**each.arguments)]
 
 
+def has_own_communicator(backend: Any, peer: int | None, is_group: bool) -> bool:
+    return peer is not None and not (is_group or backend.communicator.bound_device)
+
+
+def _route(backend: Any, requests: Sequence[Request], is_pair: bool) -> Route:
+    communicator, peers = backend.communicator, [it.peer for it in requests if it.peer is not None]
+    if peers and not is_pair:
+        titles = dict.fromkeys(nccl_checks.title_of(each.name) for each in requests)
+        communicator.greet(peers, " with ".join(titles))
+    if reporter.current().settings.reports_memory:
+        for each in requests:
+            communicator.buffers.note(each.device.index, each.name, each.peer, is_pair)
+    backend.collectives += not peers
+    return Route(
+        backend.group, communicator.transports[peers[0] if is_pair else None], True, is_pair
+    )
+
+
 def on_nccl(backend: Any, requests: Sequence[Request], is_group: bool, also: Any = None) -> None:
     """`also` is a work that stands for all the requests."""
     __tracebackhide__ = True
     first, schedule = requests[0], backend.schedule
-    is_pairs = first.peer is not None and not (is_group or backend.communicator.is_eager)
+    is_pairs = has_own_communicator(backend, first.peer, is_group)
+    route = _route(backend, requests, is_pairs)
     stream = current = torch._C._accelerator_getStream(first.device.index)
     with schedule.lock:
         lane = schedule.lane(first.peer if is_pairs else GROUP, first.device)
@@ -67,7 +86,7 @@ def on_nccl(backend: Any, requests: Sequence[Request], is_group: bool, also: Any
             stream,
             native.AccessScope(first.op, first.device, native.ScopeKind.COLLECTIVE) as scope,
         ):
-            steps = _steps(Call(backend, scope, is_pairs), requests)
+            steps = _steps(Call(route, scope), requests)
             if scope.wants_rerun:
                 again = [request.as_replayed() for request in requests]
                 scope.rerun_with(lambda: on_nccl(backend, again, is_group), opens_scope=True)
@@ -80,15 +99,21 @@ def on_nccl(backend: Any, requests: Sequence[Request], is_group: bool, also: Any
             ordering.submit(lane, first.op, flight, steps)
 
 
-def on_gloo(backend: Any, request: Request) -> None:
+def on_gloo(route: Route, request: Request) -> Any:
+    """Returns its work."""
     __tracebackhide__ = True
-    with native.AccessScope(request.op, request.device, native.ScopeKind.GLOO) as scope:
-        if scope.is_captured:
-            raise reporter.current().not_simulated("a gloo collective in a CUDA graph")
-        steps = _steps(Call(backend, scope, False), [request])
-        flight = native.Flight(scope)
-    native.launch_work(
-        request.work, native.Mark(torch._C._accelerator_getStream(request.device.index)), flight
-    )
+    rank, source = route.group.rank, request.arguments.get("src")
+    if request.device.type == "cpu":
+        steps, flight = _steps(Call(route, None), [request]), native.Flight()
+        work = native.new_host_work(rank, source, request.outputs, flight)
+    else:
+        with native.AccessScope(request.op, request.device, native.ScopeKind.GLOO) as scope:
+            if scope.is_captured:
+                raise reporter.current().not_simulated("a gloo collective in a CUDA graph")
+            steps, flight = _steps(Call(route, scope), [request]), native.Flight(scope)
+        work = native.new_work(rank, source, request.outputs, True)
+        end = native.Mark(torch._C._accelerator_getStream(request.device.index))
+        native.launch_work(work, end, flight)
     lane = GROUP if request.peer is None else (request.name, request.peer, request.arguments["tag"])
-    ordering.submit_to_gloo((backend, lane), request.op, flight, steps)
+    ordering.submit_to_gloo((route.group, lane), request.op, flight, steps)
+    return work

@@ -12,6 +12,7 @@ from torch.utils._pytree import tree_leaves
 from _devcheck.support.names import cxx_name
 
 from .. import native
+from ..errors import reporter
 from ..errors.unsupported_calls import refuse
 from .transfers import is_dense
 
@@ -22,6 +23,16 @@ _DTYPES = (
 _UNREDUCIBLE = (torch.float8_e4m3fnuz, torch.float8_e5m2fnuz, torch.float8_e8m0fnu)
 _NO_SUCH_DTYPE = TypeError, "Input tensor data type is not supported for NCCL process group: {}"
 _UNCONVERTIBLE = RuntimeError, "Unconvertible NCCL type {}"
+
+_ONE_TENSOR = "Expecting one tensor only but got multiple. You are probably using multiple devices"
+_NO_FLOAT8 = "FP8 reduction support begins with sm90 capable devices."
+_MISSING = {
+    "recv_any_source_": (
+        "recvAnysource",
+        "name the sender with src=, or use a gloo group",
+    ),
+    "allgather_coalesced_": ("allgather_coalesced", "call all_gather for each tensor"),
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,7 +66,7 @@ _OPS = {
 
 
 def title_of(name: str) -> str:
-    return _OPS[name].title.strip("_").partition(" ")[0]
+    return _OPS[name].title.strip("_").partition(" ")[0].removeprefix("all_reduce_")
 
 
 def profiled_as(name: str, rank: int, peer: int | None) -> str:
@@ -100,6 +111,13 @@ class _Checks:
         if self.name in subject and not all(map(is_dense, self.tensors("tensors"))):
             self.refuse(ValueError, f"{subject[self.name]} must be non-overlapping and dense", hint)
 
+    def lists(self) -> None:
+        root = self.arguments.get("root_rank", 0)
+        if root not in range(self.size):
+            self.refuse(ValueError, f"invalid root rank: {root}", "name a rank of the group")
+        if self.name != "allreduce_coalesced_" and len(self.arguments.get("tensors", [0])) != 1:
+            self.refuse(RuntimeError, _ONE_TENSOR, "make one call for each tensor")
+
     def shares(self) -> None:
         if self.name not in ("_allgather_base_", "_reduce_scatter_base_"):
             return
@@ -126,6 +144,15 @@ class _Checks:
         if dtype in _UNREDUCIBLE and self.name != "reduce_":
             words = "Unsupported Float8 type for NCCL reduction"
             self.refuse(RuntimeError, words, "reduce in a wider dtype", "dtype")
+        gpu, is_empty = (
+            reporter.current().settings.profile,
+            not self.tensors(*self.arguments)[0].numel(),
+        )
+        if dtype in (torch.float8_e4m3fn, torch.float8_e5m2) and gpu.sm < 90 and not is_empty:
+            words = "NCCL error: invalid argument\n" + _NO_FLOAT8
+            problem = f"NCCL reduces float8 only from Hopper on, and not on the {gpu.label}"
+            hint, kind = "reduce in a wider dtype", "unsupported-dtype"
+            refuse(f"c10d::{self.name}", words, hint, problem, kind, dist.DistBackendError)
         if kind == "AVG" and dtype == torch.bool:
             words = "Cannot use ReduceOp.AVG with boolean inputs"
             self.refuse(TypeError, words, "convert to a floating dtype", "dtype")
@@ -147,9 +174,17 @@ class _Checks:
             self.refuse(exception, words.format(name), hint, "dtype")
 
 
+def check_op(name: str) -> None:
+    __tracebackhide__ = True
+    if name in _MISSING:
+        words = f"ProcessGroupNCCL does not support {_MISSING[name][0]}"
+        refuse(f"c10d::{name}", words, _MISSING[name][1], exception=NotImplementedError)
+
+
 def check(name: str, arguments: dict[str, Any], size: int) -> None:
     __tracebackhide__ = True
     checks = _Checks(name, arguments, size)
+    checks.lists()
     checks.layouts()
     checks.shares()
     checks.dtypes()

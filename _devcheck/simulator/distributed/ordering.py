@@ -62,7 +62,7 @@ class _Piece:
     def attempt(self, step: Callable[[], object]) -> None:
         try:
             with torch.inference_mode():
-                step()
+                native.run_uncounted(step)  # its buffers are not the program's
         except BaseException as error:
             watcher.look()  # gloo's connection closes when a rank exits
             self._retire(f"{self.call} failed: {error}")

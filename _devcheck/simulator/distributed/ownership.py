@@ -29,10 +29,22 @@ def global_rank() -> int | None:
     return _rank
 
 
+def _number_in(*variables: str) -> int | None:
+    values = (os.environ.get(name, "") for name in variables)
+    return next((int(value) for value in values if value.isdecimal()), None)
+
+
+def node() -> int:
+    """Launchers number their nodes, which lets several of them share one machine."""
+    return _number_in("GROUP_RANK", "NODE_RANK") or 0
+
+
+def ranks_per_node() -> int:
+    return _number_in("LOCAL_WORLD_SIZE") or reporter.current().settings.devices
+
+
 def identity(index: int) -> str:
-    # Launchers number their nodes, which lets several of them share one machine.
-    node = os.environ.get("GROUP_RANK") or os.environ.get("NODE_RANK") or "0"
-    return f"{socket.gethostname()}/{node}/{native.visible_devices()[index]}"
+    return f"{socket.gethostname()}/{node()}/{native.visible_devices()[index]}"
 
 
 def collect_strays() -> None:

@@ -115,7 +115,7 @@ class _Replica:
             active = reporter.current()
             finding = Finding.of(
                 "same-samples",
-                f"all {self._size} ranks train on the same batches",
+                f"all {self._size} ranks give the model the same batches",
                 location=active.explainer.place(self._forward_site),
                 hint="give each rank its own share, with a DistributedSampler or a seed that "
                 "includes the rank",
@@ -254,7 +254,7 @@ def _watch(wrapper: DistributedDataParallel) -> None:
     if not _built:
         optimizers.register_optimizer_step_pre_hook(_before_step)
         optimizers.register_optimizer_step_post_hook(_after_step)
-    name = backend_of(group).communicator.name
+    name = backend_of(group).group.name
     _built[name] += 1
     _replicas[wrapper] = _Replica(wrapper, f"{name} {_built[name]}")
 

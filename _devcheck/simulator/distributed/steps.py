@@ -1,95 +1,119 @@
 """The steps that a call comes to: an exchange among all ranks, a send or a receive."""
 
 import dataclasses
-from collections.abc import Sequence
-from typing import Any
+import functools
+from collections.abc import Iterable
 
 from torch import Tensor
 
 from .. import native
-from . import agreement, transfers
+from . import absent, agreement, transfers
 from .agreement import Signature, contents
-from .communicator import Communicator
-from .transfers import Finish, Post
+from .group import Group
+from .transfers import Finish, Parts, Post
+from .transport import Transport
 from .watcher import Need, watcher
 
 # NCCL's DEFAULT_BUFFSIZE, in src/init.cc. A larger send ends only when its receive has begun.
 BUFFERED_BYTES = 4 << 20
+GLOO_COLLECTIVES = "gloo collectives"
+_HEADER, _DATA, _READY = range(3)  # NCCL has no tags, so ours tell the parts of a message apart
 
 
-def _signature(op: str, sends: Sequence[Tensor | None], outs: Sequence[Tensor | None]) -> Signature:
-    sides = [list(map(contents, side)) for side in (sends, outs)]
-    return Signature(
-        op, sides[0], sides[1], watcher.rank, native.current_site(), watcher.is_cut_short
-    )
+@dataclasses.dataclass(frozen=True)
+class Route:
+    """How a call reaches the other ranks."""
+
+    group: Group
+    transport: Transport
+    is_nccl: bool  # or else it is left to gloo's own rules
+    is_pair: bool = False  # a communicator of two, whose calls do not meet the group's
 
 
 @dataclasses.dataclass(frozen=True)
 class Step:
     post: Post
     text: str = ""
-    need: Need | None = None  # None in a gloo group, which is left to gloo's own rules
+    need: Need | None = None
 
 
-def collective(
-    backend: Any, op: str, sends: Sequence[Tensor | None], outs: Sequence[Tensor | None], post: Post
-) -> Step:
-    communicator: Communicator | None = getattr(backend, "communicator", None)
-    if communicator is None or communicator.size == 1:
+def _signature(op: str, sends: Iterable[Tensor | None], outs: Iterable[Tensor | None]) -> Signature:
+    sides = [list(map(contents, side)) for side in (sends, outs)]
+    return Signature(
+        op, sides[0], sides[1], watcher.rank, native.current_site(), watcher.is_cut_short
+    )
+
+
+def collective(route: Route, op: str, sends: Parts, outs: Parts, post: Post) -> Step:
+    ranks = route.transport.ranks
+    if len(ranks) == 1:
         return Step(post)
-    signature = _signature(op, sends, outs)
+    if not route.is_nccl:
+        return Step(post, f"gloo's {op}", route.group.need(GLOO_COLLECTIVES))
+    signature = _signature(op, (sends[it] for it in ranks), (outs[it] for it in ranks))
 
     def agree_and_post() -> Finish:
-        shared = transfers.share(backend, signature.encode(), Signature.length(backend.size()))
+        shared = transfers.share(route.transport, signature.encode(), Signature.length(len(ranks)))
         agreement.check_collective(list(map(Signature.decode, shared)))
         return post()
 
-    return Step(agree_and_post, str(signature), communicator.need("collectives"))
+    return Step(agree_and_post, str(signature), route.group.need("collectives"))
 
 
 @dataclasses.dataclass(frozen=True)
 class Transfer:
-    """One side of a send. NCCL has no tags, so ours only tell the parts of a message apart."""
+    """One side of a send."""
 
-    backend: Any
+    route: Route
     peer: int
     view: Tensor
-    is_on_own_lane: bool  # the pair's, as against the group's; the two do not meet
-
-    @property
-    def _tags(self) -> range:
-        return range(3 * self.is_on_own_lane, 3 * self.is_on_own_lane + 3)
+    tag: int  # which only gloo heeds
 
     def _need(self, source: int, target: int, needs_peer: bool) -> Need:
-        channel = f"{source} to {target}" + " alone" * self.is_on_own_lane
-        communicator: Communicator = self.backend.communicator
-        return communicator.need(channel, [self.peer] * needs_peer)
+        channel = f"{source} to {target}" + " alone" * self.route.is_pair
+        channel = channel if self.route.is_nccl else f"gloo {channel} {self.tag}"
+        return self.route.group.need(channel, [self.peer] * needs_peer)
+
+    def _is_to_nobody(self) -> bool:
+        if is_absent := not self.route.group.members.is_played(self.peer):
+            absent.note_peer(self.route.group, self.peer)
+        return is_absent
 
     def send(self) -> Step:
-        backend, peer, (header, data, ready) = self.backend, self.peer, self._tags
+        group, transport, peer = self.route.group, self.route.transport, self.peer
+        if self._is_to_nobody():
+            return Step(lambda: tuple)
+        if not self.route.is_nccl:
+            plain = functools.partial(transfers.send, transport, self.view, peer, self.tag)
+            return Step(plain, "gloo's send", self._need(group.rank, peer, False))
         signature = _signature("send", [self.view], [])
         is_large = self.view.nbytes > BUFFERED_BYTES
 
         def post() -> Finish:
-            transfers.send_text(backend, signature.encode(), Signature.length(1), peer, header)
-            sent = transfers.send(backend, self.view, peer, data)
-            return transfers.receive_text(backend, 1, peer, ready) if is_large else sent
+            transfers.send_text(transport, signature.encode(), Signature.length(1), peer, _HEADER)
+            sent = transfers.send(transport, self.view, peer, _DATA)
+            return transfers.receive_text(transport, 1, peer, _READY) if is_large else sent
 
-        return Step(post, str(signature), self._need(backend.rank(), peer, is_large))
+        return Step(post, str(signature), self._need(group.rank, peer, is_large))
 
     def receive(self) -> Step:
-        backend, peer, (header, data, ready) = self.backend, self.peer, self._tags
+        group, transport, peer = self.route.group, self.route.transport, self.peer
+        if self._is_to_nobody():
+            return Step(lambda: functools.partial(transfers.make_up, self.view))
+        if not self.route.is_nccl:
+            plain = functools.partial(transfers.receive, transport, self.view, peer, self.tag)
+            return Step(plain, "gloo's recv", self._need(peer, group.rank, True))
         signature = _signature("recv", [], [self.view])
 
         def post() -> Finish:
-            theirs = transfers.receive_text(backend, Signature.length(1), peer, header)
+            theirs = transfers.receive_text(transport, Signature.length(1), peer, _HEADER)
             if self.view.nbytes > BUFFERED_BYTES:
-                transfers.send_text(backend, b"", 1, peer, ready)
+                transfers.send_text(transport, b"", 1, peer, _READY)
 
             def finish() -> None:
                 agreement.check_transfer(Signature.decode(theirs()), signature)
-                transfers.receive(backend, self.view, peer, data)()
+                transfers.receive(transport, self.view, peer, _DATA)()
 
             return finish
 
-        return Step(post, str(signature), self._need(peer, backend.rank(), True))
+        return Step(post, str(signature), self._need(peer, group.rank, True))

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 from types import FrameType
 from typing import Any
 
-from .. import origins
+from .. import native, origins
 
 
 def _waits_for_another_thread(frame: FrameType) -> bool:
@@ -20,16 +20,24 @@ def _waits_for_another_thread(frame: FrameType) -> bool:
     )
 
 
-def holds_if_all_are_held(holds: Mapping[int, Any], callers: Collection[int]) -> list[Any]:
-    """`holds` is by thread. A library's own thread counts only if it is one of the `callers`."""
-    found = []
+def holds_if_all_are_held(
+    holds: Mapping[int, Any], callers: Collection[int]
+) -> tuple[list[Any], list[Any]]:
+    """`holds` is by thread. A library's own thread counts only if it is one of the `callers`.
+
+    The second answer also leaves out the program's threads that have never used CUDA.
+    """
+    found, has_bystander = [], False
+    at_work = {*callers, threading.main_thread().ident}
     for thread, frame in sys._current_frames().items() if holds else ():
         if thread in holds:
             found.append(holds[thread])
-        elif not _waits_for_another_thread(frame) and (
-            thread in callers
-            or thread == threading.main_thread().ident
-            or origins.user_site(traceback.walk_stack(frame))
-        ):
-            return []
-    return found
+        elif _waits_for_another_thread(frame):
+            continue
+        elif thread in at_work:
+            return [], []
+        elif origins.user_site(traceback.walk_stack(frame)):
+            if thread in native.threads_that_used_cuda():
+                return [], []
+            has_bystander = True
+    return [] if has_bystander else found, found

@@ -1,19 +1,23 @@
-"""Moving a collective's bytes through gloo. All tensors here are on the host."""
+"""Moving a collective's bytes through a transport. All tensors here are on the host."""
 
 import contextlib
 import ctypes
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
 
+from _devcheck.support.mirroring import Members
+
 from .. import native
 from ..errors import reporter
 from . import background
+from .transport import Transport, new_bytes
 
 Finish = Callable[[], object]  # waits for the bytes, and writes them
-Post = Callable[[], Finish]  # reads the inputs, and hands them to gloo
+Post = Callable[[], Finish]  # reads the inputs, and hands them to the transport
+# A tensor for each rank of a group. As the rows of one, they cost the same for any number of ranks.
+Parts = Sequence[Tensor | None] | Tensor
 
 
 def is_dense(tensor: Tensor) -> bool:
@@ -64,12 +68,8 @@ def _from_bytes(data: Tensor, model: Tensor) -> Tensor:
     return values
 
 
-def _new_bytes(count: int) -> Tensor:
-    return torch.empty(count, dtype=torch.uint8, device="cpu")
-
-
 def _from_text(text: bytes, length: int) -> Tensor:
-    data = _new_bytes(length)
+    data = new_bytes(length)
     ctypes.memmove(data.data_ptr(), text.ljust(length), length)
     return data
 
@@ -78,70 +78,80 @@ def _as_text(data: Tensor) -> bytes:
     return ctypes.string_at(data.data_ptr(), len(data)).rstrip()
 
 
-def share(backend: Any, text: bytes, length: int) -> list[bytes]:
-    """Every rank's text. None may be longer than `length`."""
-    size = backend.size()
-    arrived, lengths = _new_bytes(length * size), [length] * size
-    sent = _from_text(text.ljust(length) * size, length * size)
-    native.exchange_bytes(backend, arrived, sent, lengths, lengths).wait()
-    return list(map(_as_text, arrived.split(length)))
+def share(transport: Transport, text: bytes, length: int) -> list[bytes]:
+    """Every played rank's text. None may be longer than `length`."""
+    count = len(transport.ranks)
+    arrived = transport.exchange([_from_text(text, length)] * count, [length] * count)()
+    return list(map(_as_text, arrived))
 
 
-def exchange(
-    backend: Any,
-    sends: Sequence[Tensor | None],
-    models: Sequence[Tensor | None],
-    use: Callable[[list[Tensor]], object] | None = None,
-) -> Finish:
-    """Send `sends[r]` to each rank r, and receive from it a tensor like `models[r]`.
+def exchange(transport: Transport, sends: Parts, models: Parts) -> Callable[[], dict[int, Tensor]]:
+    """Send `sends[r]` to each played rank r, and receive from it a tensor like `models[r]`.
 
-    Every collective is a case of this, so gloo carries any dtype and we can apply any reduction.
-    What arrives goes to `use`, by default into the models.
+    Every collective is a case of this, so any dtype travels and we can apply any reduction.
     """
-    parts = [_new_bytes(0) if tensor is None else _as_bytes(tensor) for tensor in sends]
-    sizes = [0 if model is None else _size_in_transit(model) for model in models]
-    arrived = _new_bytes(sum(sizes))
-    work = native.exchange_bytes(backend, arrived, torch.cat(parts), sizes, list(map(len, parts)))
-
-    def finish() -> None:
-        work.wait()
-        pairs = zip(arrived.split(sizes), models, strict=True)
-        received = [(model, _from_bytes(data, model)) for data, model in pairs if model is not None]
-        if use is None:
-            for model, values in received:
-                model.copy_(values)
-        elif received:
-            use([values for _, values in received])
-
-    return finish
+    mine, theirs = ([side[rank] for rank in transport.ranks] for side in (sends, models))
+    arrival = transport.exchange(
+        [new_bytes(0) if tensor is None else _as_bytes(tensor) for tensor in mine],
+        [0 if model is None else _size_in_transit(model) for model in theirs],
+    )
+    return lambda: {
+        rank: _from_bytes(data, model)
+        for rank, data, model in zip(transport.ranks, arrival(), theirs, strict=True)
+        if model is not None
+    }
 
 
-def send(backend: Any, tensor: Tensor, peer: int, tag: int) -> Finish:
-    return _send_bytes(backend, _as_bytes(tensor).clone(), peer, tag)
+def make_up(tensor: Tensor, like: Tensor | None = None) -> None:
+    """What an absent rank sends. With `like`, its values are repeated or cut off to fit."""
+    if like is None or not like.numel() or (_is_shapes_only() and not _travels(tensor)):
+        tensor.fill_(tensor.is_floating_point())
+        native.set_made_up(tensor, True)
+    elif like.numel() == tensor.numel():
+        tensor.copy_(like.reshape(tensor.shape))
+    else:
+        repeated = like.flatten().repeat(-(-tensor.numel() // like.numel()))
+        tensor.copy_(repeated[: tensor.numel()].view(tensor.shape))
 
 
-def _send_bytes(backend: Any, data: Tensor, peer: int, tag: int) -> Finish:
-    work = backend.send([data], peer, tag)
+def store(received: dict[int, Tensor], outs: Parts, members: Members) -> None:
+    """An absent rank sends us what its mirror does."""
+    for rank, values in received.items():
+        outs[rank].copy_(values)  # type: ignore[union-attr]
+    for source, ranks in members.absent:
+        if isinstance(outs, Tensor):
+            outs[ranks.start : ranks.stop].copy_(received[source])
+        elif source in received:
+            for out in outs[ranks.start : ranks.stop]:
+                if out is not None and out.numel():
+                    make_up(out, received[source])
+
+
+def send(transport: Transport, tensor: Tensor, peer: int, tag: int) -> Finish:
+    return _send_bytes(transport, _as_bytes(tensor).clone(), peer, tag)
+
+
+def _send_bytes(transport: Transport, data: Tensor, peer: int, tag: int) -> Finish:
+    wait = transport.send(data, peer, tag)
 
     def deliver() -> None:
         with contextlib.suppress(RuntimeError):  # the peer has gone, which its own exit shows
-            work.wait()
+            wait()
 
     # Gloo's send is not over until the peer receives, and a small one of NCCL's is.
-    is_taken = background.run((backend, "delivery", peer, tag), deliver)
+    is_taken = background.run((transport, "delivery", peer, tag), deliver)
     return (lambda: None) if is_taken else deliver
 
 
-def receive(backend: Any, tensor: Tensor, peer: int, tag: int) -> Finish:
-    data = _new_bytes(_size_in_transit(tensor))
-    work = backend.recv([data], peer, tag)
-    return lambda: (work.wait(), tensor.copy_(_from_bytes(data, tensor)))
+def receive(transport: Transport, tensor: Tensor, peer: int, tag: int) -> Finish:
+    wait = transport.receive(data := new_bytes(_size_in_transit(tensor)), peer, tag)
+    return lambda: (wait(), tensor.copy_(_from_bytes(data, tensor)))
 
 
-def send_text(backend: Any, text: bytes, length: int, peer: int, tag: int) -> None:
-    _send_bytes(backend, _from_text(text, length), peer, tag)
+def send_text(transport: Transport, text: bytes, length: int, peer: int, tag: int) -> None:
+    _send_bytes(transport, _from_text(text, length), peer, tag)
 
 
-def receive_text(backend: Any, length: int, peer: int, tag: int) -> Callable[[], bytes]:
-    work = backend.recv([data := _new_bytes(length)], peer, tag)
-    return lambda: (work.wait(), _as_text(data))[1]
+def receive_text(transport: Transport, length: int, peer: int, tag: int) -> Callable[[], bytes]:
+    wait = transport.receive(data := new_bytes(length), peer, tag)
+    return lambda: (wait(), _as_text(data))[1]

@@ -22,15 +22,17 @@ from .status_file import State, StatusFile
 
 _SECONDS_BETWEEN_LOOKS = 0.25
 _SHARE_OF_TIME = 0.03
+_SECONDS_OF_STANDSTILL = 15
 _HINTS = (
     "every rank of a group must make the same calls in the same order; look for a branch on the "
     "rank, or for loops of different lengths",
-    "NCCL runs a pair's calls in order, and buffers only a small send; let one rank receive first, "
-    "or use batch_isend_irecv on both",
+    "NCCL holds the host in a pair's first call, runs their calls in order, and buffers only a "
+    "small send; let one rank receive first, or use batch_isend_irecv on both",
 )
 
 # A channel, whose calls meet in order, and the status files of the ranks that this call must meet.
 Need = tuple[str, Sequence[str]]
+Turns = list[tuple[str, int, Sequence[str]]]  # each need, with the call's position in its channel
 
 
 class Watcher:
@@ -43,7 +45,8 @@ class Watcher:
         self.gives_up = False  # on calls that a rank which was cut short will never join
         self._store: dist.Store | None = None
         self._own: StatusFile | None = None
-        self._peers: dict[str, StatusFile] = {}
+        self._known: dict[str, StatusFile] = {}
+        self.is_started = False
         self._lock, self._looking = threading.RLock(), threading.RLock()
         self._calls: dict[int, dict[str, Any]] = {}
         self._issued: collections.Counter[str] = collections.Counter()
@@ -54,6 +57,7 @@ class Watcher:
         self._status = "running"
         self._ending: State | None = None
         self._judged: dict[str, State] = {}
+        self._still_since: float | None = None  # None once that standstill has been judged
         self._stopping = threading.Event()
         self._thread: threading.Thread | None = None
 
@@ -62,39 +66,49 @@ class Watcher:
         self._own = self._own or StatusFile.create(reporter.current().ledger.session.spool)
         return self._own
 
+    @property
+    def _peers(self) -> dict[str, StatusFile]:
+        return self._known if self.is_started else {}
+
     def add_peer(self, name: str, path: str) -> None:
-        if (
-            name == self.status_file.name
-            or name in self._peers
-            or not (peer := StatusFile.open(name, path))
-        ):
-            return
-        self._peers = {**self._peers, name: peer}
-        if self._thread is None:
+        is_new = name != self.status_file.name and name not in self._known
+        if is_new and (peer := StatusFile.open(name, path)):
+            self._known = {**self._known, name: peer}
+
+    def start(self) -> None:
+        """A job that has only gloo's own groups is not watched."""
+        self.is_started = True
+        if self._thread is None and self._known:
             self._thread = threading.Thread(target=self._watch, name="devcheck-ranks", daemon=True)
             self._thread.start()
 
-    def begin(
-        self, number: int, text: str, needs: Iterable[Need], after: Iterable[int] = ()
-    ) -> None:
-        site = native.current_site()
+    def take_turns(self, needs: Iterable[Need]) -> Turns:
         with self._lock:
             turns = []
             for channel, peers in needs:
                 turns.append((channel, self._issued[channel], peers))
                 self._issued[channel] += 1
-            facts = {"text": text, "site": site, "turns": turns, "after": list(after)}
-            self._calls[number] = {"number": number, "is_after_stop": self.is_cut_short, **facts}
             self._callers.add(threading.get_ident())
+        return turns
+
+    def begin(self, number: int, text: str, needs: Iterable[Need], after: Iterable[int]) -> None:
+        site = native.current_site()
+        with self._lock:  # or a turn that is queued behind others would seem to have been taken
+            self._list(number, text, site, self.take_turns(needs), after)
+
+    def _list(self, number: int, text: str, site: Any, turns: Turns, after: Iterable[int]) -> None:
+        facts = {"text": text, "site": site, "turns": turns, "after": list(after)}
+        with self._lock:
+            self._calls[number] = {"number": number, "is_after_stop": self.is_cut_short, **facts}
 
     def end(self, number: int) -> None:
         with self._lock:
             del self._calls[number]
 
     @contextlib.contextmanager
-    def meeting(self, text: str, need: Need) -> Iterator[None]:
-        """For a wait in the store, which holds this thread until the peers come too."""
-        self.begin(number := next(self._meeting_numbers), text, [need])
+    def meeting(self, text: str, turns: Turns) -> Iterator[None]:
+        """For a wait in the store or in gloo, which holds this thread until the peers come too."""
+        self._list(number := next(self._meeting_numbers), text, native.current_site(), turns, ())
         self._meetings[threading.get_ident()] = number, True, native.current_site()
         try:
             yield
@@ -145,12 +159,15 @@ class Watcher:
     def _publish(self) -> State:
         # The holds first: one whose call is then still unfinished has lasted until then.
         holds = {thread: tuple(rest) for thread, *rest in native.held_threads()}
-        held = threads.holds_if_all_are_held({**holds, **self._meetings}, self._callers)
+        held, held_at_work = threads.holds_if_all_are_held(
+            {**holds, **self._meetings}, self._callers
+        )
         with self._lock:
             state = {
                 "rank": self.rank,
                 "status": self._status,
                 "held": held,
+                "held_at_work": held_at_work,
                 "calls": list(self._calls.values()),
                 "issued": dict(self._issued),
                 "closed": list(self._closed),
@@ -174,12 +191,17 @@ class Watcher:
         with self._looking:
             states = {name: peer.read() for name, peer in self._peers.items()}
             own = states[self.status_file.name] = self._publish()
-            if states == self._judged:
+            now = time.monotonic()
+            if states != self._judged:
+                self._judged, self._still_since, is_standstill = states, now, False
+            elif self._still_since and now - self._still_since > _SECONDS_OF_STANDSTILL:
+                self._still_since, is_standstill = None, True
+            else:
                 return
-            self._judged = states
             for ending in filter(None, (state.get("ending") for state in states.values())):
                 self.end_job(finding_from_json(ending["finding"]))
-            if own["calls"] and (deadlock := deadlocks.find(states, self.status_file.name)):
+            name = self.status_file.name
+            if own["calls"] and (deadlock := deadlocks.find(states, name, is_standstill)):
                 self.give_up() if deadlock.is_caused_by_steps else self.end_job(_explain(deadlock))
 
     def give_up(self) -> NoReturn:
@@ -220,9 +242,13 @@ def _explain(deadlock: deadlocks.Deadlock) -> Finding:
     explainer = reporter.current().explainer
     sites = [(f"rank {link.rank}: {link.words}", link.site) for link in deadlock.links]
     waits = [link for link in deadlock.links if " waits for " in link.words]
+    remark = (
+        f"; nothing has moved for {_SECONDS_OF_STANDSTILL} s, so threads that have never made a "
+        "CUDA or distributed call were discounted"
+    )
     finding = Finding.of(
         "deadlock",
-        deadlock.message,
+        deadlock.message + remark * deadlock.discounts_threads,
         location=next(filter(None, (explainer.place(link.site) for link in waits)), None),
         hint=_HINTS[all(link.words.startswith(("send", "recv")) for link in waits)],
         ranks=deadlock.ranks,

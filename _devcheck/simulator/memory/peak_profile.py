@@ -1,6 +1,5 @@
 """--memory-report: labelling what each tensor is for, and recording the peak."""
 
-import weakref
 from collections.abc import Iterable
 from typing import Any
 
@@ -9,49 +8,44 @@ from torch.utils._pytree import tree_leaves
 
 from _devcheck.blame.retainers import plain_tensors
 from _devcheck.findings import memory
-from _devcheck.findings.json_format import peak_to_json
-from _devcheck.findings.memory import CATEGORIES, Peak, Sample, Share
+from _devcheck.findings.json_format import host_peak_to_json, peak_to_json
+from _devcheck.findings.memory import CATEGORIES, HostPeak, Peak, Sample, Share
 from _devcheck.session import events
 from _devcheck.support import gpus
 
 from .. import autograd, native, process_life
-from ..distributed import ownership
+from ..distributed import nccl_memory, ownership
 from ..errors import reporter
 from ..patching import Patch
+from . import modules
 
 _MOST_SHARES = 20
-# By id, since a module's class may define equality. A weak reference to a parameter would make
-# swap_tensors refuse it.
-_modules: weakref.WeakValueDictionary[int, torch.nn.Module] = weakref.WeakValueDictionary()
-_recorded: dict[int, tuple[int, int]] = {}  # by device: allocated and reserved
+_HOST = -1
+_recorded: dict[int, tuple[int, int]] = {}  # the two figures of each device, and the host's
 _ranks: list[int] = []  # which outlasts the process group
 
 
-def _label(tensors: Iterable[Any], category: str) -> None:
-    with torch._C.DisableTorchFunction():
-        for tensor in tensors:
-            for part in plain_tensors(tensor) if isinstance(tensor, torch.Tensor) else ():
-                native.set_category(part, CATEGORIES.index(category))
-
-
-def _remember(module: torch.nn.Module, *_: object) -> None:
-    if not torch.compiler.is_dynamo_compiling():
-        _modules[id(module)] = module
+def _label(tensors: Iterable[Any], category: str, module: int = 0) -> None:
+    for tensor in tensors:
+        for part in plain_tensors(tensor) if isinstance(tensor, torch.Tensor) else ():
+            native.set_category(part, CATEGORIES.index(category), module)
 
 
 def _label_parameters() -> None:
-    tables = (vars(module).get("_parameters", {}) for module in list(_modules.values()))
-    parameters = [each for table in tables for each in list(table.values()) if each is not None]
-    _label(parameters, "parameters")
     with torch._C.DisableTorchFunction():
-        _label((each.grad for each in parameters if each.is_leaf), "gradients")
+        for module, each in modules.parameters():
+            _label([each], "parameters", module)
+            _label([each.grad] if each.is_leaf else [], "gradients", module)
 
 
 def after_step(optimizer: torch.optim.Optimizer) -> None:
-    parameters = [each for group in optimizer.param_groups for each in group["params"]]
-    _label(parameters, "parameters")
-    _label((each.grad for each in parameters), "gradients")
-    _label(tree_leaves(list(optimizer.state.values())), "optimizer state")
+    owners = {id(each): module for module, each in modules.parameters()}
+    with torch._C.DisableTorchFunction():
+        for each in (each for group in optimizer.param_groups for each in group["params"]):
+            _label([each], "parameters", owners.get(id(each), 0))
+            _label([each.grad], "gradients", owners.get(id(each), 0))
+        for key, state in list(optimizer.state.items()):
+            _label(tree_leaves(state), "optimizer state", owners.get(id(key), 0))
     _record(only_news=True)  # in case another rank's failure gets this one killed
 
 
@@ -65,7 +59,7 @@ def _attention_elsewhere() -> dict[str, tuple[str | None, float, float]]:
 
 
 def _peak(device: int, profile: Any) -> Peak:
-    active, (by_category, reserved, site, shares, samples) = reporter.current(), profile
+    active, (by_category, reserved, site, shares, samples, by_module) = reporter.current(), profile
     place = active.explainer.place
     return Peak(
         device=f"cuda:{device}",
@@ -80,6 +74,8 @@ def _peak(device: int, profile: Any) -> Peak:
         ),
         verdicts=(),  # which session/fit.py gives, once it knows the whole run
         timeline=tuple(Sample(time, held, tuple(sizes)) for time, held, sizes in samples),
+        modules=modules.folded(by_module),
+        nccl=nccl_memory.most_by_device[device],
     )
 
 
@@ -100,6 +96,13 @@ def _record(only_news: bool = False) -> None:
             peak = peak_to_json(_peak(device, profile))
             identity, attention = ownership.identity(device), _attention_elsewhere()
             active.ledger.record(events.MemoryPeaked(peak, identity, attention))
+    pageable, pinned, site = native.host_peak()
+    if not (only_news and _recorded.get(_HOST) == (pageable, pinned)):
+        _recorded[_HOST] = pageable, pinned
+        host = HostPeak(
+            _ranks[0] if _ranks else None, pageable, pinned, active.explainer.place(site)
+        )
+        active.ledger.record(events.HostPeaked(host_peak_to_json(host), ownership.node()))
 
 
 def _note_interruption() -> None:
@@ -113,17 +116,14 @@ def install() -> None:
     process_life.watch_for_interruption()
     reporter.current().collectors += [_note_interruption, _record]
     autograd.after_backward.append(_label_parameters)
-    torch.nn.modules.module.register_module_parameter_registration_hook(_remember)
+    modules.install()
     reason = "counting parameters as such"
-
-    @Patch("torch.nn:Module.__setstate__", reason).wrap
-    def copied(original: Any, module: torch.nn.Module, state: Any) -> None:
-        original(module, state)
-        _remember(module)
 
     @Patch("torch.nn:Parameter.__new__", reason, order=1).wrap  # of what --shapes-only has made
     def new_parameter(original: Any, *args: Any, **kwargs: Any) -> Any:
-        _label([parameter := original(*args, **kwargs)], "parameters")
+        parameter = original(*args, **kwargs)
+        with torch._C.DisableTorchFunction():
+            _label([parameter], "parameters")
         return parameter
 
     @Patch("torch.nn:Module._apply", reason).wrap
@@ -132,6 +132,6 @@ def install() -> None:
         try:
             return original(module, *args, **kwargs)
         finally:
-            _remember(module)
-            _label(module._parameters.values(), "parameters")
-            _label(module._buffers.values(), "other")
+            with torch._C.DisableTorchFunction():
+                _label(module._parameters.values(), "parameters", modules.number_of(module))
+                _label(module._buffers.values(), "other", modules.number_of(module))

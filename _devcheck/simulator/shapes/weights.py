@@ -57,7 +57,9 @@ def install() -> None:
     def new_parameter(original: Any, cls: type, data: Any = None, *args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
         with torch._C.DisableTorchFunction():
-            data = native.make_up(data) if _is_large_on_host(data) else data
+            if _is_large_on_host(data):
+                native.forget_host_memory(data.untyped_storage())  # the new one counts instead
+                data = native.make_up(data)
         return original(cls, data, *args, **kwargs)
 
     _watch_torch_load()

@@ -12,6 +12,7 @@
 #include "sim/core/devices.h"
 #include "sim/core/fork_safe.h"
 #include "sim/core/reports.h"
+#include "sim/platform/process.h"
 #include "sim/storage/device_races.h"
 #include "sim/storage/device_storage.h"
 #include "sim/storage/made_up.h"
@@ -26,6 +27,16 @@ constexpr c10::DispatchKeySet kHiddenFrom =
 
 std::array<std::atomic<int64_t>, kMaxDevices> op_counts;
 thread_local AccessScope* outermost_scope = nullptr;
+
+struct CudaThreads {
+  std::set<unsigned long> all;
+};
+constinit thread_local bool has_used_cuda = false;
+
+[[gnu::noinline]] void note_cuda_thread() {
+  has_used_cuda = true;
+  Locked<CudaThreads>()->all.insert(platform::this_thread());
+}
 
 std::atomic<int> open_scopes{0};
 std::atomic<bool> is_work_paused{false};
@@ -51,6 +62,10 @@ bool is_anyone_rerunning() {
 
 bool is_in_scope() {
   return outermost_scope != nullptr;
+}
+
+std::set<unsigned long> threads_that_used_cuda() {
+  return Locked<CudaThreads>()->all;
 }
 
 std::vector<int64_t> take_op_counts() {
@@ -117,6 +132,9 @@ struct AccessScope::Rare {
   outermost = this;
   outermost_ = &outermost;
   op_counts[device_].fetch_add(1, std::memory_order_relaxed);
+  if (!has_used_cuda) [[unlikely]] {
+    note_cuda_thread();
+  }
   hidden_.emplace(kHiddenFrom);
   if (at::getStepCallbacksUnlessEmpty(at::RecordScope::FUNCTION)) {
     hides_from_profiler_ = true;

@@ -9,6 +9,7 @@
 
 #include <memory>
 #include <optional>
+#include <set>
 
 #include <ATen/core/LegacyTypeDispatch.h>
 #include "sim/access/in_flight.h"
@@ -27,6 +28,8 @@ bool is_in_scope();
 
 // By device: how many scopes were opened since the last call.
 std::vector<int64_t> take_op_counts();
+// As Python's threading.get_ident() names them.
+std::set<unsigned long> threads_that_used_cuda();
 
 // For moving a backing, which would lose the writes of a kernel on another thread: runs `move`
 // while no scope is open. Call it outside any, and from one thread at a time.

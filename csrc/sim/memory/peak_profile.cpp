@@ -26,6 +26,7 @@ uint64_t PeakProfile::count_allocation(size_t allocated, size_t reserved, Site s
     peak = sample;
     peak_site = site;
     at_peak.clear();
+    modules_at_peak.clear();
   }
   add_sample(samples, sample, interval);
   if (samples.size() > kMostSamples) {
@@ -47,6 +48,7 @@ void PeakProfile::enter(const ProfileEntry& entry) {
     Share& share = at_peak[{entry.site, entry.category}];
     share.bytes += entry.bytes;
     ++share.blocks;
+    modules_at_peak[entry.module][category] += entry.bytes;
   }
 }
 

@@ -17,6 +17,7 @@ inline constexpr size_t kCategories = 5;
 struct ProfileEntry {
   size_t bytes = 0;
   Site site = 0;
+  ModuleNumber module = 0;
   Category category = Category::kOther;
   uint64_t since = 0;  // time counts allocations
 };
@@ -41,6 +42,7 @@ struct PeakProfile {
   Sample peak;
   Site peak_site = 0;
   std::map<std::pair<Site, Category>, Share> at_peak;
+  std::map<ModuleNumber, std::array<size_t, kCategories>> modules_at_peak;
   std::vector<Sample> samples;  // the fullest moment of each interval
   uint64_t interval = 1;
 };

@@ -7,7 +7,9 @@
 #include <array>
 #include <atomic>
 #include <thread>
+#include <unordered_map>
 
+#include "sim/core/fork_safe.h"
 #include "sim/origins/sites.h"
 #include "sim/platform/process.h"
 
@@ -33,7 +35,18 @@ struct Frame {
   void* before_instruction[5];
 #endif
   const char* instruction;
+#if PY_VERSION_HEX < 0x030E0000
+  void* before_locals[1];
+#else
+  void* before_locals[2];
+#endif
+  uintptr_t first_local;  // only ever compared, and tagged like the code
 };
+
+struct Modules {
+  std::unordered_map<uintptr_t, ModuleNumber> numbers;
+};
+const void* module_call = nullptr;
 
 const Frame* innermost_frame(const PyThreadState* thread) {
 #if PY_VERSION_HEX < 0x030D0000
@@ -91,8 +104,7 @@ void walk_frames(const Visit& visit) {
   for (; frame != nullptr; frame = frame->previous) {
     auto* code = reinterpret_cast<PyCodeObject*>(frame->code & ~uintptr_t{3});
     // From 3.13 a hot call of a class has a frame of the interpreter's own, with no lines.
-    if (code != nullptr && PyCode_Check(code) && code->co_firstlineno > 0 &&
-        visit(code, frame->instruction)) {
+    if (code != nullptr && PyCode_Check(code) && code->co_firstlineno > 0 && visit(code, *frame)) {
       return;
     }
   }
@@ -126,7 +138,8 @@ bool is_python_thread() {
 Site current_site() {
   Site site = 0;
   auto& cache = answers;
-  walk_frames([&](PyCodeObject* code, const char* instruction) {
+  walk_frames([&](PyCodeObject* code, const Frame& frame) {
+    const char* const instruction = frame.instruction;
     Answer& answer = cache[reinterpret_cast<uintptr_t>(instruction) % cache.size()];
     const uint32_t generation = generation_of(code).load(std::memory_order_relaxed);
     if (answer.instruction != instruction || answer.code != code ||
@@ -139,11 +152,32 @@ Site current_site() {
   return site;
 }
 
+void set_module_call(const void* code) {
+  module_call = code;
+}
+
+void number_module(uintptr_t module, ModuleNumber number) {
+  Locked<Modules>()->numbers[module] = number;
+}
+
+ModuleNumber current_module() {
+  ModuleNumber number = 0;
+  walk_frames([&](PyCodeObject* code, const Frame& frame) {
+    if (code == module_call) {
+      const Locked<Modules> modules;
+      const auto found = modules->numbers.find(frame.first_local & ~uintptr_t{3});
+      number = found != modules->numbers.end() ? found->second : 0;
+    }
+    return number != 0;
+  });
+  return number;
+}
+
 Calls current_calls() {
   Calls calls;
-  walk_frames([&](PyCodeObject* code, const char* instruction) {
+  walk_frames([&](PyCodeObject* code, const Frame& frame) {
     calls.push_back(
-        {intern_site(text_of(code->co_filename), line_of(code, instruction)),
+        {intern_site(text_of(code->co_filename), line_of(code, frame.instruction)),
          intern_site(text_of(code->co_name), 0)});
     return false;
   });

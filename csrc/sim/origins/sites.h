@@ -50,6 +50,12 @@ bool is_python_thread();
 // The innermost line of user code on this thread's stack.
 Site current_site();
 
+// `code` is the code object through which modules are called, and `module` an object's address.
+void set_module_call(const void* code);
+void number_module(uintptr_t module, ModuleNumber number);
+// The innermost one that is being called on this thread.
+ModuleNumber current_module();
+
 // A stack, innermost first, with libraries' frames too. A function's name is kept as a site's path.
 struct Call {
   Site place, function;

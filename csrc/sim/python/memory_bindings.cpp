@@ -6,6 +6,7 @@
 #include "sim/python/bindings.h"
 #include "sim/storage/accounts.h"
 #include "sim/storage/device_storage.h"
+#include "sim/storage/host_account.h"
 #include "sim/storage/workspaces.h"
 
 namespace devcheck::sim {
@@ -118,7 +119,7 @@ py::object profile_of(int device) {
   }
   return py::make_tuple(
       peak_profile->peak.by_category, peak_profile->most_reserved,
-      site_to_python(peak_profile->peak_site), shares, samples);
+      site_to_python(peak_profile->peak_site), shares, samples, peak_profile->modules_at_peak);
 }
 
 void for_each_storage(
@@ -133,6 +134,12 @@ void bind_statistics(py::module_& m) {
   m.def("memory_trace", torch::wrap_pybind_function(trace_of));
   m.def("live_blocks", torch::wrap_pybind_function(live_blocks));
   m.def("peak_profile", profile_of);
+  m.def("host_peak", [] {
+    const HostPeak peak = host_peak();
+    return py::make_tuple(peak.pageable, peak.pinned, site_to_python(peak.site));
+  });
+  m.def("set_module_call", [](py::handle code) { set_module_call(code.ptr()); });
+  m.def("number_module", number_module);
   m.def("record_history", [](bool records_calls, size_t entries, bool clears) {
     memory_settings.records_calls = records_calls;
     set_trace_length(entries, clears);
@@ -186,10 +193,11 @@ void bind_memory(py::module_& m) {
   m.def("start_profiling", [] { memory_settings.is_profiling = true; });
   m.def("next_step", [] { ++memory_settings.step; });
   m.def("set_in_optimizer", [](bool is_in) { return std::exchange(is_in_optimizer, is_in); });
-  m.def("set_category", [](const at::Tensor& tensor, int category) {
+  m.def("set_category", [](const at::Tensor& tensor, int category, ModuleNumber module) {
     for_each_storage(tensor, [&](const c10::Storage& storage) {
       if (Block* block = block_of(storage)) {
         block->profile_entry.category = static_cast<Category>(category);
+        block->profile_entry.module = module != 0 ? module : block->profile_entry.module;
       }
     });
   });

@@ -2,6 +2,7 @@
 #include "sim/python/bindings.h"
 #include "sim/shapes/placeholders.h"
 #include "sim/storage/device_storage.h"
+#include "sim/storage/host_account.h"
 
 namespace devcheck::sim {
 namespace {
@@ -54,7 +55,9 @@ void bind_shapes(py::module_& m) {
               Placeholder::usual(like.scalar_type()), like.sizes(),
               is_dense ? c10::OptionalIntArrayRef(like.strides()) : std::nullopt);
         }));
+  m.def("forget_host_memory", [](const c10::Storage& host) { forget_pageable(host.data()); });
   m.def("unback", [](const c10::Storage& host) {
+    forget_pageable(host.data());
     host.set_data_ptr_noswap(lazy_allocator()->allocate(host.nbytes()));
     set_made_up(host, MadeUp{.is_unbacked = true});
   });

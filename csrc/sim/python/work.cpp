@@ -10,6 +10,7 @@
 #include <torch/csrc/distributed/c10d/reducer_timer.hpp>
 
 #include "sim/access/in_flight.h"
+#include "sim/access/scope.h"
 #include "sim/access/streams.h"
 #include "sim/core/devices.h"
 #include "sim/python/bindings.h"
@@ -105,9 +106,44 @@ class PendingWork final : public c10d::Work {
   std::shared_ptr<InFlight> flight_;
 };
 
+// The handle of a collective on CPU tensors. As gloo's, it holds the host.
+class HostWork final : public c10d::Work {
+ public:
+  HostWork(
+      int rank, std::optional<int> source, std::vector<at::Tensor> outputs,
+      std::shared_ptr<InFlight> flight)
+      : Work(rank), source_(source), outputs_(std::move(outputs)), flight_(std::move(flight)) {}
+
+  bool isCompleted() override { return flight_->has_ended(); }
+  bool isSuccess() const override { return !exception(); }
+  std::exception_ptr exception() const override { return flight_->failure(); }
+  int sourceRank() const override { return source_ ? *source_ : Work::sourceRank(); }
+  std::vector<at::Tensor> result() override { return outputs_; }
+
+  bool wait(std::chrono::milliseconds timeout) override {
+    TORCH_CHECK(flight_->wait(Hold::kAsOnGpu, timeout), "Operation timed out!");
+    synchronize();
+    return true;
+  }
+
+  c10::intrusive_ptr<Future> getFuture() override {
+    const auto future = c10::make_intrusive<Future>(c10::ListType::ofTensors());
+    flight_->when_ended([future, outputs = outputs_, flight = flight_.get()](bool has_failed) {
+      has_failed ? future->setError(flight->failure()) : future->markCompleted(outputs);
+    });
+    return future;
+  }
+
+ private:
+  const std::optional<int> source_;
+  const std::vector<at::Tensor> outputs_;
+  const std::shared_ptr<InFlight> flight_;
+};
+
 void bind_flights(py::module_& m) {
   py::class_<InFlight, std::shared_ptr<InFlight>>(m, "Flight")
       .def(py::init([](PythonScope& scope) { return scope.opened().begin_flight(); }))
+      .def(py::init([] { return InFlight::begin({}, {}, {}); }))
       .def_property_readonly("number", &InFlight::number)
       .def_property_readonly("has_raised", &InFlight::has_raised)
       .def("take_predecessors", &InFlight::take_predecessors)
@@ -146,8 +182,10 @@ c10::intrusive_ptr<c10d::Work> exchange_bytes(
 }  // namespace
 
 void bind_work(py::module_& m) {
-  // DistributedDataParallel times its steps with CUDA events, unless given another timer.
-  m.def("install_ddp_timer", [] {
+  // Only once torch.distributed is known to be there, since Backend derives from its class.
+  m.def("install_distributed", [m]() mutable {
+    bind_backend(m);
+    // DistributedDataParallel times its steps with CUDA events, unless given another timer.
     c10d::TimerRegistry()->Register(
         c10::kCUDA, [](c10::Device) { return c10d::TimerRegistry()->Create(c10::kCPU, c10::kCPU); },
         c10::REGISTRY_PREFERRED);
@@ -159,6 +197,14 @@ void bind_work(py::module_& m) {
         return c10::intrusive_ptr<c10d::Work>(
             c10::make_intrusive<PendingWork>(rank, source, std::move(outputs), holds_host));
       });
+  m.def(
+      "new_host_work", [](int rank, std::optional<int> source, std::vector<at::Tensor> outputs,
+                          std::shared_ptr<InFlight> flight) {
+        return c10::intrusive_ptr<c10d::Work>(
+            c10::make_intrusive<HostWork>(rank, source, std::move(outputs), std::move(flight)));
+      });
+  m.def("work_address", [](const c10d::Work& work) { return reinterpret_cast<uintptr_t>(&work); });
+  m.def("threads_that_used_cuda", threads_that_used_cuda);
   m.def("launch_work", [](c10d::Work& work, const Mark& end, std::shared_ptr<InFlight> flight) {
     static_cast<PendingWork&>(work).launch(end, std::move(flight));
   });

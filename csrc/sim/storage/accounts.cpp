@@ -170,6 +170,7 @@ void allocate_block(Block& block) {
   block.step = memory_settings.step.load(std::memory_order_relaxed);
   if (memory_settings.is_profiling) {
     block.profile_entry.category = category_at_birth(block);
+    block.profile_entry.module = current_module();
   }
   {
     const Locked<Accounts> accounts;

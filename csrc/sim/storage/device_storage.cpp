@@ -7,7 +7,9 @@
 #include "sim/races/timelines.h"
 #include "sim/storage/accounts.h"
 #include "sim/storage/device_races.h"
+#include "sim/storage/host_account.h"
 #include "sim/storage/made_up.h"
+#include "sim/storage/tensor_origins.h"
 
 namespace devcheck::sim {
 namespace {
@@ -84,6 +86,7 @@ Block* block_of(const c10::DataPtr& pointer) {
 c10::Storage new_backing(size_t bytes, c10::DeviceIndex device) {
   check_could_fit(bytes, device);
   const bool is_lazy = is_shapes_only && bytes > largest_computed;
+  const Bridging not_the_hosts(device);
   return c10::Storage(
       c10::Storage::use_byte_size_t(), static_cast<int64_t>(bytes),
       is_lazy ? lazy_allocator() : c10::GetCPUAllocator(),
@@ -92,7 +95,10 @@ c10::Storage new_backing(size_t bytes, c10::DeviceIndex device) {
 
 void replace_block(const c10::Storage& storage, c10::DataPtr pointer, size_t bytes) {
   if (const Block* earlier = block_of(storage)) {
-    block_of(pointer)->profile_entry.category = earlier->profile_entry.category;
+    ProfileEntry& entry = block_of(pointer)->profile_entry;
+    entry.category = earlier->profile_entry.category;
+    entry.module =
+        earlier->profile_entry.module != 0 ? earlier->profile_entry.module : entry.module;
   }
   is_resizing = true;
   storage.set_data_ptr_noswap(std::move(pointer));
@@ -107,6 +113,9 @@ c10::Allocator* device_allocator() {
 std::unique_ptr<Block> new_block(
     c10::Storage backing, size_t bytes, c10::DeviceIndex device, Origin origin) {
   auto block = std::make_unique_for_overwrite<Block>();  // the room for its history needs no zeros
+  if (memory_settings.is_profiling && backing) {
+    forget_pageable(backing.data());
+  }
   block->backing = std::move(backing);
   block->bytes = bytes;
   block->device = device;

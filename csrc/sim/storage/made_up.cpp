@@ -3,6 +3,8 @@
 #include "sim/core/fork_safe.h"
 #include "sim/core/storage_table.h"
 #include "sim/platform/memory.h"
+#include "sim/storage/accounts.h"
+#include "sim/storage/host_account.h"
 
 namespace devcheck::sim {
 namespace {
@@ -18,6 +20,9 @@ struct LazyAllocator final : c10::Allocator {
 
   static void unmap(void* context) {
     const std::unique_ptr<Pages> pages(static_cast<Pages*>(context));
+    if (memory_settings.is_profiling) {
+      release_pageable(pages->start);
+    }
     platform::unmap_pages(pages->start, pages->bytes);
   }
 
@@ -25,6 +30,9 @@ struct LazyAllocator final : c10::Allocator {
     bytes = std::max<size_t>(bytes, 1);
     void* start = platform::map_lazy_pages(bytes);
     TORCH_CHECK(start != nullptr, "the system refused ", bytes, " bytes of address space");
+    if (memory_settings.is_profiling) {
+      count_pageable(start, bytes);
+    }
     return {start, new Pages{start, bytes}, unmap, c10::kCPU};
   }
 

@@ -8,6 +8,8 @@
 
 #include "sim/core/fork_safe.h"
 #include "sim/platform/memory.h"
+#include "sim/storage/host_account.h"
+#include "sim/storage/made_up.h"
 #include "sim/storage/pinned_races.h"
 
 namespace devcheck::sim {
@@ -29,6 +31,7 @@ void count_request(size_t bytes) {
   if (!pinned->cached.extract(bytes = std::bit_ceil(bytes))) {
     pinned->stats.allocations.increase(1);
     pinned->stats.allocated_bytes.increase(bytes);
+    set_pinned_bytes(pinned->stats.allocated_bytes.current);
   }
   pinned->stats.active_requests.increase(1);
   pinned->stats.active_bytes.increase(bytes);
@@ -67,7 +70,7 @@ struct PinnedAllocator final : at::HostAllocator {
     if (bytes == 0) {
       return {nullptr, nullptr, free_pinned, c10::kCPU};
     }
-    void* start = platform::map_pages(bytes);
+    void* start = is_shapes_only ? platform::map_lazy_pages(bytes) : platform::map_pages(bytes);
     TORCH_CHECK(start != nullptr, "cannot allocate ", bytes, " bytes of pinned memory");
     add_block({start, bytes, new_origin(), /*is_ours=*/true});
     count_request(bytes);
@@ -85,6 +88,7 @@ struct PinnedAllocator final : at::HostAllocator {
       pinned->stats.allocations.decrease(1);
       pinned->stats.allocated_bytes.decrease(bytes);
     }
+    set_pinned_bytes(pinned->stats.allocated_bytes.current);
   }
   at::HostStats get_stats() override { return Locked<Pinned>()->stats; }
   void reset_accumulated_stats() override {

@@ -9,6 +9,7 @@
 #include "sim/core/storage_table.h"
 #include "sim/storage/accounts.h"
 #include "sim/storage/device_storage.h"
+#include "sim/storage/host_account.h"
 
 namespace devcheck::sim {
 namespace {
@@ -30,6 +31,9 @@ Trailer* trailer_of(void* data, size_t bytes) {
 
 void free_host(void* data) {
   if (data != nullptr) {
+    if (memory_settings.is_profiling) {
+      release_pageable(data);
+    }
     c10::profiledCPUMemoryReporter().Delete(data);
     c10::free_cpu(data);
   }
@@ -53,6 +57,9 @@ struct HostAllocator final : c10::Allocator {
     }
     void* data = c10::alloc_cpu(std::max(bytes, trailer_offset(bytes) + sizeof(Trailer)));
     c10::profiledCPUMemoryReporter().New(data, bytes);
+    if (memory_settings.is_profiling) {
+      count_pageable(data, bytes);
+    }
     Trailer* trailer = trailer_of(data, bytes);
     *trailer = {trailer, origin};
     return {data, data, free_host, c10::kCPU};

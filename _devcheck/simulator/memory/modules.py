@@ -1,0 +1,110 @@
+"""--memory-report: a number for each module, and the name that it has in its model.
+
+The native side finds the module that is running among the interpreter's frames, so no hook is
+needed, which torch.compile would trace.
+"""
+
+import collections
+import dataclasses
+import re
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch.nn import Module
+from torch.nn.modules import module as hooks
+
+from _devcheck.findings.memory import ModuleShare
+
+from .. import native
+from ..patching import Patch
+
+_MOST_SHARES = 40
+_WRAPPERS = ("_checkpoint_wrapped_module", "_fsdp_wrapped_module", "_orig_mod")
+
+
+@dataclasses.dataclass
+class _Place:
+    """It outlasts its module."""
+
+    name: str  # in its parent, or else its class's
+    parent: int = 0
+
+
+_places = [_Place("")]
+# By id, since a module's class may define equality. A weak reference to a parameter would make
+# swap_tensors refuse it.
+_live: weakref.WeakValueDictionary[int, Module] = weakref.WeakValueDictionary()
+_numbers: dict[int, int] = {}
+
+
+def number_of(module: Module) -> int:
+    if _live.get(id(module)) is not module:
+        _live[id(module)], _numbers[id(module)] = module, len(_places)
+        native.number_module(id(module), len(_places))
+        _places.append(_Place(type(module).__name__))
+    return _numbers[id(module)]
+
+
+def _ancestry(number: int) -> Iterator[int]:
+    while number:
+        yield number
+        number = _places[number].parent
+
+
+def _adopt(parent: Module, name: str, child: Module | None) -> None:
+    """The first parent stays, since a slice of a ModuleList is a new one."""
+    if torch.compiler.is_dynamo_compiling() or not isinstance(child, Module):
+        return
+    if not _places[number := number_of(child)].parent and number not in _ancestry(
+        number_of(parent)
+    ):
+        _places[number] = _Place(name, number_of(parent))
+
+
+def _remember(module: Module, *_: object) -> None:
+    if not torch.compiler.is_dynamo_compiling():
+        number_of(module)
+
+
+def parameters() -> Iterator[tuple[int, torch.Tensor]]:
+    """Each after its module's number."""
+    for module in list(_live.values()):
+        for each in list(vars(module).get("_parameters", {}).values()):
+            if each is not None:
+                yield number_of(module), each
+
+
+def folded(sizes: Mapping[int, Sequence[int]]) -> tuple[ModuleShare, ...]:
+    """`sizes` has each module's bytes by category. Repeated layers become one."""
+    groups = collections.defaultdict(list)
+    for number, by_category in sizes.items():
+        names = [_places[each].name for each in _ancestry(number)][::-1]
+        path = ".".join(name for name in names if name not in _WRAPPERS)
+        groups[re.sub(r"(?<=\.)[0-9]+(?=\.|$)", "*", path)].append((path, by_category))
+    shares = (
+        ModuleShare(
+            name if len(paths := {path for path, _ in same}) > 1 else same[0][0],
+            len(paths),
+            tuple(map(sum, zip(*(each for _, each in same), strict=True))),
+        )
+        for name, same in groups.items()
+    )
+    ordered = sorted(shares, key=lambda share: -sum(share.by_category))
+    return tuple(ordered[:_MOST_SHARES]) if any(share.name for share in ordered) else ()
+
+
+def install() -> None:
+    hooks.register_module_parameter_registration_hook(_remember)
+    hooks.register_module_module_registration_hook(_adopt)
+    Patch("torch.nn:Module", "memory by module").edit(
+        lambda it: native.set_module_call(it._wrapped_call_impl.__code__)
+    )
+
+    @Patch("torch.nn:Module.__setstate__", "the memory of copied modules").wrap
+    def copied(original: Any, module: Module, state: Any) -> None:
+        original(module, state)
+        _remember(module)
+        for name, child in vars(module).get("_modules", {}).items():
+            _adopt(module, name, child)
