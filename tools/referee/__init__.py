@@ -66,6 +66,11 @@ def cap_memory(gibibytes: float) -> None:
     resource.setrlimit(resource.RLIMIT_DATA, (limit, resource.getrlimit(resource.RLIMIT_DATA)[1]))
 
 
+def skip_large_copies() -> None:
+    """Large copies within the device, and large fills, then touch no page."""
+    _runtime.referee_skip_large_copies()
+
+
 def garbage_reads() -> int:
     """How often the host has read what only a kernel would have written, or a library decided."""
     return int(_runtime.referee_garbage_reads())

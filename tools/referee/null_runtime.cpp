@@ -17,6 +17,7 @@ struct Machine {
   size_t memory = 0;
   std::string properties;
   std::map<int, int> attributes;
+  size_t largest_copy = SIZE_MAX;  // within the device, or of a fill
 };
 Machine& machine = immortal<Machine>();
 
@@ -81,14 +82,17 @@ CudaError release(void* pointer) {
 }
 
 CudaError copy(void* to, const void* from, size_t bytes) {
-  std::memmove(to, from, bytes);
   const Locked<Heap> heap;
   const auto on_device = [&](const void* pointer) {
     Allocation* found = heap->find(pointer);
     return found != nullptr && found->device >= 0 ? found : nullptr;
   };
   const Allocation* source = on_device(from);
-  const bool is_garbage = source != nullptr && !source->was_uploaded;
+  const bool is_skipped = bytes > machine.largest_copy && source != nullptr && on_device(to);
+  if (!is_skipped) {
+    std::memmove(to, from, bytes);
+  }
+  const bool is_garbage = source != nullptr && (is_skipped || !source->was_uploaded);
   if (Allocation* target = on_device(to)) {
     target->was_uploaded = !is_garbage;
   } else {
@@ -98,7 +102,9 @@ CudaError copy(void* to, const void* from, size_t bytes) {
 }
 
 CudaError fill(void* to, int value, size_t bytes) {
-  std::memset(to, value, bytes);
+  if (bytes <= machine.largest_copy) {
+    std::memset(to, value, bytes);
+  }
   return kSuccess;
 }
 
@@ -229,6 +235,10 @@ void referee_start(int devices, size_t memory, const char* properties, size_t by
       library->redirect_definitions(find_torch_function);
     }
   }
+}
+
+void referee_skip_large_copies() {
+  machine.largest_copy = kSmall;
 }
 
 int referee_garbage_reads() {

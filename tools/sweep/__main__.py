@@ -9,6 +9,8 @@ Run with PYTHONPATH=tools. Only `referee` and `kernels` need a CUDA wheel.
     python -m sweep slice theirs.jsonl test/tool/simulator/data/referee-2.14.jsonl
     python -m sweep kernels 2.14.jsonl        each kernel's verdict, without the held-out calls
     python -m sweep table 2.11.jsonl ...      rewrite verdicts.tsv from those, one for each release
+
+With --stretch, the first three make the calls at the sizes where kernels reach their limits.
 """
 
 import argparse
@@ -18,6 +20,7 @@ import gc
 import json
 import os
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 from _devcheck.support import gpus
@@ -33,30 +36,39 @@ def _sweep(options: argparse.Namespace) -> int:
     import referee
     import torch
 
+    # So that a limit of size comes before that of memory.
+    gpu = f"{options.gpu.name}:1T" if options.stretch else options.gpu.name
     if options.command in ("referee", "kernels"):
-        referee.start(options.gpu.name)
-    from . import batches, kernel_calls, samples, verdicts
+        referee.start(gpu)
+    from . import batches, kernel_calls, samples, stretching, verdicts
 
     entries = samples.entries()
     entries = {n: entries[n] for n in entries if any(fnmatch.fnmatch(n, p) for p in options.only)}
     judge: batches.Judge = verdicts.judge
-    set_up = functools.partial(referee.cap_memory, 4)
+    set_up: Callable[[], None] = functools.partial(referee.cap_memory, 4)
+    if options.stretch:
+        set_up = referee.skip_large_copies
     if options.command == "simulator":
-        import torch_devcheck
-        from _devcheck.simulator import native
+        from _devcheck.session import session, settings
+        from _devcheck.simulator import native, start
 
-        torch_devcheck.simulate(gpu=options.gpu.name)
+        # simulate() cannot turn shapes-only on.
+        chosen = settings.load_without_pyproject({"gpu": gpu, "shapes_only": options.stretch})
+        start.start(session.Session(chosen, os.getcwd()))
         set_up = native.forgive_fork
     elif options.command == "gpu":
         set_up = torch.cuda.init
     else:
         judge = kernel_calls.watch if options.command == "kernels" else verdicts.judge
         judge = functools.partial(judge, garbage_reads=referee.garbage_reads)
+    job = batches.Job(entries, judge, set_up)
+    if options.stretch:
+        job = batches.Job(entries, judge, set_up, stretching.of, 0.5, 2 * 2**30)
     gc.freeze()  # or each child's collector would copy the whole heap
     with options.files[0].open("w", encoding="utf-8") as file:
         header = {"torch": torch.__version__, "gpu": options.gpu.name}
         print(json.dumps({**header, "families": kernel_calls.families()}), file=file)
-        for record in batches.run(entries, judge, set_up, options.jobs):
+        for record in batches.run(job, options.jobs):
             print(json.dumps(record), file=file)
     return 0
 
@@ -71,6 +83,7 @@ def main() -> int:
     parser.add_argument("files", type=Path, nargs="+")
     parser.add_argument("--gpu", type=gpus.find, default=gpus.DEFAULT)
     parser.add_argument("--only", nargs="+", default=["*"], help="entries, such as 'op:fft.*'")
+    parser.add_argument("--stretch", action="store_true", help="see stretching.py")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     options = parser.parse_args()
     if options.command in ("compare", "slice"):

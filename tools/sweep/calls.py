@@ -48,6 +48,11 @@ class Call:
     def is_held_out(self) -> bool:
         return self.entry.is_held_out(self.index)
 
+    @property
+    def group(self) -> str:
+        """Once a call has ended its process, the entry's other calls of this group are left out."""
+        return self.name
+
     def _convert(self, tensor: Tensor, dtype: torch.dtype) -> Tensor:
         if tensor.dtype == torch.int64 and "int32-indices" in self.variants:
             return tensor.int()
