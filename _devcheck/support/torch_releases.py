@@ -35,6 +35,11 @@ def keeps_blas_workspaces() -> bool:
     return _release() < (2, 16) or os.environ.get("TORCH_CUBLAS_WORKSPACE_CACHE") == "1"
 
 
+def aligns_grouped_batches() -> bool:
+    """From 2.14 a grouped product on CUDA checks the stride between its matrices."""
+    return _release() >= (2, 14)
+
+
 def unwrap_dtensors(actual: Any, expected: Any) -> tuple[Any, Any]:
     """The first step of ``torch.testing.assert_close``, where it has that step."""
     unwrap = getattr(torch.testing._comparison, "_unwrap_dtensor_for_comparison", None)

@@ -19,7 +19,7 @@ from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_u
 from .calls import F16, F32, Call
 from .samples import Entry, Sample
 
-SAMPLES_PER_ENTRY = 4
+SAMPLES_PER_ENTRY = 3
 LONG, HUGE, DEEP, WIDE = 72_000, 2**31, 26, 4_800
 # How the other arguments follow a dimension of the first tensor, if they have its size.
 _TIES = ("alone", "left", "right", "both", "any", "numbers")
@@ -28,7 +28,7 @@ Axis = tuple[int, str]  # a dimension of the first tensor, and its tie
 
 @dataclasses.dataclass(frozen=True)
 class StretchedCall(Call):
-    """A tensor on the meta device stands for one that is made on the GPU and never written."""
+    """A tensor on the meta device stands for one that is made and filled on the GPU."""
 
     @property
     def group(self) -> str:
@@ -43,7 +43,7 @@ class StretchedCall(Call):
         dtype = dtype if tensor.dtype == self.sample.base else tensor.dtype
         placed = torch.empty_strided(tensor.shape, tensor.stride(), dtype=dtype, device=device)
         if dtype.is_floating_point or dtype.is_complex:
-            return placed.requires_grad_("backward" in self.variants)
+            return placed.fill_(0.5).requires_grad_("backward" in self.variants)
         return placed.zero_()  # an index that is always in range
 
 
@@ -55,7 +55,7 @@ def _tensors(sample: Sample) -> list[Tensor]:
     return list(filter(_is_dense, tree_leaves((sample.args, sample.kwargs))))
 
 
-def _unwritten(model: Tensor, sizes: list[int]) -> Tensor:
+def _outline(model: Tensor, sizes: list[int]) -> Tensor:
     return torch.empty(sizes, dtype=model.dtype, device="meta")
 
 
@@ -77,7 +77,7 @@ def _resized(sample: Sample, sizes: dict[Axis, int]) -> Sample:
         if not _is_dense(leaf):
             return numbers.get(leaf, leaf) if type(leaf) is int else leaf
         new = [size_of(leaf, at) for at in range(leaf.dim())]
-        return leaf if new == list(leaf.shape) else _unwritten(leaf, new)
+        return leaf if new == list(leaf.shape) else _outline(leaf, new)
 
     leaves, tree = tree_flatten((sample.args, sample.kwargs))
     return _with(sample, tree_unflatten(map(resize, leaves), tree))
@@ -119,12 +119,12 @@ def _deep(sample: Sample) -> Iterator[tuple[str, Sample]]:
 
     def padded(tensor: Tensor) -> Tensor:
         fits = _is_dense(tensor) and tensor.dim() == lead.dim()
-        return _unwritten(tensor, [*tensor.shape, *[1] * (DEEP - lead.dim())]) if fits else tensor
+        return tensor[(..., *[None] * (DEEP - lead.dim()))] if fits else tensor
 
     def tangled(tensor: Tensor) -> Tensor:
         if not (_is_dense(tensor) and tensor.shape == lead.shape):
             return tensor
-        whole = _unwritten(tensor, [2] * DEEP)
+        whole = _outline(tensor, [2] * DEEP)
         return whole.permute(*reversed(range(DEEP))) if tensor is lead else whole
 
     for name, change in [("deep-ones", padded), ("deep-twos", tangled)]:
@@ -148,7 +148,8 @@ def _stretches(call: Call) -> Iterator[tuple[str, Sample]]:
     yield from _deep(sample)
     axes = list(_axes(call))
     for axis in axes:
-        yield "long-{}-{}".format(*axis), _resized(sample, {axis: LONG})
+        with contextlib.suppress(RuntimeError):  # four such dimensions overflow a size
+            yield "long-{}-{}".format(*axis), _resized(sample, {axis: LONG})
     for axis in axes:
         yield "huge-{}-{}".format(*axis), _huge(sample, [axis])
     if len(axes) > 1:

@@ -59,7 +59,8 @@ def judge(call: Call, garbage_reads: Callable[[], int] = lambda: 0) -> Record | 
 
 def why_unknown(referee: Record, other: Record | None) -> str | None:
     """Why the referee's verdict cannot be relied on, if it cannot."""
-    if referee.get("died") or referee.get("error") in ("OutOfMemoryError", "MemoryError"):
+    lacks_memory = referee.get("words") == "CUDA error: out of memory"  # as without the cache
+    if lacks_memory or "died" in referee or referee.get("error", "").endswith("MemoryError"):
         return "the referee crashed, hung or ran out of memory"
     if referee["read_garbage"]:
         refusal = referee if "error" in referee else other or {}

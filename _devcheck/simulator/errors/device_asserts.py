@@ -14,7 +14,7 @@ from _devcheck.support.names import short_name
 from ..rules.table import matching
 from . import reporter
 
-_CANNOT_BE_CAUGHT = "on a GPU this cannot be caught, and every later CUDA call fails"
+CANNOT_BE_CAUGHT = "on a GPU this cannot be caught, and every later CUDA call fails"
 
 
 class Check(NamedTuple):
@@ -90,7 +90,7 @@ def raise_if_cuda_asserts(
         return
     active = reporter.current()
     message = f"{short_name(op)} fails a device-side assert: {words.splitlines()[0].rstrip('.')}"
-    finding = active.here("device-assert", message, op, f"{check.hint}; {_CANNOT_BE_CAUGHT}")
+    finding = active.here("device-assert", message, op, f"{check.hint}; {CANNOT_BE_CAUGHT}")
     # Of several index tensors, the CPU's kernel does not say which is at fault.
     suspects = [each for each in operands if re.match(rf"{check.argument}\b", each.name)]
     if len(suspects) == 1:

@@ -31,6 +31,8 @@ def refuse(
     __tracebackhide__ = True
     active = reporter.current()
     finding = active.here(kind, f"{short_name(op)}: {problem or words}", op, hint)
+    if words.startswith("CUDA error"):
+        exception = torch.AcceleratorError
     raise active.error(exception, words, finding)
 
 
@@ -54,8 +56,6 @@ def refuse_dtypes(
 ) -> NoReturn:
     __tracebackhide__ = True
     name, active = short_name(op), reporter.current()
-    if words.endswith("kernel capacity"):  # the table's one refusal that is not about a dtype
-        refuse(op, words, "the result is too tall for CUDA's grid; upsample it in parts")
     if name.endswith("convolution") and _is_depthwise(*(tensor for _, tensor in tensors[:2])):
         x = tensors[0][1]
         kernel = "conv_depthwise3d" if x.dim() == 5 else "conv_depthwise2d_forward_cuda"

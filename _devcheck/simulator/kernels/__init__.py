@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from . import attention, batch_norm, cells, cudnn_ctc, fft, linalg, matmul, variants
+from . import attention, batch_norm, cells, cudnn_ctc, fft, grouped_matmul, linalg, matmul, variants
 
 EMULATIONS: dict[str, Callable[..., Any]] = {
     **attention.KERNELS,
@@ -12,6 +12,7 @@ EMULATIONS: dict[str, Callable[..., Any]] = {
     **cells.KERNELS,
     **cudnn_ctc.KERNELS,
     **fft.KERNELS,
+    **grouped_matmul.KERNELS,
     **linalg.KERNELS,
     **matmul.KERNELS,
 }

@@ -5,6 +5,7 @@
 
 #include "sim/bridge/kernels.h"
 #include "sim/calls/first_calls.h"
+#include "sim/calls/limits.h"
 #include "sim/calls/temporaries.h"
 #include "sim/calls/views.h"
 #include "sim/core/devices.h"
@@ -53,7 +54,7 @@ class Plain final : public PlainKernel {
 
   Result operator()(c10::DispatchKeySet keys, Self self, Rest... rest) {
     size_t position = 0;
-    if (!(is_plain_cuda(self) && takes(self.scalar_type()) &&
+    if (!(is_plain_cuda(self) && limits::is_modest(self) && takes(self.scalar_type()) &&
           (goes_with(self, rest, ++position) && ...) &&
           (!is_product_ ||
            (needs_no_copy(self) && (needs_no_copy(rest) && ...) && !has_gpu_numerics)) &&
@@ -100,7 +101,8 @@ class Plain final : public PlainKernel {
 
   bool goes_with(const at::Tensor& self, const at::Tensor& other, size_t position) const {
     if (is_plain_cuda(other)) {
-      return other.dtype() == self.dtype() && other.device() == self.device();
+      return other.dtype() == self.dtype() && other.device() == self.device() &&
+             limits::is_modest(other);
     }
     return is_number(other) && other.is_cpu() && rule.parameters[position].role == Role::kScalar &&
            self.is_floating_point() && !other.is_complex() && sizeof...(Rest) <= 2;

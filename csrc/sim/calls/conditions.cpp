@@ -3,7 +3,6 @@
 #include <ATen/Dispatch.h>
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
 #include <limits>
 
@@ -55,21 +54,6 @@ bool is_thick(c10::ArrayRef<c10::IValue> arguments, size_t position, c10::Scalar
   });
 }
 
-// cuda/UpSampleNearest2d.cu: a block of 512 threads takes whole rows, and a grid has 65,535 of
-// those.
-bool is_tall(c10::ArrayRef<c10::IValue> arguments, size_t position, c10::ScalarType /*dtype*/) {
-  constexpr uint64_t kThreads = 512, kMostBlocks = 65'535;
-  const at::Tensor& input = arguments[0].toTensor();
-  const c10::DimVector size = arguments[position].toDimVector();
-  if (input.dim() != 4 || size.size() != 2 || size[0] < 1 || size[1] < 1 ||
-      input.sizes().slice(2).equals(size) ||
-      (input.size(1) >= 4 && input.suggest_memory_format() == at::MemoryFormat::ChannelsLast)) {
-    return false;
-  }
-  const uint64_t rows = kThreads / std::min(kThreads, std::bit_floor<uint64_t>(size[1]));
-  return static_cast<uint64_t>(size[0]) > rows * kMostBlocks;
-}
-
 }  // namespace
 
 // Not read with item(), which modes would see.
@@ -104,7 +88,6 @@ Condition find_condition(std::string_view word) {
          : word == "inexact"   ? is_inexact_in
          : word == "converted" ? is_converted
          : word == "thick"     ? is_thick
-         : word == "tall"      ? is_tall
                                : nullptr;
 }
 

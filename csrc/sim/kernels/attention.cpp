@@ -167,7 +167,7 @@ void efficient(const c10::OperatorHandle& op, c10::Stack* stack) {
       "invalid dtype for bias - should match query's dtype",
       "pass attn_mask.to(query.dtype), or a bool mask");
   require(
-      op, call.query.size(0) < 65536 || call.dropout == 0,
+      op, TORCH_VERSION_MINOR >= 16 || call.query.size(0) < 65536 || call.dropout == 0,
       "Efficient attention cannot produce valid seed and offset outputs when the batch size "
       "exceeds (65535).",
       "split the batch, or turn dropout off");

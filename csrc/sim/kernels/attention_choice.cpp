@@ -6,6 +6,7 @@
 #include <c10/util/env.h>
 #include <torch/version.h>
 
+#include "sim/calls/limits.h"
 #include "sim/core/gpu.h"
 #include "sim/core/reports.h"
 #include "sim/kernels/emulations.h"
@@ -67,6 +68,18 @@ struct Checks {
     return sdp::check_tensor_dtype(call, dtypes, debug);
   }
 
+  // A symbolic size passes, since comparing it would add a guard.
+  bool fits_grid(const char* backend, int first_release) const {
+    const auto size = [&](int64_t dim) {
+      return call.query.sym_size(dim).maybe_as_int().value_or(1);
+    };
+    return require(
+        TORCH_VERSION_MINOR < first_release || std::max(size(0), size(1)) <= limits::kGridHeight,
+        backend,
+        " does not support batch size or num_heads greater than 65535. Got batch size: ", size(0),
+        ", num_heads: ", size(1));
+  }
+
   bool flash_trains() const {
     const c10::SymInt size = head(call.query);
     return require(
@@ -104,10 +117,11 @@ struct Checks {
                  "dimension and to be a multiple of 8 and less than or equal to 256.") &&
              pass(sdp::check_for_seq_len_0_nested_tensor);
     }
-    return !is_dense() || pass(
-                              sdp::check_batch_size_and_num_heads_dense<true>,
-                              sdp::check_nonzero_sequence_lengths_dense,
-                              sdp::check_last_dim_stride_equals_1_dense<true>);
+    return !is_dense() || (pass(
+                               sdp::check_batch_size_and_num_heads_dense<true>,
+                               sdp::check_nonzero_sequence_lengths_dense,
+                               sdp::check_last_dim_stride_equals_1_dense<true>) &&
+                           fits_grid("Flash attention", 16));
   }
 
   bool efficient() const {
@@ -173,7 +187,7 @@ struct Checks {
                                 sdp::check_nonzero_sequence_lengths_dense,
                                 sdp::check_last_dim_stride_equals_1_dense<true>,
                                 sdp::check_batch_size_and_num_heads_dense<true, false>) &&
-                            cudnn_takes_sizes()));
+                            cudnn_takes_sizes() && fits_grid("cuDNN SDPA", 14)));
   }
 
   bool takes(SDPBackend backend) const {

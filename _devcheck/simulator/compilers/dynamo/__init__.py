@@ -23,7 +23,9 @@ def _compile_graph(*args: Any, **kwargs: Any) -> Any:
 
 
 def _compile_with_cudagraphs(graph: Any, inputs: Any) -> Any:
-    return _compile_graph(graph, inputs, config_patches={"triton.cudagraphs": True})
+    return _compile_graph(
+        graph, inputs, config_patches={"triton.cudagraphs": True}, is_inductor=False
+    )
 
 
 def _reset_cudagraphs(original: Any) -> None:

@@ -14,15 +14,19 @@ from torch.fx import GraphModule
 
 from ... import native
 from ...errors import reporter
-from . import fusion, in_place, layouts, leniency, overwriting
+from . import flex_limits, fusion, in_place, layouts, leniency, overwriting
 
 
-def _runnable(graph: GraphModule, inputs: Any, role: str, settings: dict[str, Any]) -> Any:
+def _runnable(
+    graph: GraphModule, inputs: Any, role: str, settings: dict[str, Any], is_inductor: bool
+) -> Any:
     with config.patch(settings):  # a backward graph is compiled long after its forward graph
         watch = overwriting.watcher(graph, role)
         in_place.write_inputs_directly(graph.graph)
         for module in graph.modules():
             if isinstance(module, GraphModule):
+                if is_inductor:
+                    flex_limits.check(module)
                 layouts.hold_to_traced(module.graph)
                 if not reporter.current().settings.shapes_only:
                     fusion.widen_chains(module.graph)
@@ -50,6 +54,7 @@ def compile_graph(
     config_patches: dict[str, Any] | None = None,
     decompositions: dict[Any, Callable[..., Any]] | None = None,
     ignore_shape_env: bool = False,
+    is_inductor: bool = True,
     **others: Any,
 ) -> Any:
     """Takes the place, and the arguments, of inductor's compile_fx."""
@@ -67,7 +72,9 @@ def compile_graph(
         return compile_fx.handle_dynamo_export_graph(graph, inputs, again)
 
     compilers: dict[str, Any] = {
-        f"{name}_compiler": functools.partial(_runnable, role=role, settings=settings)
+        f"{name}_compiler": functools.partial(
+            _runnable, role=role, settings=settings, is_inductor=is_inductor
+        )
         for name, role in [("fw", "forward"), ("bw", "backward"), ("inference", "inference")]
     }
     with config.patch(settings), enable_python_dispatcher():
