@@ -145,7 +145,8 @@ def _stretches(call: Call) -> Iterator[tuple[str, Sample]]:
     yield from _wide(sample)
     if not _tensors(sample):
         return
-    yield from _deep(sample)
+    # The second kind is slow: its masks are small enough for the simulator to compute.
+    yield from itertools.islice(_deep(sample), 1 if call.index or call.variants else 2)
     axes = list(_axes(call))
     for axis in axes:
         with contextlib.suppress(RuntimeError):  # four such dimensions overflow a size

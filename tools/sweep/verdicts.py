@@ -62,6 +62,8 @@ def why_unknown(referee: Record, other: Record | None) -> str | None:
     lacks_memory = referee.get("words") == "CUDA error: out of memory"  # as without the cache
     if lacks_memory or "died" in referee or referee.get("error", "").endswith("MemoryError"):
         return "the referee crashed, hung or ran out of memory"
+    if other and other.get("error") == "OutOfMemoryError" and " huge-" in other["call"]:
+        return "the referee does not add up the memory of its tensors"
     if referee["read_garbage"]:
         refusal = referee if "error" in referee else other or {}
         if "error" in refusal and not is_about_types(refusal["words"]):

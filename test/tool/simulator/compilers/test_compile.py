@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from support import RUN
 from torch import nn
 from torch._dynamo import exc
+from torch._inductor.exc import InductorError
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
@@ -90,6 +91,37 @@ def test_flex_attention():
     expected = F.scaled_dot_product_attention(q, q, q, bias[None])
     results = [(each, torch.autograd.grad(each.sin().sum(), q)) for each in (out, expected)]
     assert_close(*results, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore:flex_attention called without")
+@pytest.mark.parametrize(("of_query", "of_value"), [(8, 16), (16, 15)])
+def test_only_inductor_refuses_a_small_head(finding_of, of_query, of_value):
+    def attend(q, v):
+        return flex_attention(q, q, v)
+
+    q, v = ones(1, 1, 4, of_query), ones(1, 1, 4, of_value)
+    words = f"must be at least 16 but got E={of_query} and Ev={of_value}"
+    finding = finding_of(InductorError, torch.compile(attend), q, v, match=words)
+    assert finding.kind == "unsupported-call"
+    assert sources(finding)[0] == "return flex_attention(q, q, v)"
+    assert_close(torch.compile(attend)(q.cpu(), v.cpu()), v.cpu())
+    assert_close(torch.compile(attend, backend="cudagraphs")(q, v), v)
+    assert_close(attend(q, v), v)
+
+
+def test_flex_attention_indexes_a_learnt_bias_once(finding_of):
+    q, bias = ones(1, 1, 4, 16, requires_grad=True), ones(4, requires_grad=True)
+
+    def train(first, second):
+        def add(score, b, h, i, j):
+            return score + first[i] * second[j]
+
+        torch.compile(flex_attention)(q, q, q, add).sum().backward()
+
+    finding = finding_of(InductorError, train, bias, bias, match="multiple indexing operations")
+    assert "clone" in finding.hint
+    train(bias, bias.clone())
+    assert bias.grad.isfinite().all()
 
 
 def test_flex_attention_by_parts_is_the_whole_and_its_scores_are_not_counted(monkeypatch):
