@@ -94,8 +94,9 @@ def _grouped_mm(
 ) -> Tensor:
     __tracebackhide__ = True
     product = op(a, b, offs, *args, **kwargs)  # first, for the checks that both sides have
-    _check_addresses(op.name(), "mat_a", a)
-    _check_addresses(op.name(), "mat_b", b)
+    if not native.uploads_are_constants():  # Inductor aligns a compiled graph's inputs
+        _check_addresses(op.name(), "mat_a", a)
+        _check_addresses(op.name(), "mat_b", b)
     if not _has_grouped_kernel(a, b):
         if offs is not None:
             native.host_waits(op.name())

@@ -64,7 +64,7 @@ class Kernel final : public c10::OperatorKernel {
   Kernel(const c10::OperatorHandle& op, DispatchKey key, Action action, const RuleSpec& spec)
       : rule_(op.schema(), spec),
         verdicts_(op.schema(), key, spec.promotes),
-        limits_(limits::find(op.schema().name(), key, spec.promotes)),
+        limits_(op.schema().name(), key, spec.promotes),
         variation_(find_variation(op.schema(), key)),
         action_(action),
         may_assert_(spec.may_assert),
@@ -107,9 +107,7 @@ class Kernel final : public c10::OperatorKernel {
       hold_to(verdict, op, device, torch::jit::last(*stack, rule_.parameters.size()));
     }
     if (!limits_.empty() && !is_in_scope()) {
-      for (const limits::Check check : limits_) {
-        check({op.schema(), torch::jit::last(*stack, rule_.parameters.size()), operands});
-      }
+      limits_.check({op.schema(), torch::jit::last(*stack, rule_.parameters.size()), operands});
     }
     // Outside inference mode, the lineage kernel has done this already.
     std::optional<InheritFrom> inherit;
@@ -321,7 +319,7 @@ class Kernel final : public c10::OperatorKernel {
 
   const Rule rule_;
   const Verdicts verdicts_;
-  const std::vector<limits::Check> limits_;
+  const limits::OfOp limits_;
   const TemporariesOf temporaries_of_ = find_temporaries(rule_.name);
   const FirstCall first_call_ = find_first_call(rule_.name);
   const FlawTraits traits_{rule_.name};

@@ -2,6 +2,7 @@
 
 #include <unordered_map>
 
+#include "sim/access/capture.h"
 #include "sim/core/reports.h"
 
 namespace devcheck::sim::limits {
@@ -39,7 +40,7 @@ void Call::fit_int32(int64_t count, const char* things, const std::string& words
   }
 }
 
-std::vector<Check> find(std::string_view op, c10::DispatchKey key, bool is_pointwise) {
+OfOp::OfOp(std::string_view op, c10::DispatchKey key, bool is_pointwise) {
   static const auto& by_op = *[] {
     auto* table = new std::unordered_map<std::string_view, std::vector<Check>>;
     for (const auto rows : {of_attention, of_counts, of_images, of_optimizers, of_ranks}) {
@@ -54,13 +55,23 @@ std::vector<Check> find(std::string_view op, c10::DispatchKey key, bool is_point
     return table;
   }();
   if (key != c10::DispatchKey::CUDA) {
-    return {};
+    return;
   }
   if (is_pointwise) {
-    return {check_unmerged_dims};
+    checks_ = {check_unmerged_dims};
+  } else if (const auto found = by_op.find(op.substr(op.find("::") + 2)); found != by_op.end()) {
+    checks_ = found->second;
+    holds_in_compiled_code_ = op.find("attention") != std::string_view::npos;
   }
-  const auto found = by_op.find(op.substr(op.find("::") + 2));
-  return found != by_op.end() ? found->second : std::vector<Check>();
+}
+
+void OfOp::check(const Call& call) const {
+  const bool is_compiled = uploads_are_constants;
+  if (holds_in_compiled_code_ || !is_compiled) {
+    for (const Check each : checks_) {
+      each(call);
+    }
+  }
 }
 
 std::string failed_check(const char* condition) {

@@ -56,8 +56,19 @@ std::vector<Limit> of_optimizers();
 std::vector<Limit> of_ranks();
 void check_unmerged_dims(const Call& call);
 
-// By "aten::name", without an overload.
-std::vector<Check> find(std::string_view op, c10::DispatchKey key, bool is_pointwise);
+class OfOp {
+ public:
+  // By "aten::name", without an overload.
+  OfOp(std::string_view op, c10::DispatchKey key, bool is_pointwise);
+
+  bool empty() const { return checks_.empty(); }
+  void check(const Call& call) const;
+
+ private:
+  std::vector<Check> checks_;
+  // Inductor calls the fused attention kernels. For most other ops it writes kernels of its own.
+  bool holds_in_compiled_code_ = false;
+};
 
 // What TORCH_CHECK and TORCH_INTERNAL_ASSERT say, the second without the line and the folder.
 std::string failed_check(const char* condition);

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "sim/calls/limits.h"
+#include "sim/core/gpu.h"
 
 namespace devcheck::sim::limits {
 namespace {
@@ -53,6 +54,13 @@ void embedding_indices(const Call& call) {
   call.fit_int32(call.tensor("indices").numel(), "indices", kCubSort);
 }
 
+void bag_indices(const Call& call) {
+  constexpr int64_t kMax = 2;
+  if (call["mode"].toInt() != kMax && !call["sparse"].toOptional<bool>().value_or(false)) {
+    embedding_indices(call);
+  }
+}
+
 void accumulated_indices(const Call& call) {
   for (const Operand& index : call.operands) {
     if (index.member >= 0 && index.tensor->numel() > INT32_MAX && index.tensor->itemsize() > 1 &&
@@ -69,6 +77,41 @@ void categories(const Call& call) {
         "number of categories cannot exceed 2^24",
         c10::str("it has ", call.first().size(-1), " categories, and takes 2^24"),
         "draw with torch.searchsorted on the cumulative weights");
+  }
+}
+
+// Rounded up to whole blocks, such a length is negative as an int.
+void softmax_length(const Call& call) {
+  const int64_t length = call.size_along_dim(), most = INT32_MAX - 1023;
+  if (length > most && length <= UINT32_MAX && call.first().numel() > 0 &&
+      call.first().sizes().back() == length) {
+    call.refuse(
+        failed_assert(
+            "potential_reg_cnt > 0", "SoftMax.cu",
+            "potential_reg_cnt for softmax with register should be greater than 0."),
+        c10::str("its rows have ", length, " elements, and its CUDA kernel takes ", most),
+        "subtract torch.logsumexp instead");
+  }
+}
+
+// For many short rows, the weight's gradient is summed in two steps that suppose it is a vector.
+// Autograd then refuses the result.
+void layer_norm_weight(const Call& call) {
+  constexpr int64_t kMostRows = 65'536;
+  const at::Tensor& input = call.tensor("input");
+  if (input.numel() <= kMostRows || !call["output_mask"].toListRef()[1].toBool()) {
+    return;
+  }
+  const c10::DimVector shape = call["normalized_shape"].toDimVector();
+  const int64_t length = c10::multiply_integers(shape);
+  if (shape.size() > 1 && length > 0 && input.numel() / length > kMostRows &&
+      length / 32 < gpu().multiprocessors() / 2) {
+    call.refuse(
+        c10::str(
+            "Function NativeLayerNormBackward0 returned an invalid gradient at index 1 - got [",
+            shape.back(), "] but expected shape compatible with ", c10::IntArrayRef(shape)),
+        c10::str("beyond ", kMostRows, " rows, CUDA needs a weight of one dimension"),
+        "flatten the normalized dimensions, and the weight and the bias with them");
   }
 }
 
@@ -118,6 +161,12 @@ void fit_distances(const Call& call, int64_t count) {
 void pdist_grid(const Call& call) {
   if (const at::Tensor& points = call.first(); points.dim() == 2 && points.numel() > 0) {
     fit_distances(call, points.size(0) * (points.size(0) - 1) / 2);
+  }
+}
+
+void pdist_columns(const Call& call) {
+  if (const at::Tensor& points = call.tensor("self"); points.dim() == 2 && points.size(0) > 1) {
+    call.fit_grid(call["p"].toDouble() == 0 ? 0 : points.size(1), "columns", 512 * kGridHeight);
   }
 }
 
@@ -190,12 +239,16 @@ std::vector<Limit> of_counts() {
       {{"_unique", "_unique2", "unique_consecutive"}, unique_length},
       {{"randperm"}, randperm_length},
       {{"embedding_dense_backward"}, embedding_indices},
+      {{"_embedding_bag_backward", "_embedding_bag_dense_backward"}, bag_indices},
       {{"_index_put_impl_"}, accumulated_indices},
       {{"multinomial"}, categories, 11, 14},
       {{"native_layer_norm_backward"}, layer_norm_counts},
+      {{"native_layer_norm_backward"}, layer_norm_weight, 11, 14},
+      {{"_softmax", "_log_softmax"}, softmax_length},
       {{"native_group_norm_backward"}, group_norm_groups},
       {{"_chunk_cat"}, chunk_cat_grid},
       {{"_pdist_forward"}, pdist_grid, 11, 14},
+      {{"_pdist_backward"}, pdist_columns},
       {{"_cdist_forward"}, cdist_grid, 11, 14},
       {{"mm", "bmm"}, product_sizes},
       {{"addmv", "addmv_"}, matrix_vector_sizes},

@@ -1,4 +1,4 @@
-// Padding, resizing and pooling, whose kernels map an image's dimensions onto their grid.
+// Padding, resizing, pooling and the like, whose kernels map an image's dimensions onto their grid.
 #include <ATen/native/CanUse32BitIndexMath.h>
 
 #include <algorithm>
@@ -41,6 +41,14 @@ void reflected_rows(const Call& call) {
   if (const at::Tensor& input = call.tensor("self"); input.dim() >= 2 && input.numel() > 0) {
     call.fit_grid(input.size(-2), "channels");
     call.fit_grid(input.dim() == 3 ? input.size(0) : 1, "batch entries");
+  }
+}
+
+void depthwise_input(const Call& call) {
+  if (!at::native::canUse32BitIndexMath(call.first())) {
+    refuse_offsets(
+        call, call.first().sizes(),
+        failed_check("canUse32BitIndexMath(input) && canUse32BitIndexMath(output)"));
   }
 }
 
@@ -261,6 +269,7 @@ std::vector<Limit> of_images() {
       {{"reflection_pad1d_backward"}, reflected_rows, 11, 11},
       {{"reflection_pad3d_backward"}, reflected_gradient},
       {{"replication_pad2d_backward", "replication_pad3d_backward"}, replicated_gradient},
+      {{"_conv_depthwise2d"}, depthwise_input},
       {{"upsample_nearest1d", "_upsample_nearest_exact1d"}, nearest_1d},
       {{"upsample_nearest1d_backward", "_upsample_nearest_exact1d_backward"}, nearest_1d_backward},
       {{"upsample_nearest2d", "_upsample_nearest_exact2d"}, nearest_2d},

@@ -162,8 +162,9 @@ void HostCall::mark(const Tensor& tensor) const {
   set_made_up(
       tensor.storage(), reads_made_up_ ? std::optional(MadeUp{stays_unbacked}) : std::nullopt);
   // Equal placeholders give 0/0, and a program may stop at a NaN.
-  if (reads_made_up_ && tensor.nbytes() <= largest_computed && tensor.is_floating_point() &&
-      tensor.itemsize() > 1 && tensor.is_non_overlapping_and_dense()) {
+  if (reads_made_up_ && !tensor.is_nested() && tensor.nbytes() <= largest_computed &&
+      tensor.is_floating_point() && tensor.itemsize() > 1 &&
+      tensor.is_non_overlapping_and_dense()) {
     const at::AutoDispatchBelowADInplaceOrView keeps_its_version;
     tensor.nan_to_num_(1, INFINITY, -INFINITY);
   }

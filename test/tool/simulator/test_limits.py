@@ -44,6 +44,20 @@ def test_what_goes_round_a_limited_kernel():
     assert wide.grad.sum().item() == pytest.approx(8)
 
 
+@pytest.mark.simulated
+def test_compiled_code_has_only_the_limits_of_the_kernels_that_it_calls():
+    def pool(x):
+        return F.avg_pool3d(x, 1)
+
+    tall = ones(1, 1, 1, 524_281, 1)
+    with pytest.raises(torch.AcceleratorError):
+        pool(tall)
+    assert torch.compile(pool)(tall).equal(tall)
+    attend = torch.compile(lambda x: torch.ops.aten._scaled_dot_product_flash_attention(x, x, x)[0])
+    with pytest.raises(torch.AcceleratorError):
+        attend(ones(65_536, 1, 2, 8).half())
+
+
 @pytest.mark.cuda
 def test_an_invalid_call_keeps_its_own_error():
     with pytest.raises(IndexError, match="Dimension out of range"):
