@@ -16,12 +16,21 @@ def test_the_recorded_offsets_of_random_ops_are_the_referees():
     assert succeeded(python(*command, env={"PYTHONPATH": ROOT / "tools"})) == recorded.read_text()
 
 
-def test_a_sweep_gives_pytorchs_verdicts_and_the_simulator_agrees(tmp_path):
-    def sweep(*words):
-        return succeeded(
-            python("-m", "sweep", *words, env={"PYTHONPATH": ROOT / "tools"}, cwd=tmp_path)
-        )
+@pytest.fixture
+def sweep(tmp_path):
+    paths = {"PYTHONPATH": ROOT / "tools"}
+    return lambda *words: succeeded(python("-m", "sweep", *words, env=paths, cwd=tmp_path))
 
+
+def test_a_stretched_sweep_reaches_the_limits(tmp_path, sweep):
+    for side in ("referee", "simulator"):
+        sweep(side, side, "--stretch", "--jobs", 1, "--only", "op:*pad.reflect", "op:topk")
+    verdicts = (tmp_path / "referee").read_text()
+    assert "must fit into 32-bit index math" in verdicts and "too many dimensions" in verdicts
+    assert "calls agree (100.00%)" in sweep("compare", "referee", "simulator")
+
+
+def test_a_sweep_gives_pytorchs_verdicts_and_the_simulator_agrees(tmp_path, sweep):
     for side in ("referee", "simulator"):
         sweep(
             side,

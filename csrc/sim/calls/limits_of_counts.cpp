@@ -83,7 +83,7 @@ void categories(const Call& call) {
 // Rounded up to whole blocks, such a length is negative as an int.
 void softmax_length(const Call& call) {
   const int64_t length = call.size_along_dim(), most = INT32_MAX - 1023;
-  if (length > most && length <= UINT32_MAX && call.first().numel() > 0 &&
+  if (length > most && length <= (int64_t{1} << 32) && call.first().numel() > 0 &&
       call.first().sizes().back() == length) {
     call.refuse(
         failed_assert(
@@ -142,9 +142,11 @@ void chunk_cat_grid(const Call& call) {
   const auto suits_the_kernel = [&](const Operand& it) {
     return it.member >= 0 && it.tensor->numel() > 0 && it.tensor->is_contiguous();
   };
-  const int64_t dim = call["dim"].toInt();
-  if (!call.operands.empty() && std::ranges::all_of(call.operands, suits_the_kernel) && dim >= 0 &&
-      dim < call.operands[0].tensor->dim()) {
+  if (call.operands.empty() || !std::ranges::all_of(call.operands, suits_the_kernel)) {
+    return;
+  }
+  const int64_t given = call["dim"].toInt(), rank = call.operands[0].tensor->dim();
+  if (const int64_t dim = given < 0 ? given + rank : given; 0 <= dim && dim < rank) {
     call.fit_grid(call["num_chunks"].toInt(), "chunks");
     call.fit_grid(c10::multiply_integers(call.operands[0].tensor->sizes().slice(0, dim)), "rows");
   }

@@ -85,7 +85,9 @@ void index_select_rank(const Call& call) {
 
 // Deterministic mode takes other kernels.
 void indexed_rank(const Call& call) {
-  if (call.tensor("index").numel() > 0 && !at::globalContext().deterministicAlgorithms()) {
+  const at::Tensor& index = call.tensor("index");
+  const bool is_valid = call["dim"].isNone() || index.dim() <= 1;
+  if (is_valid && index.numel() > 0 && !at::globalContext().deterministicAlgorithms()) {
     fit_rank(call, call.first().dim(), kTooManyDims);
   }
 }

@@ -179,7 +179,11 @@ void HostCall::skip(const Outline& outline) {
     }
     if (after.size() == operands_.size() &&
         (after[i].tensor->sizes() != tensor.sizes() || name_.starts_with("resize"))) {
-      resize_like(tensor, *after[i].tensor);
+      // Some Meta kernels make an `out` contiguous, where TensorIterator follows its first input.
+      const Tensor &first = *operands_[0].tensor, &model = *after[i].tensor;
+      const bool follows = op_.hasTag(at::Tag::pointwise) && first.sizes() == model.sizes() &&
+                           first.is_non_overlapping_and_dense() && !first.is_contiguous();
+      resize_like(tensor, follows ? first : model);
     }
     const bool is_replaced = is_out(operands_[i]) || replaces_self();
     if (is_replaced || is_unbacked(tensor)) {

@@ -61,6 +61,43 @@ bool run_on_meta(const c10::OperatorHandle& op, c10::Stack& call) {
   }
 }
 
+// For ops that have no Meta kernel, and whose results are like their arguments.
+bool mirror_arguments(const c10::OperatorHandle& op, Outline& outline) {
+  constexpr std::string_view kMask = "a mask like the first result";
+  static const auto& models = *new std::map<std::string_view, std::vector<std::string_view>>{
+      {"fake_quantize_per_tensor_affine_cachemask", {"self", kMask}},
+      {"_fake_quantize_per_tensor_affine_cachemask_tensor_qparams", {"self", kMask}},
+      {"fake_quantize_per_channel_affine_cachemask", {"self", kMask}},
+      {"_fake_quantize_learnable_per_tensor_affine", {"self"}},
+      {"_fake_quantize_learnable_per_channel_affine", {"self"}},
+      {"_fake_quantize_learnable_per_tensor_affine_backward", {"self", "scale", "zero_point"}},
+      {"_fake_quantize_learnable_per_channel_affine_backward", {"self", "scale", "zero_point"}},
+      {"_sample_dirichlet", {"self"}},
+      {"_dirichlet_grad", {"x"}},
+      {"_standard_gamma_grad", {"self"}},
+      {"multi_margin_loss_backward", {"self"}},
+      {"multilabel_margin_loss_backward", {"self"}},
+      {"_ctc_loss_backward", {"log_probs"}}};
+  const c10::FunctionSchema& schema = op.schema();
+  const auto found =
+      models.find(std::string_view(schema.name()).substr(schema.name().rfind(':') + 1));
+  if (!schema.name().starts_with("aten::") || schema.is_mutable() || found == models.end()) {
+    return false;
+  }
+  outline.results.clear();
+  for (const std::string_view name : found->second) {
+    const at::Tensor model =
+        (name == kMask ? outline.results[0]
+                       : outline.arguments[schema.argumentIndexWithName(name).value()])
+            .toTensor();
+    outline.results.emplace_back(
+        at::Tensor(
+            at::detail::empty_strided_meta(
+                model.sizes(), model.strides(), name == kMask ? at::kBool : model.scalar_type())));
+  }
+  return true;
+}
+
 std::shared_ptr<const Outline> make_outline(
     const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments) {
   auto outline = std::make_shared<Outline>();
@@ -78,7 +115,7 @@ std::shared_ptr<const Outline> make_outline(
     }
   }
   outline->results = outline->arguments;
-  if (!run_on_meta(op, outline->results)) {
+  if (!run_on_meta(op, outline->results) && !mirror_arguments(op, *outline)) {
     return nullptr;
   }
   for (c10::Stack* values : {&outline->arguments, &outline->results}) {

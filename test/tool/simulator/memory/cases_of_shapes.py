@@ -45,6 +45,18 @@ def within_a_gibibyte():
     assert resident_peak() - before < 2**20
 
 
+def test_ops_without_a_meta_kernel_are_skipped_too():
+    x = large(requires_grad=True)
+    rounded = torch.fake_quantize_per_tensor_affine(x, 0.1, 0, 0, 255)
+    F.multi_margin_loss(rounded, torch.zeros(SIDE, dtype=torch.long, device="cuda")).backward()
+    assert rounded.shape == x.grad.shape == x.shape
+
+
+def test_a_skipped_pointwise_op_keeps_channels_last():
+    x = large(64, 64, 64, 64).to(memory_format=torch.channels_last)
+    assert x.abs().stride() == x.logical_not().stride() == x.stride()
+
+
 def test_small_tensors_keep_their_values_beside_large_ones(reads):
     x, positions = large(), torch.arange(2**20, device="cuda")
     mask = torch.ones(4096, 4096, dtype=torch.bool, device="cuda").tril()
