@@ -66,7 +66,7 @@ def _sweep(options: argparse.Namespace) -> int:
         job = batches.Job(entries, judge, set_up, stretching.of, 0.5, 2 * 2**30)
     gc.freeze()  # or each child's collector would copy the whole heap
     with options.files[0].open("w", encoding="utf-8") as file:
-        header = {"torch": torch.__version__, "gpu": options.gpu.name}
+        header = {"torch": torch.__version__, "gpu": options.gpu.name, "stretch": options.stretch}
         print(json.dumps({**header, "families": kernel_calls.families()}), file=file)
         for record in batches.run(job, options.jobs):
             print(json.dumps(record), file=file)

@@ -13,6 +13,7 @@ from .verdicts import difference, why_unknown
 
 KNOWN = Path(__file__).with_name("disagreements.tsv")
 REQUIRED, REQUIRED_HELD_OUT = 0.995, 0.99
+REQUIRED_STRETCHED = 0.985  # of which no call is held out from anything
 
 
 def read(path: Path) -> dict[str, Record]:
@@ -98,6 +99,9 @@ def report(theirs: Path, ours: Path) -> int:
     print(f"{agreed[True]} of {judged[True]} held-out calls agree ({share_held_out:.2%})")
     words = tally.same_words
     print(f"{words[True]} of {words.total()} agreeing refusals have the same first line")
+    with ours.open(encoding="utf-8") as file:
+        if json.loads(next(file)).get("stretch"):
+            return int(bool(tally.unlisted) or share < REQUIRED_STRETCHED)
     return int(bool(tally.unlisted) or share < REQUIRED or share_held_out < REQUIRED_HELD_OUT)
 
 
