@@ -34,10 +34,14 @@ def _look_up_native_function(original: Any, library: Any, name: str) -> Any:
     return launch
 
 
+def _tensors_in(values: Any) -> list[torch.Tensor]:
+    return [each for each in tree_leaves(values) if isinstance(each, torch.Tensor)]
+
+
 def _compute(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if name not in _portable:
         raise reporter.current().not_simulated(f"{name}, which has no portable kernel,", name)
-    tensors = [each for each in tree_leaves((args, kwargs)) if isinstance(each, torch.Tensor)]
+    tensors = _tensors_in((args, kwargs))
     device = next(tensor.device for tensor in tensors if tensor.is_cuda)
     # Paged state is a CPU tensor that the GPU can reach.
     paged = {id(each): each.to(device) for each in tensors if getattr(each, "is_paged", False)}
@@ -60,8 +64,16 @@ def _standing_in(name: str, cuda_kernel: Kernel) -> Kernel:
             results = cuda_kernel(*args, **kwargs)
         finally:
             _launches.reset(token)
-        if launches:  # otherwise it has computed them with other ops
-            outputs, operands = (args[-1], args[:-1]) if name.endswith(".out") else (results, args)
+        outputs, operands = (args[-1], args[:-1]) if name.endswith(".out") else (results, args)
+        if (
+            launches
+            and any(map(native.is_unbacked, _tensors_in((operands, kwargs))))
+            and outputs is not None
+        ):
+            # Packed weights are integers, but steer nothing.
+            for output in _tensors_in(outputs):
+                native.leave_uncomputed(output)
+        elif launches:  # otherwise it has computed them with other ops
             with torch.no_grad(), torch.autocast("cuda", enabled=False), state.unlisted_waits():
                 values = native.run_uncounted(
                     lambda: _compute(name.removesuffix(".out"), operands, kwargs)

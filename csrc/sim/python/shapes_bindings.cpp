@@ -55,6 +55,11 @@ void bind_shapes(py::module_& m) {
               Placeholder::usual(like.scalar_type()), like.sizes(),
               is_dense ? c10::OptionalIntArrayRef(like.strides()) : std::nullopt);
         }));
+  m.def("leave_uncomputed", [](const at::Tensor& tensor) {
+    for (const c10::Storage& storage : host_storages(tensor)) {
+      set_made_up(storage, MadeUp{.is_unbacked = true});
+    }
+  });
   m.def("forget_host_memory", [](const c10::Storage& host) { forget_pageable(host.data()); });
   m.def("unback", [](const c10::Storage& host) {
     forget_pageable(host.data());
