@@ -63,8 +63,9 @@ dist.all_to_all_single(
 assert x.tolist() == [r + 1 for r in ranks for _ in range(r + 1)]
 
 after, before = (rank + 1) % size, (rank - 1) % size
-dist.send(own(), after)
-dist.recv(x := own(), before)
+calls = [(dist.send, own(), after), (dist.recv, x := own(), before)]
+for function, tensor, peer in calls[:: 1 if rank else -1]:  # a pair's first call holds the host
+    function(tensor, peer)
 assert x.item() == before + 1
 for work in dist.batch_isend_irecv(
     [dist.P2POp(dist.irecv, x, after), dist.P2POp(dist.isend, own(), before)]

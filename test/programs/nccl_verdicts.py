@@ -60,6 +60,9 @@ OTHERS = {
     "all_to_all_single rows": lambda x: dist.all_to_all_single(x[:3], x[:3].clone()),
     "all_to_all_single splits": lambda x: dist.all_to_all_single(x, x.clone(), [1, 1], [1, 1]),
     "all_to_all_single count": lambda x: dist.all_to_all_single(x, x.clone(), [4], [4]),
+    "another GPU than the bound one": lambda x: dist.all_reduce(x.to(1 - x.device.index)),
+    "any source": dist.recv,
+    "all_gather_coalesced": lambda x: dist.all_gather_coalesced([[x], [x]], [x]),
     "barrier": lambda x: dist.barrier(),
 }
 

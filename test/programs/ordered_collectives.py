@@ -141,6 +141,7 @@ def reduce_then_swap():
     )
 
 
+reduce_then_swap()[1][0].wait()  # the first holds the host
 got, (work,) = ahead("swap", reduce_then_swap)
 work.wait()
 assert got.tolist() == [3] * 4

@@ -5,6 +5,7 @@ A line that the finding must name is marked. For each job, one line of JSON is p
 
 import datetime
 import json
+import os
 import sys
 import threading
 import time
@@ -14,12 +15,14 @@ import torch.distributed as dist
 from forked import run_job
 from torch.nn.parallel import DistributedDataParallel
 
+from _devcheck.simulator.distributed import watcher
+
 JOBS = {}
 LARGE = 2**22
 
 
-def job(kind=None, words="", ranks=2):
-    return lambda function: JOBS.update({function.__name__: (function, kind, words, ranks)})
+def job(kind=None, words="", ranks=2, is_eager=False):
+    return lambda it: JOBS.update({it.__name__: (it, kind, words, ranks, is_eager)})
 
 
 def ones(count=2, **options):
@@ -70,6 +73,14 @@ def uneven_batches(rank):
     dist.barrier()  # NAMED
 
 
+@job("collective-mismatch", "rank 0 calls barrier, but rank 1 calls all_reduce")
+def an_extra_call_that_fits(rank):
+    if rank == 0:
+        dist.barrier()  # NAMED
+    dist.barrier()  # NAMED
+    dist.all_reduce(ones())  # NAMED
+
+
 @job("collective-mismatch", "rank 0 calls send of 3 float32, but rank 1 calls recv of 2 float32")
 def message_sizes(rank):
     if rank == 0:
@@ -102,7 +113,6 @@ def groups_in_another_order(rank):
 @job("deadlock", "rank 0 waits for rank 1, which waits for rank 2, which waits for rank 0", 3)
 def ring_of_receives(rank):
     dist.recv(x := ones(), (rank + 1) % 3)  # NAMED
-    x.tolist()  # NAMED
     dist.send(x, (rank - 1) % 3)
 
 
@@ -127,7 +137,118 @@ def a_bound_group_has_one_lane(rank):
 def group_made_by_one_rank(rank):
     if rank == 0:
         dist.new_group([0])
-    dist.new_group([0, 1])  # NAMED
+    dist.all_reduce(ones(), group=dist.new_group([0, 1]))  # NAMED
+
+
+@job("deadlock", "rank 0 waits for rank 1, which waits for rank 0")
+def first_send_holds_the_host(rank):
+    dist.all_reduce(ones())
+    if rank == 0:
+        dist.isend(ones(), 1)  # NAMED
+    dist.barrier()  # NAMED
+    if rank == 1:
+        dist.recv(ones(), 0)
+
+
+@job("deadlock", "waits for rank 2, which has", 3)
+def first_batch_needs_the_whole_group(rank):
+    if rank < 2:
+        call = dist.P2POp([dist.isend, dist.irecv][rank], ones(), 1 - rank)
+        dist.batch_isend_irecv([call])  # NAMED
+
+
+@job("deadlock", "rank 0 waits for rank 1, which waits for rank 0")
+def a_second_gpu_needs_a_second_communicator(rank):
+    dist.barrier()
+    dist.all_reduce(torch.ones(2, device=2 * rank))  # NAMED
+    torch.cuda.synchronize()  # NAMED
+
+
+@job("deadlock", "rank 0 waits for rank 1, which waits for rank 0")
+def through_a_gloo_barrier(rank):
+    hosts = dist.new_group(backend="gloo")
+    dist.all_reduce(torch.ones(2), group=hosts)
+    if rank == 0:
+        dist.all_reduce(ones())  # NAMED
+    dist.barrier(hosts) if rank else None  # NAMED
+
+
+@job("deadlock", "threads that have never made a CUDA or distributed call were discounted")
+def beside_a_heartbeat(rank):
+    def beat():
+        while True:
+            time.sleep(0.1)
+
+    watcher._SECONDS_OF_STANDSTILL = 1
+    threading.Thread(target=beat, daemon=True).start()
+    dist.barrier([connected(), connected()][rank])  # NAMED
+
+
+@job()
+def a_slow_thread_that_has_used_cuda_is_no_heartbeat(rank):
+    groups, watcher._SECONDS_OF_STANDSTILL = [connected(), connected()], 0.1
+
+    def come_late():
+        x = torch.ones(2, device=rank)
+        time.sleep(1.5)
+        with torch.cuda.stream(torch.cuda.Stream(rank)):
+            dist.all_reduce(x, group=groups[1])
+
+    if rank == 0:
+        threading.Thread(target=come_late).start()
+    for group in groups[: 1 + rank][::-1]:
+        dist.all_reduce(x := ones(), group=group)
+        x.tolist()
+
+
+@job()
+def a_lazy_group_waits_for_nobody(rank):
+    early = dist.new_group([0, 1]) if rank == 0 else None
+    dist.barrier()
+    dist.all_reduce(x := ones(), group=early or dist.new_group([0, 1]))
+    assert x.tolist() == [2, 2]
+
+
+@job()
+def gloo_waits_that_end_by_themselves(rank):
+    hosts = dist.new_group(backend="gloo")
+    if rank == 0:
+        dist.broadcast(torch.ones(2), 0, hosts)
+        dist.recv(torch.ones(2), None, hosts)
+    else:
+        time.sleep(0.6)
+        dist.broadcast(torch.ones(2), 0, hosts)
+        dist.send(torch.ones(2), 0, hosts)
+    dist.barrier()
+
+
+@job("duplicate-device", "ranks 0 and 1 of one node both use cuda:0")
+def barrier_on_one_gpu(rank):
+    dist.barrier(device_ids=[0])  # NAMED
+
+
+@job("unsupported-call", "gloo gives the tensor's address to a socket")
+def gloo_sends_no_cuda_tensor(rank):
+    hosts = dist.new_group(backend="gloo")
+    if rank == 0:
+        dist.send(ones(), 1, hosts)  # NAMED
+
+
+@job("deadlock", "rank 0 waits for rank 1, which waits for rank 0", is_eager=True)
+def an_eager_group_needs_every_rank(rank):
+    if rank == 0:
+        dist.new_group([0])  # NAMED
+    else:
+        dist.barrier()  # NAMED
+
+
+@job(is_eager=True, ranks=3)
+def eager_groups_made_by_all(rank):
+    pair, half = dist.new_group([1, 2]), dist.split_group(split_ranks=[[0, 1], [2]])
+    dist.all_reduce(x := ones(), group=half)
+    if rank:
+        dist.all_reduce(x, group=pair)
+    assert x.tolist() == [3 if rank else 2] * 2
 
 
 @job("not-simulated", "running ahead")
@@ -271,15 +392,15 @@ def a_peer_that_fails_is_no_deadlock(rank):
     dist.all_reduce(ones())
 
 
-def run_rank(function):
-    dist.init_process_group("nccl")
-    torch.cuda.set_device(rank := dist.get_rank())
+def run_rank(function, is_eager):
+    torch.cuda.set_device(rank := int(os.environ["RANK"]))
+    dist.init_process_group("nccl", device_id=rank if is_eager else None)
     function(rank)
     dist.destroy_process_group()
 
 
 for name in sys.argv[1:] or JOBS:
-    function, kind, words, ranks = JOBS[name]
+    function, kind, words, ranks, is_eager = JOBS[name]
     lines = sorted({line for _, _, line in function.__code__.co_lines() if line})
-    statuses = run_job(name, ranks, run_rank, function)
+    statuses = run_job(name, ranks, run_rank, function, is_eager)
     print(json.dumps([name, kind, words, lines, statuses]), flush=True)

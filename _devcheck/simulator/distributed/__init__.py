@@ -9,9 +9,9 @@ from ..errors import reporter
 def install() -> None:
     if not torch.distributed.is_available():
         return
-    native.install_distributed()
     from . import backend, collectives, epochs, gloo_calls, leaving, new_groups, ownership, replicas
 
+    native.install_ddp_timer()
     settings = reporter.current().settings
     for part in (backend, new_groups, collectives, gloo_calls, leaving, ownership):
         part.install()

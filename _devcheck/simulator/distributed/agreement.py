@@ -71,7 +71,12 @@ def _hint(first: Signature, second: Signature) -> str:
     return "make the tensors' sizes and dtypes agree; pad them to the largest if the data is uneven"
 
 
-def _end_job(first: Signature, second: Signature, everyone: Sequence[Signature]) -> None:
+def _end_job(
+    first: Signature,
+    second: Signature,
+    everyone: Sequence[Signature],
+    earlier: Sequence[Signature] = (),
+) -> None:
     if first.is_after_stop or second.is_after_stop:
         watcher.give_up()
     explainer = reporter.current().explainer
@@ -81,8 +86,16 @@ def _end_job(first: Signature, second: Signature, everyone: Sequence[Signature])
             str(each.rank)
         )
     related = explainer.related(
-        (f"rank{'s' * (len(ranks) > 1)} {', '.join(ranks)}: {call}", site)
-        for (call, site), ranks in ranks_by_call.items()
+        [
+            *(
+                (f"rank{'s' * (len(ranks) > 1)} {', '.join(ranks)}: {call}", site)
+                for (call, site), ranks in ranks_by_call.items()
+            ),
+            *(
+                (f"rank {it.rank}, just before: {it}, met from another line", it.site)
+                for it in earlier
+            ),
+        ]
     )
     finding = Finding.of(
         "collective-mismatch",
@@ -95,13 +108,24 @@ def _end_job(first: Signature, second: Signature, everyone: Sequence[Signature])
     watcher.end_job(finding)
 
 
-def check_collective(everyone: Sequence[Signature]) -> None:
-    """Ends the job unless they agree."""
-    for i, first in enumerate(everyone):
-        for j, second in enumerate(everyone[:i]):
-            is_fit = first.sends[j] == second.receives[i] and second.sends[i] == first.receives[j]
-            if first.op != second.op or not is_fit:
-                _end_job(second, first, everyone)
+class Agreement:
+    """Of one communicator's collectives."""
+
+    def __init__(self) -> None:
+        # Calls that fitted, but came from different lines. The ranks may have parted there.
+        self._parting: Sequence[Signature] = ()
+
+    def check(self, everyone: Sequence[Signature]) -> None:
+        """Ends the job unless they agree."""
+        for i, first in enumerate(everyone):
+            for j, second in enumerate(everyone[:i]):
+                is_fit = (
+                    first.sends[j] == second.receives[i] and second.sends[i] == first.receives[j]
+                )
+                if first.op != second.op or not is_fit:
+                    _end_job(second, first, everyone, self._parting)
+        other = next((each for each in everyone if each.site != everyone[0].site), None)
+        self._parting = (self._parting or (everyone[0], other)) if other else ()
 
 
 def check_transfer(send: Signature, receive: Signature) -> None:

@@ -13,6 +13,7 @@ import torch.distributed as dist
 from _devcheck.support.mirroring import Members
 
 from ..errors import reporter
+from .agreement import Agreement
 from .transport import Alone, Gloo, Transport
 from .watcher import Need, watcher
 
@@ -68,6 +69,7 @@ class Group:
         roster.group_counts[key] += 1
         self._key = f"{key}.{roster.group_counts[key]}"
         self._store = dist.PrefixStore(self._key, roster.store)
+        self.agreement = Agreement()
         self._turns = collections.Counter[str]()
 
     @property

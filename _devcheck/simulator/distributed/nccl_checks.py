@@ -24,7 +24,7 @@ _UNREDUCIBLE = (torch.float8_e4m3fnuz, torch.float8_e5m2fnuz, torch.float8_e8m0f
 _NO_SUCH_DTYPE = TypeError, "Input tensor data type is not supported for NCCL process group: {}"
 _UNCONVERTIBLE = RuntimeError, "Unconvertible NCCL type {}"
 
-_ONE_TENSOR = "Expecting one tensor only but got multiple. You are probably using multiple devices"
+_ONE_TENSOR = "Expecting one tensor only but got multiple"
 _NO_FLOAT8 = "FP8 reduction support begins with sm90 capable devices."
 _MISSING = {
     "recv_any_source_": (
@@ -114,7 +114,9 @@ class _Checks:
     def lists(self) -> None:
         root = self.arguments.get("root_rank", 0)
         if root not in range(self.size):
-            self.refuse(ValueError, f"invalid root rank: {root}", "name a rank of the group")
+            is_nccls = self.name in ("broadcast_", "reduce_")  # PyTorch checks the others
+            exception = dist.DistBackendError if is_nccls else ValueError
+            self.refuse(exception, f"invalid root rank: {root}", "name a rank of the group")
         if self.name != "allreduce_coalesced_" and len(self.arguments.get("tensors", [0])) != 1:
             self.refuse(RuntimeError, _ONE_TENSOR, "make one call for each tensor")
 

@@ -54,7 +54,7 @@ def collective(route: Route, op: str, sends: Parts, outs: Parts, post: Post) -> 
 
     def agree_and_post() -> Finish:
         shared = transfers.share(route.transport, signature.encode(), Signature.length(len(ranks)))
-        agreement.check_collective(list(map(Signature.decode, shared)))
+        route.group.agreement.check(list(map(Signature.decode, shared)))
         return post()
 
     return Step(agree_and_post, str(signature), route.group.need("collectives"))

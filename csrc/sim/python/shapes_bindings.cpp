@@ -1,6 +1,7 @@
 #include "sim/calls/views.h"
 #include "sim/python/bindings.h"
 #include "sim/shapes/placeholders.h"
+#include "sim/shapes/skipping.h"
 #include "sim/storage/device_storage.h"
 #include "sim/storage/host_account.h"
 
@@ -28,7 +29,10 @@ std::vector<c10::Storage> host_storages(const at::Tensor& tensor) {
 }  // namespace
 
 void bind_shapes(py::module_& m) {
-  m.def("set_shapes_only", [] { is_shapes_only = true; });
+  m.def("set_shapes_only", [] {
+    is_shapes_only = true;
+    leave_likenesses_unbacked();
+  });
   m.def(
       "set_largest_computed", [](size_t bytes) { return std::exchange(largest_computed, bytes); });
   m.def("largest_real", [](c10::ScalarType dtype) { return largest_real(dtype); });

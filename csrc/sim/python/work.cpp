@@ -182,10 +182,11 @@ c10::intrusive_ptr<c10d::Work> exchange_bytes(
 }  // namespace
 
 void bind_work(py::module_& m) {
-  // Only once torch.distributed is known to be there, since Backend derives from its class.
-  m.def("install_distributed", [m]() mutable {
+  if (py::module_::import("torch.distributed").attr("is_available")().cast<bool>()) {
     bind_backend(m);
-    // DistributedDataParallel times its steps with CUDA events, unless given another timer.
+  }
+  // DistributedDataParallel times its steps with CUDA events, unless given another timer.
+  m.def("install_ddp_timer", [] {
     c10d::TimerRegistry()->Register(
         c10::kCUDA, [](c10::Device) { return c10d::TimerRegistry()->Create(c10::kCPU, c10::kCPU); },
         c10::REGISTRY_PREFERRED);

@@ -1,5 +1,7 @@
 #include "sim/shapes/skipping.h"
 
+#include <ATen/EmptyTensor.h>
+
 #include "sim/calls/views.h"
 #include "sim/core/registration.h"
 #include "sim/shapes/host_call.h"
@@ -21,7 +23,47 @@ class SkippingKernel final : public c10::OperatorKernel {
   const c10::SafeKernelFunction kernel_;
 };
 
+// For ops that make a host tensor after the model of their first argument.
+class LikenessKernel final : public c10::OperatorKernel {
+ public:
+  explicit LikenessKernel(const c10::OperatorHandle& op)
+      : pins_(op.schema().name() == "aten::_pin_memory"),
+        kernel_(op.getComputedKernelForDispatchKey(c10::DispatchKey::CPU)) {}
+
+  void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet keys, c10::Stack* stack) {
+    const size_t count = op.schema().arguments().size();
+    const at::Tensor self = torch::jit::peek(*stack, 0, count).toTensor();
+    const auto is_large = [](const at::Tensor& it) {
+      return is_plain_cpu(it) && it.nbytes() > largest_real(it.scalar_type());
+    };
+    const auto mark = lineage.bridging < 0 && is_large(self) ? find_made_up(self) : std::nullopt;
+    if (mark && pins_) {
+      torch::jit::drop(*stack, count);
+      stack->emplace_back(
+          at::Tensor(
+              at::detail::empty_strided_cpu(
+                  self.sizes(), self.strides(), self.scalar_type(), /*pin_memory=*/true)));
+    } else {
+      kernel_.callBoxed(op, keys, stack);
+    }
+    if (const at::Tensor& result = stack->back().toTensor(); mark && is_large(result)) {
+      set_made_up(result.storage(), MadeUp{true, pins_ ? mark->placeholder : std::nullopt});
+    }
+  }
+
+ private:
+  const bool pins_;
+  const c10::SafeKernelFunction kernel_;
+};
+
 }  // namespace
+
+void leave_likenesses_unbacked() {
+  for (const char* name : {"empty_like", "new_empty", "new_empty_strided", "_pin_memory"}) {
+    const c10::OperatorHandle op = find_op(std::string("aten::") + name).value();
+    register_functor<LikenessKernel>(op, c10::DispatchKey::CPU, op);
+  }
+}
 
 void run_or_skip(
     const c10::OperatorHandle& op, const Rule& rule, c10::Stack* stack,

@@ -17,7 +17,7 @@ def test_each_job_gets_its_one_finding_and_ends():
     for name, kind, words, lines, statuses in jobs:
         findings = [each for each in done.findings if name in each["tests"]]
         assert [each["kind"] for each in findings] == [kind] * bool(kind), name
-        if kind in ("collective-mismatch", "deadlock", "not-simulated") or words == "fails":
+        if kind not in (None, "stream-race", "reused-memory") or words == "fails":
             assert 1 in statuses and set(statuses) <= {0, 1}, name  # none had to be killed
         else:
             assert set(statuses) == {0}, (name, done.stderr)
@@ -36,7 +36,7 @@ def state(rank, *calls, held=(), status="running"):
     holds = [(number, True, None) for number in held]
     calls = [{**each, "is_after_stop": False} for each in described]
     facts = dict(rank=rank, status=status, calls=calls, issued=issued, closed=[], held=holds)
-    return {**facts, "is_cut_short": False}
+    return {**facts, "is_cut_short": False, "held_at_work": holds}
 
 
 def test_a_rank_that_is_unknown_or_has_one_free_thread_is_not_stuck():

@@ -92,7 +92,7 @@ def test_two_nodes_give_one_merged_report(tmp_path):
 
 
 def test_nccls_checks_and_profiler_events_are_the_referees():
-    done = devcheck_run(PROGRAMS / "nccl_verdicts.py")
+    done = devcheck_run("--gpu", "H100", PROGRAMS / "nccl_verdicts.py")
     recorded = ROOT / "test/tool/simulator/data/nccl_verdicts.tsv"
     assert succeeded(done) == recorded.read_text()
 
