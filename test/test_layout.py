@@ -20,7 +20,7 @@ LAYERS = [
     ["_devcheck.simulator.process_life"],
     ["_devcheck.simulator.errors"],
     [f"_devcheck.simulator.{name}" for name in ("native", "origins", "patching", "rules")],
-    ["_devcheck.blame"],
+    ["_devcheck.blame", "_devcheck.timing"],
     ["_devcheck.session"],
     ["_devcheck.findings"],
     ["_devcheck.builder"],
@@ -112,7 +112,7 @@ NATIVE_LAYERS = [
     ["calls"],
     ["access"],
     ["storage"],
-    MODELS := ["races", "memory", "origins"],
+    MODELS := ["races", "memory", "origins", "timing"],
     ["core"],
     ["platform"],
 ]

@@ -51,7 +51,9 @@ def simulate(
     chosen = settings.load(given, prefix="")
     if not is_simulating():
         # Without a report at the end, these would hide errors, or what went unchecked.
-        chosen = dataclasses.replace(chosen, keep_going=False, syncs=False, shapes_only=False)
+        chosen = dataclasses.replace(
+            chosen, keep_going=False, syncs=False, shapes_only=False, time_report=False, trace=None
+        )
         start.start(Session(chosen, os.getcwd()))
         start.announce()
         return

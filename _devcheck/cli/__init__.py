@@ -15,6 +15,7 @@ from . import parser
 
 
 def _run(parsed: argparse.Namespace) -> int:
+    from .fit import fit
     from .run import run
 
     rest = parsed.script[parsed.script[:1] == ["--"] :]
@@ -24,7 +25,8 @@ def _run(parsed: argparse.Namespace) -> int:
         rest = ["-c", *parsed.code, *parsed.script]
     if rest in ([], ["-m"], ["-c"]):
         raise SettingError("nothing to run: give a script or a command")
-    return run(options.given(parsed, options.keys_of("run")), rest)
+    start = fit if parsed.command == "fit" else run
+    return start(options.given(parsed, options.keys_of("run")), rest)
 
 
 def _audit(parsed: argparse.Namespace) -> int:
@@ -71,6 +73,7 @@ def _doctor(parsed: argparse.Namespace) -> int:
 
 _COMMANDS = {
     "run": _run,
+    "fit": _run,
     "audit": _audit,
     "explain": _explain,
     "report": _report,
@@ -84,7 +87,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if arguments and arguments[0].endswith(".py"):
         grammar.error("a script goes after `devcheck run`")
     parsed = grammar.parse_args(arguments)
-    if parsed.command != "run":
+    if parsed.command not in ("run", "fit"):
         os.environ[VARIABLE] = ""  # they need no devices of an enclosing session's
     try:
         return _COMMANDS[parsed.command](parsed)

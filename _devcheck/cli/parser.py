@@ -16,6 +16,7 @@ Find the bugs of a PyTorch program that show only on a GPU, without a GPU.
 check a program:
   run       run a script or any command with CUDA simulated
             (for a test suite, use `pytest --devcheck`)
+  fit       find the largest batch, or other number, that fits a GPU
   audit     check that custom ops check their devices
 
 read the findings:
@@ -37,6 +38,13 @@ pyproject.toml.
 
 exit status: the program's own; 1 if it succeeded despite errors; 2 for a bad
 setting or command; 3 if the program needs something that is not simulated."""
+
+_AFTER_FIT = """\
+example:
+  devcheck fit --gpu T4 train.py --batch {}
+
+It makes dry runs with --shapes-only, of 3 steps unless --steps is given. The
+first line of its output is the answer."""
 
 
 class _Parser(argparse.ArgumentParser):
@@ -84,6 +92,16 @@ def build() -> argparse.ArgumentParser:
             usage="%(prog)s [options] (script.py | -m module | -c code | command) [arguments ...]",
             description="Run a script or any command with CUDA simulated.",
             epilog=_AFTER_RUN,
+            formatter_class=as_written,
+            allow_abbrev=False,
+        )
+    )
+    _add_run(
+        commands.add_parser(
+            "fit",
+            usage="%(prog)s [options] (script.py | -m module | command) [arguments with {} ...]",
+            description="Find the largest whole number that fits in place of {}.",
+            epilog=_AFTER_FIT,
             formatter_class=as_written,
             allow_abbrev=False,
         )

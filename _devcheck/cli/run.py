@@ -107,7 +107,7 @@ def _note_late_options(given: Mapping[str, Any], typed: Sequence[str], command: 
         )
 
 
-def _run_with_enough_ranks(settings: Settings, command: Command) -> tuple[Owner, int, Report]:
+def run_to_its_end(settings: Settings, command: Command) -> tuple[Owner, int, Report]:
     """A job starts again if the ranks that we chose cannot do without others. It is a dry run."""
     program = command.main_file and os.path.relpath(command.main_file)
     restarts = _MOST_RESTARTS if settings.world and not settings.ranks else 0
@@ -121,24 +121,29 @@ def _run_with_enough_ranks(settings: Settings, command: Command) -> tuple[Owner,
             option = absent_ranks.option_for(need.event)
             say(f"devcheck: {need.event.text}, so the job starts again with {option}")
             settings, restarts = dataclasses.replace(settings, ranks=need.event.cover), restarts - 1
-            os.environ.update(outer)
         finally:
+            os.environ.update(outer)
             owner.spool.remove()
 
 
-def run(given: Mapping[str, Any], typed: Sequence[str]) -> int:
-    """Run the program under the simulator, and return the exit status."""
-    settings, command = load(given, is_run=True), resolve(typed)
+def command_for(settings: Settings, typed: Sequence[str]) -> Command:
+    command = resolve(typed)
     for path in settings.report_files:
         # An empty file may be overwritten, so an empty script needs this check.
         if command.main_file and os.path.realpath(path) == os.path.realpath(command.main_file):
             raise SettingError(f"the report would overwrite {command.main_file}")
+    return as_a_job(command) if settings.world else command
+
+
+def run(given: Mapping[str, Any], typed: Sequence[str]) -> int:
+    """Run the program under the simulator, and return the exit status."""
+    settings = load(given, is_run=True)
+    command = command_for(settings, typed)
     _note_late_options(given, typed, command)
-    command = as_a_job(command) if settings.world else command
-    owner, status, report = _run_with_enough_ranks(settings, command)
+    owner, status, report = run_to_its_end(settings, command)
     report = owner.publish(report)
     say(
-        "\n" * bool(report.new or report.memory)
+        "\n" * bool(report.new or report.memory or report.times)
         + text.render_report(report, terminal.wants_colour(sys.stderr))
     )
     if status < 0:

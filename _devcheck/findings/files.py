@@ -9,7 +9,7 @@ from pathlib import Path
 
 from _devcheck.support.console import write_all
 
-from . import json_format, memory_html, sarif
+from . import json_format, memory_html, sarif, trace
 from .record import Report
 
 
@@ -35,7 +35,7 @@ def _beside(path: Path) -> Path:
 def _is_empty_or_a_report(path: Path) -> bool:
     with path.open("rb") as file:
         start = file.read(4096)
-        if start.startswith(memory_html.START.encode()):
+        if start.startswith((memory_html.START.encode(), trace.START.encode())):
             return True
         if b"{" not in start:  # so that a checkpoint is not read whole
             return not (start.strip() or file.read(1))
@@ -89,7 +89,11 @@ def write(path: Path, text: str) -> None:
 
 
 def write_reports(
-    report: Report, json_path: str | None, sarif_path: str | None, html_path: str | None
+    report: Report,
+    json_path: str | None,
+    sarif_path: str | None,
+    html_path: str | None,
+    trace_path: str | None,
 ) -> list[str]:
     """Write the requested files, and return a message for each that failed."""
     failures = []
@@ -97,6 +101,7 @@ def write_reports(
         (json_path, json_format.dumps),
         (sarif_path, sarif.dumps),
         (html_path, memory_html.dumps),
+        (trace_path, trace.dumps),
     ]:
         try:
             if path:

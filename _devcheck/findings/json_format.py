@@ -6,27 +6,22 @@ import re
 from pathlib import Path
 from typing import Any
 
+from .json_fields import UnreadableReport as UnreadableReport
+from .json_fields import as_place, field, list_field, place_field, place_to_json
 from .kinds import SEVERITIES
 from .memory import CATEGORIES, HostMemory, HostPeak, ModuleShare, NodePeak, Peak, Sample, Share
-from .record import Culprit, Finding, Place, Related, Report, Usage, World
+from .record import Culprit, Finding, Related, Report, Usage, World
+from .time_json import step_from_json, step_to_json
 
 SCHEMA = 1
 _FLAGS = ("stopped", "caught", "known")  # written only where true
 
 
-class UnreadableReport(ValueError):
-    pass
-
-
-def _place_to_json(place: Place | None) -> dict[str, Any] | None:
-    return place and {"file": place.file, "line": place.line}  # type: ignore[return-value]
-
-
 def finding_to_json(finding: Finding) -> dict[str, Any]:
     data = {name: value for name, value in vars(finding).items() if value or name not in _FLAGS}
-    data["location"] = _place_to_json(finding.location)
+    data["location"] = place_to_json(finding.location)
     if culprit := finding.culprit:
-        born, root = _place_to_json(culprit.born), _place_to_json(culprit.root)
+        born, root = place_to_json(culprit.born), place_to_json(culprit.root)
         data["culprit"] = {**vars(culprit), "born": born, "root": root}
     data["related"] = [
         {"role": each.role, "file": each.place.file, "line": each.place.line}
@@ -41,7 +36,7 @@ def peak_to_json(peak: Peak) -> dict[str, Any]:
     places = filter(None, [peak.location, peak.stopped_at, *(it.place for it in peak.shares)])
     optional = {
         "doubts": peak.doubts,
-        "stopped_at": _place_to_json(peak.stopped_at),
+        "stopped_at": place_to_json(peak.stopped_at),
         "modules": [
             {
                 "name": name,
@@ -60,11 +55,11 @@ def peak_to_json(peak: Peak) -> dict[str, Any]:
         "allocated": peak.allocated,
         "reserved": peak.reserved,
         "partial": peak.is_partial,
-        "location": _place_to_json(peak.location),
+        "location": place_to_json(peak.location),
         "categories": dict(zip(CATEGORIES, peak.by_category, strict=True)),
         "lines": [
             {
-                "location": _place_to_json(place),
+                "location": place_to_json(place),
                 "category": category,
                 "bytes": size,
                 "blocks": count,
@@ -84,7 +79,7 @@ def peak_to_json(peak: Peak) -> dict[str, Any]:
 def host_peak_to_json(peak: HostPeak) -> dict[str, Any]:
     place = peak.location
     sources = {str(place): place.source} if place and place.source else {}
-    return {**peak._asdict(), "location": _place_to_json(place), "sources": sources}
+    return {**peak._asdict(), "location": place_to_json(place), "sources": sources}
 
 
 def report_to_json(report: Report) -> dict[str, Any]:
@@ -99,6 +94,7 @@ def report_to_json(report: Report) -> dict[str, Any]:
         "memory": list(map(peak_to_json, report.memory)),
         "host_memory": list(map(host_peak_to_json, report.host.processes)),
         "node_memory": [node._asdict() for node in report.host.nodes],
+        "time": list(map(step_to_json, report.times)),
         "world": report.world and vars(report.world),
     }
     return {
@@ -112,31 +108,6 @@ def dumps(report: Report) -> str:
     return json.dumps(report_to_json(report), indent=2) + "\n"
 
 
-def _field(data: Any, name: str, kind: type, default: Any = ...) -> Any:
-    if not isinstance(data, dict):
-        raise UnreadableReport(f"expected an object with `{name}`")
-    value = data.get(name)
-    if value is None and default is not ...:
-        return default
-    if type(value) is not kind:
-        raise UnreadableReport(f"`{name}` should be of type {kind.__name__}")
-    return value
-
-
-def _list_field(data: Any, name: str, kind: type) -> tuple[Any, ...]:
-    return tuple(_field({name: member}, name, kind) for member in _field(data, name, list, []))
-
-
-def _as_place(sources: Any, found: Any) -> Place:
-    file, line = _field(found, "file", str), _field(found, "line", int)
-    return Place(file, line, _field(sources, f"{file}:{line}", str, ""))
-
-
-def _place_field(sources: Any, holder: Any, name: str) -> Place | None:
-    found = _field(holder, name, dict, None)
-    return None if found is None else _as_place(sources, found)
-
-
 def _sample_from_json(text: str) -> Sample:
     if not re.fullmatch(rf"[0-9]{{1,20}}( [0-9]{{1,20}}){{{len(CATEGORIES) + 1}}}", text):
         raise UnreadableReport(f"a `timeline` entry should be {len(CATEGORIES) + 2} whole numbers")
@@ -145,107 +116,108 @@ def _sample_from_json(text: str) -> Sample:
 
 
 def _by_category(data: Any) -> tuple[int, ...]:
-    return tuple(_field(_field(data, "categories", dict), name, int) for name in CATEGORIES)
+    return tuple(field(field(data, "categories", dict), name, int) for name in CATEGORIES)
 
 
 def host_peak_from_json(data: Any) -> HostPeak:
-    sizes = _field(data, "pageable", int), _field(data, "pinned", int)
-    place = _place_field(_field(data, "sources", dict, {}), data, "location")
-    return HostPeak(_field(data, "rank", int, None), *sizes, place)
+    sizes = field(data, "pageable", int), field(data, "pinned", int)
+    place = place_field(field(data, "sources", dict, {}), data, "location")
+    return HostPeak(field(data, "rank", int, None), *sizes, place)
 
 
 def peak_from_json(data: Any) -> Peak:
-    place = functools.partial(_place_field, _field(data, "sources", dict, {}))
-    verdicts = _field(data, "gpus", dict)
+    place = functools.partial(place_field, field(data, "sources", dict, {}))
+    verdicts = field(data, "gpus", dict)
     return Peak(
-        device=_field(data, "device", str),
-        rank=_field(data, "rank", int, None),
-        gpu=_field(data, "gpu", str),
-        reserved=_field(data, "reserved", int),
+        device=field(data, "device", str),
+        rank=field(data, "rank", int, None),
+        gpu=field(data, "gpu", str),
+        reserved=field(data, "reserved", int),
         by_category=_by_category(data),
         location=place(data, "location"),
         shares=tuple(
             Share(
                 place(each, "location"),
-                _field(each, "category", str),
-                _field(each, "bytes", int),
-                _field(each, "blocks", int),
+                field(each, "category", str),
+                field(each, "bytes", int),
+                field(each, "blocks", int),
             )
-            for each in _list_field(data, "lines", dict)
+            for each in list_field(data, "lines", dict)
         ),
-        verdicts=tuple((name, _field(verdicts, name, str)) for name in verdicts),
-        timeline=tuple(map(_sample_from_json, _list_field(data, "timeline", str))),
-        is_partial=_field(data, "partial", bool, False),
-        doubts=_list_field(data, "doubts", str),
+        verdicts=tuple((name, field(verdicts, name, str)) for name in verdicts),
+        timeline=tuple(map(_sample_from_json, list_field(data, "timeline", str))),
+        is_partial=field(data, "partial", bool, False),
+        doubts=list_field(data, "doubts", str),
         stopped_at=place(data, "stopped_at"),
         modules=tuple(
-            ModuleShare(_field(each, "name", str), _field(each, "copies", int), _by_category(each))
-            for each in _list_field(data, "modules", dict)
+            ModuleShare(field(each, "name", str), field(each, "copies", int), _by_category(each))
+            for each in list_field(data, "modules", dict)
         ),
-        nccl=_field(data, "nccl_estimate", int, 0),
+        nccl=field(data, "nccl_estimate", int, 0),
     )
 
 
 def finding_from_json(data: Any) -> Finding:
-    sources = _field(data, "sources", dict, {})
-    place = functools.partial(_place_field, sources)
-    if _field(data, "severity", str) not in SEVERITIES:
+    sources = field(data, "sources", dict, {})
+    place = functools.partial(place_field, sources)
+    if field(data, "severity", str) not in SEVERITIES:
         raise UnreadableReport(f"`severity` should be one of {', '.join(SEVERITIES)}")
-    culprit = _field(data, "culprit", dict, None)
+    culprit = field(data, "culprit", dict, None)
     return Finding(
-        kind=_field(data, "kind", str),
+        kind=field(data, "kind", str),
         severity=data["severity"],
-        message=_field(data, "message", str),
-        op=_field(data, "op", str, None),
-        count=_field(data, "count", int, 1),
+        message=field(data, "message", str),
+        op=field(data, "op", str, None),
+        count=field(data, "count", int, 1),
         location=place(data, "location"),
-        hint=_field(data, "hint", str, None),
+        hint=field(data, "hint", str, None),
         culprit=Culprit(
-            argument=_field(culprit, "argument", str, None),
-            device=_field(culprit, "device", str),
-            name=_field(culprit, "name", str, None),
-            description=_field(culprit, "description", str, ""),
+            argument=field(culprit, "argument", str, None),
+            device=field(culprit, "device", str),
+            name=field(culprit, "name", str, None),
+            description=field(culprit, "description", str, ""),
             born=place(culprit, "born"),
             root=place(culprit, "root"),
         )
         if culprit
         else None,
-        ranks=_list_field(data, "ranks", int),
-        tests=_list_field(data, "tests", str),
+        ranks=list_field(data, "ranks", int),
+        tests=list_field(data, "tests", str),
         related=tuple(
-            Related(_field(each, "role", str), _as_place(sources, each))
-            for each in _list_field(data, "related", dict)
+            Related(field(each, "role", str), as_place(sources, each))
+            for each in list_field(data, "related", dict)
         ),
-        **{flag: _field(data, flag, bool, False) for flag in _FLAGS},
+        **{flag: field(data, flag, bool, False) for flag in _FLAGS},
     )
 
 
 def report_from_json(data: Any) -> Report:
-    schema = _field(data, "schema", int)
+    schema = field(data, "schema", int)
     if schema != SCHEMA:
         raise UnreadableReport(
             f"it has schema {schema}, and this version reads schema {SCHEMA}; "
             "upgrade torch-devcheck"
         )
-    checked, world = _field(data, "checked", dict, {}), _field(data, "world", dict, None)
+    checked, world = field(data, "checked", dict, {}), field(data, "world", dict, None)
     return Report(
-        tuple(map(finding_from_json, _field(data, "findings", list))),
-        _field(data, "stopped_early", bool, False),
-        Usage(*(_field(checked, name, int, 0) for name in vars(Usage()))),
-        _list_field(data, "lost", str),
-        _list_field(data, "notices", str),
-        tuple(map(finding_from_json, _list_field(data, "gone", dict))),
-        _field(data, "program", str, None),
-        tuple(map(peak_from_json, _list_field(data, "memory", dict))),
-        _field(data, "status", int, 0),
+        tuple(map(finding_from_json, field(data, "findings", list))),
+        field(data, "stopped_early", bool, False),
+        Usage(*(field(checked, name, int, 0) for name in vars(Usage()))),
+        list_field(data, "lost", str),
+        list_field(data, "notices", str),
+        tuple(map(finding_from_json, list_field(data, "gone", dict))),
+        field(data, "program", str, None),
+        tuple(map(peak_from_json, list_field(data, "memory", dict))),
+        field(data, "status", int, 0),
         HostMemory(
-            tuple(map(host_peak_from_json, _list_field(data, "host_memory", dict))),
+            tuple(map(host_peak_from_json, list_field(data, "host_memory", dict))),
             tuple(
-                NodePeak(*(_field(each, name, int) for name in NodePeak._fields))
-                for each in _list_field(data, "node_memory", dict)
+                NodePeak(*(field(each, name, int) for name in NodePeak._fields))
+                for each in list_field(data, "node_memory", dict)
             ),
         ),
-        World(_field(world, "size", int), _list_field(world, "played", int)) if world else None,
+        World(field(world, "size", int), list_field(world, "played", int)) if world else None,
+        tuple(map(step_from_json, list_field(data, "time", dict))),
     )
 
 

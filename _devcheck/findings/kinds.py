@@ -251,6 +251,24 @@ KINDS = {
         "The host waits for the GPU. Inside `forbid_sync()` it is an error.",
         "Keep the values on the device.",
     ),
+    "wait-in-loop": Kind(
+        "note",
+        "Under `--time-report`: the host waits for the GPU in every pass of a loop.",
+        "Keep the values on the device, and read them after the loop or now and then.",
+        is_one_per_line=True,
+    ),
+    "repeated-upload": Kind(
+        "note",
+        "Under `--time-report`: a tensor is built on the host, and uploaded again and again.",
+        "Make it on the GPU, or upload it once.",
+        is_one_per_line=True,
+    ),
+    "unsynchronized-timing": Kind(
+        "note",
+        "Under `--time-report`: the host's clock times GPU work that nothing has waited for.",
+        "Call `torch.cuda.synchronize()` before each reading, or time with CUDA events.",
+        is_one_per_line=True,
+    ),
     "made-up-value": Kind(
         "note",
         "The program read a value that `--shapes-only` never computed.",

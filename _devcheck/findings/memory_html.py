@@ -1,4 +1,4 @@
-"""The memory report as one page, with no script and nothing to fetch."""
+"""The memory and time reports as one page, with no script and nothing to fetch."""
 
 import html
 import itertools
@@ -11,6 +11,8 @@ from .place import Place
 from .record import Report
 from .terminal import printable
 from .text import render_finding
+from .time import PARTS, StepTime, format_seconds
+from .time_text import CAVEAT, describe_others, distinct_times, headline
 
 # By this a later run knows the file for one that it may replace.
 START = '<!DOCTYPE html>\n<html lang="en">\n<head>\n<meta name="generator" content="devcheck">'
@@ -42,12 +44,17 @@ td:last-child { white-space: normal; overflow-wrap: anywhere; min-width: 14rem; 
 .number { text-align: right; font-variant-numeric: tabular-nums; }
 code, pre { font-size: .85rem; } pre { white-space: pre-wrap; }
 </style>"""
+_KINDS_SHOWN = ("out-of-memory", "wait-in-loop", "repeated-upload", "unsynchronized-timing")
 _WIDTH, _HEIGHT = 960, 320
 _LEFT, _RIGHT, _TOP, _BOTTOM = 76, 950, 22, 276
 
 
 def _escaped(text: object) -> str:
     return html.escape(printable(str(text)))
+
+
+def _sentence(text: str) -> str:
+    return _escaped(text[0].upper() + text[1:])
 
 
 def _axis_step(highest: int) -> int:
@@ -128,7 +135,7 @@ def _section(title: str, peak: Peak, report: Report) -> Iterator[str]:
     yield f"{format_size(peak.reserved)} reserved</h2>"
     yield f"<p>The peak came at {_line(peak.location)}</p>"
     for sentence in describe_fit(peak, report):
-        yield f"<p>{_escaped(sentence[0].upper() + sentence[1:])}</p>"
+        yield f"<p>{_sentence(sentence)}</p>"
     if peak.timeline:
         yield from _chart(peak)
     yield "<ul>"
@@ -140,15 +147,48 @@ def _section(title: str, peak: Peak, report: Report) -> Iterator[str]:
         yield from _modules(peak)
 
 
+def _time_section(title: str, time: StepTime) -> Iterator[str]:
+    def cells(seconds: float) -> str:
+        share = seconds / (time.seconds or 1)
+        return f'<tr><td class="number">{format_seconds(seconds)}<td class="number">{share:.0%}'
+
+    head = '<div class="scrolls"><table><tr><th class="number">Time<th class="number">Share'
+    yield f"<h2>{_escaped(title)}: {_escaped(headline(time))}</h2>"
+    yield f'<svg viewBox="0 0 {_WIDTH} 28" role="img" aria-label="What the time is spent on">'
+    edges = [_WIDTH * it / (time.seconds or 1) for it in (0, *itertools.accumulate(time.parts))]
+    for index, (left, right) in enumerate(itertools.pairwise(edges)):
+        outline = f"{left:.1f},0 {right:.1f},0 {right:.1f},28 {left:.1f},28"
+        name = PARTS[index]
+        yield f'<polygon class="c{index}" points="{outline}"><title>{name}</title></polygon>'
+    yield "</svg><ul>"
+    for index, (name, seconds) in enumerate(zip(PARTS, time.parts, strict=True)):
+        yield f'<li><i class="c{index}"></i>{name} {format_seconds(seconds)}'
+    yield f'</ul>{head}<th class="number">Kernels<th>Line, with its backward pass</tr>'
+    for place, seconds, calls in time.lines:
+        yield f'{cells(seconds)}<td class="number">{calls:,}<td>{_line(place)}</tr>'
+    yield "</table></div>"
+    if time.modules:
+        yield f"{head}<th>Module</tr>"
+        yield from (
+            f"{cells(it.seconds)}<td><code>{_escaped(name_of(it))}</code></tr>"
+            for it in time.modules
+        )
+        yield "</table></div>"
+    yield f'<p>{_sentence(describe_others(time))}</p><p class="aside">{_sentence(CAVEAT)}.</p>'
+
+
 def dumps(report: Report) -> str:
-    title = _escaped(f"GPU memory of {report.program}" if report.program else "GPU memory")
+    subject = "GPU memory and time" if report.times else "GPU memory"
+    title = _escaped(f"{subject} of {report.program}" if report.program else subject)
     gpus = ", ".join(dict.fromkeys(peak.gpu for peak in report.memory)) or "GPU"
     lines = [START + _HEAD, f"<title>{title}</title>\n</head>\n<body>\n<h1>{title}</h1>"]
     remarks = [f"Predicted for a simulated {gpus}, not measured on one", *report.notices]
     lines += [f'<p class="aside">{_escaped(remark)}.</p>' for remark in remarks]
     for finding in report.findings:
-        if finding.kind == "out-of-memory":
+        if finding.kind in _KINDS_SHOWN:
             lines.append(f"<pre>{html.escape(render_finding(finding))}</pre>")
+    for name, time in distinct_times(report):
+        lines += _time_section(name, time)
     for name, peak in distinct_peaks(report):
         lines += _section(name, peak, report)
     if host := [f"<p>The {_escaped(line)}</p>" for line in describe_host(report.host)]:

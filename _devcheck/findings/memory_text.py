@@ -20,6 +20,7 @@ from .memory import (
 )
 from .record import Report
 from .terminal import MAX_SOURCE, paint, printable, quote
+from .time import ModuleTime, StepTime
 
 T = TypeVar("T")
 _LINES_OF_A_PEAK = 6
@@ -27,7 +28,7 @@ _LEAST_ON_THE_HOST = 1 << 20
 _PARTIAL = "only a part of the job ran, so it may need more"
 
 
-def _grouped(members: Iterable[T], figures: Callable[[T], Hashable]) -> list[list[T]]:
+def grouped(members: Iterable[T], figures: Callable[[T], Hashable]) -> list[list[T]]:
     groups: dict[Hashable, list[T]] = {}
     for each in members:
         groups.setdefault(figures(each), []).append(each)
@@ -39,17 +40,21 @@ def _numbered(noun: str, numbers: Iterable[int]) -> str:
     return f"{noun}{'s' * (not text.isdecimal())} {text}"
 
 
+def title_of(same: Sequence[Peak] | Sequence[StepTime]) -> str:
+    ranks = [each.rank for each in same if each.rank is not None]
+    if len(set(ranks)) == len(same) > 1:
+        return f"each GPU of {_numbered('rank', ranks)}"
+    return ", ".join(dict.fromkeys(each.title for each in same))
+
+
 def distinct_peaks(report: Report) -> Iterator[tuple[str, Peak]]:
     """Each with the title of all the devices that have its figures."""
 
     def figures(peak: Peak) -> Hashable:
         return peak.by_category, peak.reserved, peak.shares, *describe_fit(peak, report)
 
-    for same in _grouped(report.memory, figures):
-        ranks = [peak.rank for peak in same if peak.rank is not None]
-        has_one_each = len(set(ranks)) == len(same) > 1
-        titles = ", ".join(dict.fromkeys(peak.title for peak in same))
-        yield f"each GPU of {_numbered('rank', ranks)}" if has_one_each else titles, same[0]
+    for same in grouped(report.memory, figures):
+        yield title_of(same), same[0]
 
 
 def describe_fit(peak: Peak, report: Report) -> list[str]:
@@ -73,7 +78,7 @@ def describe_fit(peak: Peak, report: Report) -> list[str]:
     return sentences
 
 
-def name_of(module: ModuleShare) -> str:
+def name_of(module: ModuleShare | ModuleTime) -> str:
     return (module.name or "outside any module") + f" ({module.copies} of them)" * (
         module.copies > 1
     )
@@ -94,12 +99,12 @@ def describe_host(host: HostMemory) -> Iterator[str]:
     """Nothing for a program that keeps next to nothing there."""
     if all(peak.total < _LEAST_ON_THE_HOST for peak in host.processes):
         return
-    for same in _grouped(host.processes, lambda peak: (_sizes(peak), peak.location)):
+    for same in grouped(host.processes, lambda peak: (_sizes(peak), peak.location)):
         ranks = [peak.rank for peak in same if peak.rank is not None]
         who = f" of {'each of ' * (len(ranks) > 1)}{_numbered('rank', ranks)}" * bool(ranks)
         place = f", at {same[0].location}" if same[0].location else ""
         yield f"tensors{who}: peak {_sizes(same[0])}{place}"
-    for nodes in _grouped(host.nodes, lambda node: (node.ranks, _sizes(node))):
+    for nodes in grouped(host.nodes, lambda node: (node.ranks, _sizes(node))):
         who = f"{'each of ' * (len(nodes) > 1)}{_numbered('node', (it.node for it in nodes))}"
         yield f"tensors of {who}, with {nodes[0].ranks} ranks: up to {_sizes(nodes[0])}"
 

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from .kinds import KINDS, SEVERITIES
 from .memory import HostMemory, Peak
 from .place import Place as Place
+from .time import Span, StepTime
 
 T = TypeVar("T")
 
@@ -107,6 +108,8 @@ class Report:
     status: int = 0  # the program's own, negative if a signal killed it
     host: HostMemory = dataclasses.field(default_factory=HostMemory)  # for --memory-report
     world: World | None = None
+    times: tuple[StepTime, ...] = ()  # for --time-report
+    traces: tuple[tuple[int | None, Sequence[Span]], ...] = ()  # by rank; no JSON has them
 
     @property
     def new(self) -> list[Finding]:
@@ -165,4 +168,6 @@ def merge(reports: Sequence[Report]) -> Report:
         next(filter(None, (report.status for report in reports)), 0),
         sum((report.host for report in reports), HostMemory()),
         _joined_worlds([report.world for report in reports if report.world]),
+        _joined(report.times for report in reports),
+        sum((report.traces for report in reports), ()),
     )

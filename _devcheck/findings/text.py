@@ -8,6 +8,7 @@ from .kinds import SEVERITIES
 from .memory_text import render_memory
 from .record import Culprit, Finding, Place, Report, Usage
 from .terminal import paint, printable, quote
+from .time_text import render_times
 
 
 def _describe_culprit(culprit: Culprit, location: Place | None, colour: bool) -> list[str]:
@@ -96,5 +97,5 @@ def render_remarks(report: Report) -> list[str]:
 
 def render_report(report: Report, colour: bool = False) -> str:
     blocks = [render_finding(finding, colour) for finding in report.new]
-    blocks += render_memory(report, colour)
+    blocks += render_memory(report, colour) + render_times(report, colour)
     return "\n\n".join([*blocks, "\n".join([*render_remarks(report), summarize(report)])])

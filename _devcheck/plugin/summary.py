@@ -10,7 +10,7 @@ from typing import Any
 import pytest
 
 from _devcheck.dry_run.protection import Protection
-from _devcheck.findings import memory_text, terminal, text
+from _devcheck.findings import memory_text, terminal, text, time_text
 from _devcheck.findings.record import Report
 from _devcheck.session import banner, exit_policy, settings
 from _devcheck.session.owner import Owner
@@ -108,7 +108,10 @@ class Summary:
             write(terminal.printable(", ".join(tests[:3]) + more) or "outside any test", bold=True)
             for finding in findings:
                 write(text.render_finding(finding, terminalreporter.hasmarkup) + "\n")
-        for block in memory_text.render_memory(self._report, terminalreporter.hasmarkup):
+        for block in [
+            *memory_text.render_memory(self._report, terminalreporter.hasmarkup),
+            *time_text.render_times(self._report, terminalreporter.hasmarkup),
+        ]:
             write(block + "\n")
         for remark in text.render_remarks(self._report):
             write(remark)

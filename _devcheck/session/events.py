@@ -104,6 +104,13 @@ class HostPeaked(Event):
 
 
 @dataclass
+class TimePredicted(Event):
+    times: list[Json]  # for each device
+    rank: int | None
+    trace: list[Any]  # the fields of each findings.time.Span
+
+
+@dataclass
 class RanksLaunched(Event):
     """Under --world-size."""
 

@@ -37,7 +37,9 @@ def check_report_paths(settings: Settings) -> None:
 
 def write_reports(report: Report, settings: Settings) -> Report:
     """Returns the report, with each file that could not be written as a loss."""
-    failures = files.write_reports(report, settings.json, settings.sarif, settings.memory_html)
+    failures = files.write_reports(
+        report, settings.json, settings.sarif, settings.memory_html, settings.trace
+    )
     return dataclasses.replace(report, lost=(*report.lost, *failures))
 
 

@@ -15,6 +15,7 @@ from .values import SettingError
 # What a setting is for. --help and the manual group them by it.
 GPU, CHECKS, MEMORY = "choose the GPUs", "choose the checks", "see whether the job fits"
 REPORTS, BLAME = "report, and adopt it in CI", "say which code is yours"
+TIME = "see how long it takes"
 _GPUS_OF_A_NODE = 8
 
 
@@ -69,7 +70,7 @@ class Settings:
     )
     memory_report: bool = _switch(MEMORY, "report each device's peak, and what it holds")
     memory_html: str | None = _setting(
-        MEMORY, None, values.path, "write that report as a web page too", "FILE"
+        MEMORY, None, values.path, "write that report, and the time report, as a web page", "FILE"
     )
     shapes_only: bool = _switch(
         MEMORY, "compute nothing for large tensors, so that a full-size job runs"
@@ -83,6 +84,20 @@ class Settings:
         values.paths,
         "keep what a dry run writes there; / turns its protection of files off",
         "PATH",
+    )
+    time_report: bool = _switch(TIME, "predict a step's time, and note what slows it")
+    trace: str | None = _setting(
+        TIME, None, values.path, "write the predicted timeline too, for Perfetto", "FILE"
+    )
+    gpu_link: float | None = _setting(
+        TIME, None, values.rate, "GB/s each way between a node's GPUs (default: the GPU's)", "RATE"
+    )
+    network: float | None = _setting(
+        TIME,
+        None,
+        values.rate,
+        "GB/s each way between nodes, for each GPU (default: the GPU's)",
+        "RATE",
     )
     keep_going: bool = _switch(CHECKS, "carry on after placement errors, and list them all")
     fail_on: str = _setting(
@@ -137,7 +152,7 @@ class Settings:
         BLAME, (), values.code, "never blame lines in this path", "PATH"
     )
 
-    @property
+    @functools.cached_property
     def profile(self) -> gpus.Gpu:
         """The chosen GPU, with the chosen memory."""
         chosen = gpus.find(self.gpu)
@@ -169,8 +184,12 @@ class Settings:
         return self.memory_report or self.memory_html is not None
 
     @property
+    def reports_time(self) -> bool:
+        return self.time_report or self.trace is not None
+
+    @property
     def report_files(self) -> list[str]:
-        return [path for path in (self.json, self.sarif, self.memory_html) if path]
+        return [path for path in (self.json, self.sarif, self.memory_html, self.trace) if path]
 
 
 DECLARED: dict[str, Declaration] = {

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 
 from _devcheck.findings.json_format import finding_from_json, report_from_json
 from _devcheck.findings.record import Report, fold, merge
+from _devcheck.findings.time import Span
+from _devcheck.findings.time_json import step_from_json
 
 from . import coverage, events, fit
 from .events import Event, of_type, processes_with
@@ -42,10 +44,14 @@ def tally(log: Sequence[Event], has_failed: bool) -> Report:
     groups: dict[object, list[History]] = collections.defaultdict(list)
     for history in sorted(_histories(log, has_failed), key=lambda each: each.finding.ranks):
         groups[history.finding.identity, history.finding.tests].append(history)
+    latest = {event.process: event for event in of_type(log, events.TimePredicted)}
+    timed = sorted(latest.values(), key=lambda event: event.rank or 0)
     own = Report(
         fold(finding for same in groups.values() for finding in those_that_count(same)),
         checked=coverage.usage(log),
         notices=tuple(event.text for event in of_type(log, events.Notice)),
         memory=fit.peaks(log, has_failed),
+        times=tuple(step_from_json(each) for event in timed for each in event.times),
+        traces=tuple((it.rank, list(map(Span._make, it.trace))) for it in timed if it.trace),
     )
     return merge([own, *(report_from_json(it.report) for it in of_type(log, events.NestedReport))])

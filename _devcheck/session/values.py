@@ -74,6 +74,12 @@ def memory(value: Any, base: Path) -> int:
     return size
 
 
+def rate(value: Any, base: Path) -> float:
+    if not re.fullmatch(r"[0-9]{1,6}(\.[0-9]{1,6})?", str(value)) or not float(value):
+        raise SettingError(f"expected GB/s, such as 12.5 for 100 Gb/s, but got {value!r}")
+    return float(value)
+
+
 def gpu(value: Any, base: Path) -> str:
     try:
         return gpus.find(str(value)).label

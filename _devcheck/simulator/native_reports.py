@@ -20,6 +20,7 @@ from .memory import shortage
 from .races import findings as races
 from .rules.table import Rule
 from .shapes import steering
+from .timing import costs, loops
 
 
 def _unverified(op: str, reason: str) -> None:
@@ -45,6 +46,14 @@ class NativeReports:
         rule = self.rules.get(op.removeprefix("aten::"))
         with torch._C.DisableTorchFunction():
             return misplaced_call(op, operands, cuda_messages.for_mismatch(op, rule, operands))
+
+    def cost_of_call(self, op: str, arguments: dict[str, Any], results: list[Any]) -> native.Cost:
+        return costs.of_call(op, arguments, results)
+
+    def uploaded(
+        self, site: Site | None, born: Site | None, built: int, is_derived: bool, checksum: int
+    ) -> None:
+        loops.uploaded(site, born, built, is_derived, checksum)
 
     def wrong_generator(self, op: str, given: str) -> None:
         __tracebackhide__ = True

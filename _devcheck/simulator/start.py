@@ -34,8 +34,9 @@ from . import (
 from .errors import expected, reporter, unhandled
 from .flaws import sinks
 from .graphs import graph
-from .memory import peak_profile
+from .memory import modules, peak_profile
 from .races import host_reads
+from .timing import report
 
 _failure: RuntimeError | None = None
 
@@ -81,6 +82,8 @@ def start(session: Session) -> None:
     native.take_op_counts()
     reporter.current().ledger.record(events.Joined())
     native.set_counting_waits(session.settings.syncs)
+    if session.settings.reports_time:
+        report.install()
     os.environ.update(session.environment())
     state.is_running = True
 
@@ -144,6 +147,8 @@ def _install(session: Session) -> None:
         shapes.install()
     if settings.reports_memory:
         peak_profile.install()
+    if settings.reports_memory or settings.reports_time:
+        modules.install()
     steps.install(settings)
     state.unlisted_waits = _not_counting_waits
 

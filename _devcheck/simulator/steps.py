@@ -11,11 +11,12 @@ from _devcheck.session.settings import Settings
 from . import autograd, native, step_limit
 from .memory import peak_profile
 from .patching import Patch
+from .timing import report
 
 Optimizer = torch.optim.Optimizer
 
 
-def _watched(step: Callable[..., Any], limit: step_limit.Limit | None, is_profiling: bool) -> Any:
+def _watched(step: Callable[..., Any], limit: step_limit.Limit | None, settings: Settings) -> Any:
     @functools.wraps(step)
     def watched(optimizer: Optimizer, *args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
@@ -26,8 +27,10 @@ def _watched(step: Callable[..., Any], limit: step_limit.Limit | None, is_profil
             result = step(optimizer, *args, **kwargs)
         finally:
             native.set_in_optimizer(is_nested)
-            if is_profiling:
+            if settings.reports_memory:
                 peak_profile.after_step(optimizer)
+        if settings.reports_time and not is_nested:
+            report.steps.after_step(optimizer)
         if limit and not is_nested:
             limit.after_outermost_step()
         return result
@@ -44,13 +47,17 @@ def install(settings: Settings) -> None:
     def next_batch(original: Any, batches: Any) -> Any:
         __tracebackhide__ = True
         native.next_step()
-        return original(batches)
+        was_loading = native.set_loading_data(True)
+        try:
+            return original(batches)
+        finally:
+            native.set_loading_data(was_loading)
 
     limit = step_limit.install(settings.steps) if settings.steps else None
-    if limit or settings.reports_memory:
+    if limit or settings.reports_memory or settings.reports_time:
 
         @Patch(
-            "torch.optim:Optimizer.profile_hook_step", "--steps, and the optimizer's memory"
+            "torch.optim:Optimizer.profile_hook_step", "--steps, and a step's memory and time"
         ).wrap
         def hook_step(original: Any, step: Callable[..., Any]) -> Any:
-            return _watched(original(step), limit, settings.reports_memory)
+            return _watched(original(step), limit, settings)

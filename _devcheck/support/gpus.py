@@ -26,6 +26,24 @@ _REPORTED = {
     **{"RTX 3090": 24_250, "RTX 4090": 24_210, "H100": 81_080, "B200": 182_630},
     **{"RTX A6000": 48_670, "RTX 4080 Super": 15_950, "RTX 5090": 32_190, "H200": 143_150},
 }
+_PRECISIONS = ("float8", "float16", "tf32", "float32", "float64")
+# From the same datasheets as the other figures.
+_TERAFLOPS = {
+    "T4": (0, 65, 0, 8.1, 0.25),
+    "A10": (0, 125, 62.5, 31.2, 0.49),
+    "A100": (0, 312, 156, 19.5, 19.5),
+    "L4": (242, 121, 60, 30.3, 0.47),
+    "L40S": (733, 362, 183, 91.6, 1.4),
+    "RTX 3090": (0, 71, 35.6, 35.6, 0.56),
+    "RTX A6000": (0, 154.8, 77.4, 38.7, 0.6),
+    "RTX 4080 Super": (208.9, 104.4, 52.2, 52.2, 0.82),
+    "RTX 4090": (330.3, 165.2, 82.6, 82.6, 1.3),
+    "RTX 5090": (419, 209.5, 104.8, 104.8, 1.6),
+    "H100": (1979, 989, 495, 67, 67),
+    "H200": (1979, 989, 495, 67, 67),
+    "B200": (4500, 2250, 1100, 75, 37),
+}
+_LINKS = {"A100": (300, 25), "H100": (450, 50), "H200": (450, 50), "B200": (900, 50)}
 _LARGEST = 2**41  # so that a few devices fit the simulator's address space
 
 
@@ -52,10 +70,35 @@ class Gpu:
     def sm(self) -> int:
         return 10 * self.capability[0] + self.capability[1]
 
+    def flops(self, precision: str) -> float:
+        """A second, for dense products that sum in float32. What it lacks takes the next rate."""
+        rates = _TERAFLOPS[self.name][_PRECISIONS.index(precision) :]
+        return 1e12 * next(filter(None, rates))
+
+    @property
+    def bandwidth(self) -> float:
+        """Of its memory, in bytes a second."""
+        clock = 1215 if self.label.upper().startswith("A100:40G") else self.memory_clock_mhz
+        return 2e6 * clock * self.memory_bus_bits / 8
+
+    @property
+    def pcie(self) -> float:
+        """GB/s in each direction, as copies reach it."""
+        return 12 if self.sm < 80 else 24 if self.sm < 90 else 48
+
     @property
     def nvlink(self) -> int:
         """GB/s in each direction between the GPUs of a node; 0 where they have only PCIe."""
-        return {"A100": 300, "H100": 450, "H200": 450, "B200": 900}.get(self.name, 0)
+        return _LINKS.get(self.name, (0,))[0]
+
+    @property
+    def has_multicast(self) -> bool:
+        return self.nvlink > 0 and self.sm >= 90
+
+    @property
+    def network(self) -> float:
+        """GB/s to other nodes: a DGX's card for each GPU, or else 100 Gb/s among eight."""
+        return _LINKS.get(self.name, (0, 12.5 / 8))[1]
 
     @property
     def total_memory(self) -> int:

@@ -9,6 +9,7 @@
 #include "sim/access/scope.cpp"
 #include "sim/access/streams.cpp"
 #include "sim/access/syncs.cpp"
+#include "sim/access/timing.cpp"
 #include "sim/bridge/bridge.cpp"
 #include "sim/bridge/custom_ops.cpp"
 #include "sim/bridge/declare.cpp"

@@ -1,4 +1,5 @@
-// One translation unit for two folders, which takes about as long to compile as core_unit.cpp.
+// A second translation unit, which takes about as long to compile as core_unit.cpp.
+#include "sim/calls/costs.cpp"
 #include "sim/python/backend.cpp"
 #include "sim/python/backward.cpp"
 #include "sim/python/error_watch.cpp"
@@ -11,8 +12,11 @@
 #include "sim/python/reports.cpp"
 #include "sim/python/scope_bindings.cpp"
 #include "sim/python/shapes_bindings.cpp"
+#include "sim/python/timing_bindings.cpp"
 #include "sim/python/work.cpp"
 #include "sim/random/draws.cpp"
 #include "sim/random/fills.cpp"
 #include "sim/random/philox.cpp"
 #include "sim/random/sampling.cpp"
+#include "sim/timing/instant.cpp"
+#include "sim/timing/schedule.cpp"

@@ -32,14 +32,15 @@ class Signature:
     rank: int  # in the job
     site: Any
     is_after_stop: bool  # by --steps, as in a `finally`
+    start: float = 0  # as predicted, which is known only when it is sent
 
     @staticmethod
     def length(group_size: int) -> int:
         return _BYTES_FOR_THE_REST + group_size * _BYTES_FOR_A_RANK
 
-    def encode(self) -> bytes:
+    def encode(self, start: float) -> bytes:
         site = self.site if self.site and len(json.dumps(self.site)) < 12 * _LONGEST_PATH else None
-        fields = [self.op, self.sends, self.receives, self.rank, site, self.is_after_stop]
+        fields = [self.op, self.sends, self.receives, self.rank, site, self.is_after_stop, start]
         return json.dumps(fields).encode()
 
     @classmethod

@@ -91,12 +91,14 @@ def on_nccl(backend: Any, requests: Sequence[Request], is_group: bool, also: Any
                 again = [request.as_replayed() for request in requests]
                 scope.rerun_with(lambda: on_nccl(backend, again, is_group), opens_scope=True)
             flight = None if is_captured else native.Flight(scope)
+        if flight is not None:
+            route.pace.launch(route.group, stream)
         end = native.Mark(stream)
         for work in filter(None, [also, *(request.work for request in requests)]):
             native.launch_work(work, end, flight)
         if flight is not None:
             lane.last = end
-            ordering.submit(lane, first.op, flight, steps)
+            ordering.submit(lane, first.op, flight, steps, route.pace.end)
 
 
 def on_gloo(route: Route, request: Request) -> Any:

@@ -61,12 +61,12 @@ class Buffers:
             ring = channels * (_SENDER + _RECEIVER)
             if not op.startswith(("allreduce", "barrier")):
                 return {"ring": ring}
-            has_multicast = gpu.nvlink and gpu.sm >= 90 and len(near) > 2
+            has_multicast = gpu.has_multicast and len(near) > 2
             neighbours = min(len(members) - 1, 2)
             return {
                 "ring": ring,
                 "tree": ring * neighbours,
-                "multicast": _MULTICAST * len(near) * bool(has_multicast),
+                "multicast": _MULTICAST * len(near) * has_multicast,
             }
         # src/graph/paths.cc, ncclTopoComputeP2pChannels
         channels = 1 << (channels - 1).bit_length()

@@ -43,6 +43,7 @@ class _Piece:
     steps: Sequence[Step]
     after: Sequence[native.Flight]
     finishes: list[Finish] | None = None
+    before_end: Callable[[], object] = tuple
 
     def post(self, is_the_program: bool) -> None:
         if self.finishes is None:
@@ -69,6 +70,7 @@ class _Piece:
             raise
 
     def _retire(self, failure: str | None) -> None:
+        self.before_end()
         watcher.end(self.flight.number)
         if failure:
             failed.append(self.flight)
@@ -116,8 +118,15 @@ def _run_aside(lane: Hashable, piece: _Piece, when_done: Callable[[], object] = 
         run()
 
 
-def submit(lane: Lane, op: str, flight: native.Flight, steps: Sequence[Step]) -> None:
+def submit(
+    lane: Lane,
+    op: str,
+    flight: native.Flight,
+    steps: Sequence[Step],
+    before_end: Callable[[], object],
+) -> None:
     piece = _begin(op, flight, steps)
+    piece.before_end = before_end
     if not piece.after and not any(step.need for step in steps):  # a group of one rank
         return piece.run()
     lane.queued.append(flight)

@@ -7,15 +7,18 @@ from collections.abc import Iterable
 from torch import Tensor
 
 from .. import native
+from ..errors import reporter
 from . import absent, agreement, transfers
 from .agreement import Signature, contents
 from .group import Group
+from .pace import Pace
 from .transfers import Finish, Parts, Post
 from .transport import Transport
 from .watcher import Need, watcher
 
 # NCCL's DEFAULT_BUFFSIZE, in src/init.cc. A larger send ends only when its receive has begun.
 BUFFERED_BYTES = 4 << 20
+_BYTES_OF_A_TIME = 32
 GLOO_COLLECTIVES = "gloo collectives"
 _HEADER, _DATA, _READY = range(3)  # NCCL has no tags, so ours tell the parts of a message apart
 
@@ -28,6 +31,7 @@ class Route:
     transport: Transport
     is_nccl: bool  # or else it is left to gloo's own rules
     is_pair: bool = False  # a communicator of two, whose calls do not meet the group's
+    pace: Pace = dataclasses.field(default_factory=Pace)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,8 +48,22 @@ def _signature(op: str, sends: Iterable[Tensor | None], outs: Iterable[Tensor | 
     )
 
 
+def _size(op: str, sends: Parts, outs: Parts) -> int:
+    """As _devcheck/timing/network.py counts it."""
+    if not reporter.current().settings.reports_time:
+        return 0
+    if op in ("all_reduce", "reduce", "broadcast"):
+        return next((it.nbytes for side in (sends, outs) for it in side if it is not None), 0)
+    sides = [outs] if op == "all_gather" else [sends] if op == "reduce_scatter" else [sends, outs]
+    return max(
+        side.nbytes if isinstance(side, Tensor) else sum(it.nbytes for it in side if it is not None)
+        for side in sides
+    )
+
+
 def collective(route: Route, op: str, sends: Parts, outs: Parts, post: Post) -> Step:
     ranks = route.transport.ranks
+    route.pace.add(name := op.partition(" ")[0], _size(name, sends, outs))
     if len(ranks) == 1:
         return Step(post)
     if not route.is_nccl:
@@ -53,8 +71,12 @@ def collective(route: Route, op: str, sends: Parts, outs: Parts, post: Post) -> 
     signature = _signature(op, (sends[it] for it in ranks), (outs[it] for it in ranks))
 
     def agree_and_post() -> Finish:
-        shared = transfers.share(route.transport, signature.encode(), Signature.length(len(ranks)))
-        route.group.agreement.check(list(map(Signature.decode, shared)))
+        shared = transfers.share(
+            route.transport, signature.encode(route.pace.start), Signature.length(len(ranks))
+        )
+        everyone = list(map(Signature.decode, shared))
+        route.group.agreement.check(everyone)
+        route.pace.waits_for(max(each.start for each in everyone))
         return post()
 
     return Step(agree_and_post, str(signature), route.group.need("collectives"))
@@ -81,6 +103,7 @@ class Transfer:
 
     def send(self) -> Step:
         group, transport, peer = self.route.group, self.route.transport, self.peer
+        (pace := self.route.pace).add("send", self.view.nbytes, peer)
         if self._is_to_nobody():
             return Step(lambda: tuple)
         if not self.route.is_nccl:
@@ -90,14 +113,20 @@ class Transfer:
         is_large = self.view.nbytes > BUFFERED_BYTES
 
         def post() -> Finish:
-            transfers.send_text(transport, signature.encode(), Signature.length(1), peer, _HEADER)
+            transfers.send_text(
+                transport, signature.encode(pace.start), Signature.length(1), peer, _HEADER
+            )
             sent = transfers.send(transport, self.view, peer, _DATA)
-            return transfers.receive_text(transport, 1, peer, _READY) if is_large else sent
+            if not is_large:
+                return sent
+            ready = transfers.receive_text(transport, _BYTES_OF_A_TIME, peer, _READY)
+            return lambda: pace.waits_for(float(ready()))
 
         return Step(post, str(signature), self._need(group.rank, peer, is_large))
 
     def receive(self) -> Step:
         group, transport, peer = self.route.group, self.route.transport, self.peer
+        (pace := self.route.pace).add("recv", self.view.nbytes, peer)
         if self._is_to_nobody():
             return Step(lambda: functools.partial(transfers.make_up, self.view))
         if not self.route.is_nccl:
@@ -108,10 +137,11 @@ class Transfer:
         def post() -> Finish:
             theirs = transfers.receive_text(transport, Signature.length(1), peer, _HEADER)
             if self.view.nbytes > BUFFERED_BYTES:
-                transfers.send_text(transport, b"", 1, peer, _READY)
+                transfers.send_text(transport, b"%r" % pace.start, _BYTES_OF_A_TIME, peer, _READY)
 
             def finish() -> None:
-                agreement.check_transfer(Signature.decode(theirs()), signature)
+                agreement.check_transfer(sender := Signature.decode(theirs()), signature)
+                pace.waits_for(sender.start)
                 transfers.receive(transport, self.view, peer, _DATA)()
 
             return finish

@@ -3,7 +3,18 @@
 from collections.abc import Callable
 from typing import Any
 
-from . import attention, batch_norm, cells, cudnn_ctc, fft, grouped_matmul, linalg, matmul, variants
+from . import (
+    attention,
+    batch_norm,
+    cells,
+    cudnn_ctc,
+    fft,
+    grouped_matmul,
+    linalg,
+    matmul,
+    rms_norm,
+    variants,
+)
 
 EMULATIONS: dict[str, Callable[..., Any]] = {
     **attention.KERNELS,
@@ -15,4 +26,5 @@ EMULATIONS: dict[str, Callable[..., Any]] = {
     **grouped_matmul.KERNELS,
     **linalg.KERNELS,
     **matmul.KERNELS,
+    **rms_norm.KERNELS,
 }

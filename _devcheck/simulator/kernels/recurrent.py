@@ -11,9 +11,11 @@ from torch import Tensor
 from torch.autograd.graph import get_gradient_edge
 
 from _devcheck.blame.explainer import Operand
+from _devcheck.timing.work import Work
 
 from .. import native
 from ..errors import misplacement, reporter
+from ..timing import kernels
 from . import cudnn_rnn
 from .cudnn_rnn import Gradients
 
@@ -58,7 +60,17 @@ class _Call:
     ) -> tuple[Tensor, ...]:
         outputs = tuple(scope.adopt(result.detach().clone()) for result in results)
         _repeat(scope, outputs, self.without_graph, tensors)
+        self.take_time(scope, tensors, passes=1)
         return outputs
+
+    def take_time(self, scope: native.AccessScope, tensors: Sequence[Tensor], passes: int) -> None:
+        """Each position goes through each weight, and each step in time reads the weights anew."""
+        x, weights = tensors[0], tensors[1 + self.states :]
+        count, positions = sum(each.numel() for each in weights), x.shape[:-1].numel()
+        steps = positions // max(tensors[1].size(1), 1)
+        precision = "float16" if x.itemsize == 2 else "tf32"
+        size, flops = passes * steps * count * x.itemsize // 2, passes * 2 * positions * count
+        kernels.in_scope(scope, self.op.name(), Work("batched product", size, flops, precision))
 
     def gradients_by_cells(self, tensors: Sequence[Tensor], seeds: Gradients) -> Gradients:
         create_graph = torch.is_grad_enabled()
@@ -167,6 +179,7 @@ class RecurrentLayer(torch.autograd.Function):
             # Copies, since one gradient may serve both biases, or be a seed.
             gradients = [None if each is None else scope.adopt(each.clone()) for each in found]
             _repeat(scope, gradients, call.gradients_by_cells, tensors, seeds)
+            call.take_time(scope, tensors, passes=2)
         return None, *gradients
 
 

@@ -14,6 +14,7 @@ from .. import native
 from ..errors import reporter
 from ..errors.replacements import nothing
 from ..patching import Patch
+from ..timing import kernels
 
 Kernel = Callable[..., Any]
 _portable: dict[str, Kernel] = {}
@@ -56,6 +57,11 @@ def _compute(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     return values
 
 
+def _take_time(name: str, tensors: list[torch.Tensor]) -> None:
+    if devices := [each.device.index for each in tensors if each.is_cuda]:
+        kernels.fused_kernel(name, devices[0], sum(each.nbytes for each in tensors), False, None)
+
+
 def _standing_in(name: str, cuda_kernel: Kernel) -> Kernel:
     def kernel(*args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
@@ -81,6 +87,8 @@ def _standing_in(name: str, cuda_kernel: Kernel) -> Kernel:
                 for output, value in zip(tree_leaves(outputs), tree_leaves(values), strict=True):
                     if output is not None:
                         output.data.copy_(value.reshape(output.shape))
+        if launches and kernels.is_on():
+            _take_time(name, _tensors_in((operands, kwargs, outputs)))
         return results
 
     return kernel

@@ -1,4 +1,4 @@
-"""--memory-report: a number for each module, and the name that it has in its model.
+"""For the memory and time reports: a number for each module, and the name that it has in its model.
 
 The native side finds the module that is running among the interpreter's frames, so no hook is
 needed, which torch.compile would trace.
@@ -8,19 +8,16 @@ import collections
 import dataclasses
 import re
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import torch
 from torch.nn import Module
 from torch.nn.modules import module as hooks
 
-from _devcheck.findings.memory import ModuleShare
-
 from .. import native
 from ..patching import Patch
 
-_MOST_SHARES = 40
 _WRAPPERS = ("_checkpoint_wrapped_module", "_fsdp_wrapped_module", "_orig_mod")
 
 
@@ -76,23 +73,16 @@ def parameters() -> Iterator[tuple[int, torch.Tensor]]:
                 yield number_of(module), each
 
 
-def folded(sizes: Mapping[int, Sequence[int]]) -> tuple[ModuleShare, ...]:
-    """`sizes` has each module's bytes by category. Repeated layers become one."""
+def folded(numbers: Collection[int]) -> Iterator[tuple[str, int, list[int]]]:
+    """Repeated layers as one: its name, how many there are, and their numbers."""
     groups = collections.defaultdict(list)
-    for number, by_category in sizes.items():
+    for number in numbers if any(numbers) else ():
         names = [_places[each].name for each in _ancestry(number)][::-1]
         path = ".".join(name for name in names if name not in _WRAPPERS)
-        groups[re.sub(r"(?<=\.)[0-9]+(?=\.|$)", "*", path)].append((path, by_category))
-    shares = (
-        ModuleShare(
-            name if len(paths := {path for path, _ in same}) > 1 else same[0][0],
-            len(paths),
-            tuple(map(sum, zip(*(each for _, each in same), strict=True))),
-        )
-        for name, same in groups.items()
-    )
-    ordered = sorted(shares, key=lambda share: -sum(share.by_category))
-    return tuple(ordered[:_MOST_SHARES]) if any(share.name for share in ordered) else ()
+        groups[re.sub(r"(?<=\.)[0-9]+(?=\.|$)", "*", path)].append((path, number))
+    for name, same in groups.items():
+        copies = len({path for path, _ in same})
+        yield name if copies > 1 else same[0][0], copies, [number for _, number in same]
 
 
 def install() -> None:

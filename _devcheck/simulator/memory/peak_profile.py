@@ -9,7 +9,7 @@ from torch.utils._pytree import tree_leaves
 from _devcheck.blame.retainers import plain_tensors
 from _devcheck.findings import memory
 from _devcheck.findings.json_format import host_peak_to_json, peak_to_json
-from _devcheck.findings.memory import CATEGORIES, HostPeak, Peak, Sample, Share
+from _devcheck.findings.memory import CATEGORIES, HostPeak, ModuleShare, Peak, Sample, Share
 from _devcheck.session import events
 from _devcheck.support import gpus
 
@@ -58,6 +58,14 @@ def _attention_elsewhere() -> dict[str, tuple[str | None, float, float]]:
     }
 
 
+def _by_module(sizes: dict[int, list[int]]) -> tuple[ModuleShare, ...]:
+    shares = (
+        ModuleShare(name, copies, tuple(map(sum, zip(*(sizes[it] for it in numbers), strict=True))))
+        for name, copies, numbers in modules.folded(sizes)
+    )
+    return tuple(sorted(shares, key=lambda share: -sum(share.by_category))[: 2 * _MOST_SHARES])
+
+
 def _peak(device: int, profile: Any) -> Peak:
     active, (by_category, reserved, site, shares, samples, by_module) = reporter.current(), profile
     place = active.explainer.place
@@ -74,7 +82,7 @@ def _peak(device: int, profile: Any) -> Peak:
         ),
         verdicts=(),  # which session/fit.py gives, once it knows the whole run
         timeline=tuple(Sample(time, held, tuple(sizes)) for time, held, sizes in samples),
-        modules=modules.folded(by_module),
+        modules=_by_module(by_module),
         nccl=nccl_memory.most_by_device[device],
     )
 
@@ -116,7 +124,6 @@ def install() -> None:
     process_life.watch_for_interruption()
     reporter.current().collectors += [_note_interruption, _record]
     autograd.after_backward.append(_label_parameters)
-    modules.install()
     reason = "counting parameters as such"
 
     @Patch("torch.nn:Parameter.__new__", reason, order=1).wrap  # of what --shapes-only has made

@@ -121,8 +121,6 @@ def _amend(rule: Rule, row: dict[str, str]) -> None:
     if action in ("bridge", "foreach", "untraced"):
         rule.actions["CUDA"] = action
         rule.generated = False
-    elif action == "decompose":
-        rule.actions = dict.fromkeys(["CUDA", "AutogradCUDA"], action)
     elif action:
         rule.actions = {k: action if v == "bridge" else v for k, v in rule.actions.items()}
     for column in ("roles", "waits", "touches"):

@@ -1,5 +1,6 @@
 #include "sim/access/event.h"
 
+#include "sim/access/timing.h"
 #include "sim/core/fork_safe.h"
 
 namespace devcheck::sim {
@@ -35,6 +36,9 @@ double Event::milliseconds_until(const Event& end) const {
     if (event->was_unawaited_ && is_checking_races) {
       report_unfinished_event(event->recorded()->mark.site);
     }
+  }
+  if (is_timing) {
+    return 1000 * seconds_between(recorded()->mark.time, end.recorded()->mark.time);
   }
   return std::chrono::duration<double, std::milli>(end.recorded()->time - recorded()->time).count();
 }

@@ -7,6 +7,7 @@
 
 #include <set>
 
+#include "sim/access/timing.h"
 #include "sim/core/devices.h"
 #include "sim/core/fork_safe.h"
 #include "sim/storage/accounts.h"
@@ -150,6 +151,9 @@ void Graph::replay() {
   const NoTorchFunction no_modes;
   const Uncounted uncounted;
   run_steps(streams);
+  if (constexpr double kSecondsToLaunch = 10e-6; is_timing) {
+    time_host(kSecondsToLaunch);
+  }
   last_replay_ = mark(streams[0]);
 }
 

@@ -8,6 +8,7 @@
 #include "sim/access/generator.h"
 #include "sim/origins/sites.h"
 #include "sim/storage/footprint.h"
+#include "sim/timing/schedule.h"
 
 namespace devcheck::sim {
 
@@ -25,6 +26,7 @@ struct OpRecord {
   std::function<void()> work{};   // empty for what only allocates, shares or resizes
   bool work_opens_scope = false;  // so rerun() must not
   Draw draw{};
+  std::optional<std::pair<Cost, Blame>> cost{};  // under --time-report
 
   // Does the work again, on the current stream, from and into the same memory.
   void rerun() const;

@@ -9,6 +9,7 @@
 #include <unordered_set>
 
 #include "sim/access/capture.h"
+#include "sim/access/timing.h"
 #include "sim/core/devices.h"
 #include "sim/core/fork_safe.h"
 #include "sim/core/reports.h"
@@ -364,6 +365,19 @@ void AccessScope::rewind_draws() {
   }
 }
 
+void AccessScope::takes(const Cost& cost, Blame blame) {
+  if (!is_outermost()) {
+    return;
+  }
+  if (capture()) {
+    record_->cost = {cost, blame};
+  } else if (cost.seconds > 0) {
+    time_launch(cost, current_stream(device_), blame);
+  } else if (replayed == nullptr) {
+    time_host(cost.host_seconds);
+  }
+}
+
 std::shared_ptr<InFlight> AccessScope::begin_flight() {
   Clock clock;
   if (kind_ == Kind::kCollective) {
@@ -415,6 +429,9 @@ void OpRecord::rerun() const {
   }
   scope.rerun_with(work);
   work();
+  if (cost) {
+    scope.takes(cost->first, cost->second);
+  }
   scope.close();
 }
 

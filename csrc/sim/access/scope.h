@@ -84,6 +84,8 @@ class AccessScope {
   // For a capture: the state that the work is about to advance, and going back to its first draw.
   void draws_from(const std::shared_ptr<RandomState>& state);
   void rewind_draws();
+  // --time-report: call it once the work is done. A capture keeps it for the replays.
+  void takes(const Cost& cost, Blame blame);
   // For a collective, once it has declared its tensors.
   std::shared_ptr<InFlight> begin_flight();
 

@@ -2,6 +2,7 @@
 
 #include "sim/access/capture.h"
 #include "sim/access/in_flight.h"
+#include "sim/access/timing.h"
 #include "sim/core/devices.h"
 #include "sim/core/fork_safe.h"
 #include "sim/storage/pinned_races.h"
@@ -91,6 +92,9 @@ Mark mark(c10::Stream stream) {
     capture->record(result);
     return result;
   }
+  if (is_timing) {
+    result.time = time_mark(stream);
+  }
   const Locked<Timelines> timelines;
   result.moment = timelines->detector.launch(timelines->of(stream));
   result.clock = timelines->detector.clock(result.moment.timeline);
@@ -108,6 +112,9 @@ void stream_waits(c10::Stream stream, const Mark& mark, const char* call) {
       refuse_in_capture(capture, Refusal::kUncapturedWork, call, mark.site);
     }
   } else {
+    if (is_timing) {
+      time_stream_wait(stream, mark.time);
+    }
     const Locked<Timelines> timelines;
     timelines->detector.wait(timelines->of(stream), mark.clock);
   }
@@ -115,10 +122,16 @@ void stream_waits(c10::Stream stream, const Mark& mark, const char* call) {
 
 void host_waits_for(const Mark& mark, const char* call) {
   wait_and_learn(clock_of(mark, call));
+  if (is_timing) {
+    time_host_wait(mark.time, mark.stream);
+  }
 }
 
 void host_waits_for(c10::Stream stream, const char* call) {
   wait_and_learn(clock_of(stream, call));
+  if (is_timing) {
+    time_host_wait(time_mark(stream), stream);
+  }
 }
 
 void host_waits_for_device(c10::DeviceIndex device, const char* call) {
@@ -126,6 +139,9 @@ void host_waits_for_device(c10::DeviceIndex device, const char* call) {
     refuse_in_capture(capture, Refusal::kHostWait, call);
   }
   wait_and_learn(clock_of(device));
+  if (is_timing) {
+    time_device_wait(device);
+  }
 }
 
 bool poll(const Mark& mark, const char* call) {

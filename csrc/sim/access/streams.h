@@ -6,6 +6,7 @@
 
 #include "sim/origins/sites.h"
 #include "sim/races/timelines.h"
+#include "sim/timing/instant.h"
 
 namespace devcheck::sim {
 
@@ -28,6 +29,7 @@ struct Mark {
   bool is_captured = false;
   std::weak_ptr<Capture> capture{};
   size_t step = 0;
+  Instant time{};  // under --time-report
 };
 
 Mark mark(c10::Stream stream);

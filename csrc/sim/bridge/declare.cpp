@@ -1,8 +1,11 @@
 // Telling the scope what a boxed call touches, and what orders it.
 #include "sim/access/capture.h"
+#include "sim/access/timing.h"
 #include "sim/bridge/bridge.h"
+#include "sim/calls/costs.h"
 #include "sim/calls/indexed.h"
 #include "sim/calls/views.h"
+#include "sim/storage/accounts.h"
 #include "sim/storage/pinned.h"
 
 namespace devcheck::sim {
@@ -136,6 +139,11 @@ void run_declared(
   if (rule.indexing != Indexing::kUnknown) {  // last, since its indices must have arrived
     declare_indexed(scope, rule, arguments);
   }
+  // What is not counted as CUDA's memory is not CUDA's work either.
+  std::optional<CostOfCall> cost;
+  if (is_timing && !is_timing_muted && !Uncounted::is_on()) {
+    cost.emplace(rule, arguments);
+  }
   if (scope.wants_rerun()) {
     run_repeatably(scope, op, rule, stack, kernel);
   } else {
@@ -149,6 +157,9 @@ void run_declared(
     if (returns[i].alias_info() == nullptr) {
       declare_results(scope, (*stack)[base + i]);
     }
+  }
+  if (cost) {
+    scope.takes(cost->given(c10::ArrayRef(*stack).slice(base)), current_blame());
   }
   scope.close();
 }

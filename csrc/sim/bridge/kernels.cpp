@@ -28,23 +28,17 @@ namespace {
 
 using c10::DispatchKey;
 
-enum class Action {
-  kBridge,
-  kForeach,
-  kUntraced,
-  kDirect,
-  kEmulate,
-  kDecompose,
-  kCpuOnly,
-  kNotSimulated
-};
+enum class Action { kBridge, kForeach, kUntraced, kDirect, kEmulate, kCpuOnly, kNotSimulated };
 
 Action parse_action(const std::string& word) {
   static const std::map<std::string, Action> actions{
-      {"bridge", Action::kBridge},     {"foreach", Action::kForeach},
-      {"untraced", Action::kUntraced}, {"direct", Action::kDirect},
-      {"emulate", Action::kEmulate},   {"decompose", Action::kDecompose},
-      {"cpu-only", Action::kCpuOnly},  {"not-simulated", Action::kNotSimulated}};
+      {"bridge", Action::kBridge},
+      {"foreach", Action::kForeach},
+      {"untraced", Action::kUntraced},
+      {"direct", Action::kDirect},
+      {"emulate", Action::kEmulate},
+      {"cpu-only", Action::kCpuOnly},
+      {"not-simulated", Action::kNotSimulated}};
   return actions.at(word);
 }
 
@@ -81,9 +75,6 @@ class Kernel final : public c10::OperatorKernel {
   void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet keys, c10::Stack* stack) {
     if (action_ == Action::kDirect) {
       return op.redispatchBoxed(c10::DispatchKeySet(cpu_key_), stack);
-    }
-    if (action_ == Action::kDecompose) {
-      return op.callBoxedForDispatchKey(DispatchKey::CompositeImplicitAutograd, *stack);
     }
     if (action_ == Action::kUntraced && is_tracing()) {
       return op.callBoxedForDispatchKey(DispatchKey::CompositeExplicitAutograd, *stack);
@@ -374,8 +365,7 @@ void take_over(
     watch_on_host(*op, kernel.rule());
   }
   // A foreach op's CPU kernel is a loop, in which each tensor is judged by itself.
-  if (is_shapes_only && is_dense && action != Action::kForeach && action != Action::kDirect &&
-      action != Action::kDecompose) {
+  if (is_shapes_only && is_dense && action != Action::kForeach && action != Action::kDirect) {
     skip_when_large(*op, kernel.rule());
   }
   const auto boxed = c10::KernelFunction::makeFromBoxedFunctor(std::move(owned));

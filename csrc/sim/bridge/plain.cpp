@@ -3,6 +3,7 @@
 #include <ATen/Context.h>
 #include <ATen/EmptyTensor.h>
 
+#include "sim/access/timing.h"
 #include "sim/bridge/kernels.h"
 #include "sim/calls/first_calls.h"
 #include "sim/calls/limits.h"
@@ -54,11 +55,11 @@ class Plain final : public PlainKernel {
 
   Result operator()(c10::DispatchKeySet keys, Self self, Rest... rest) {
     size_t position = 0;
-    if (!(is_plain_cuda(self) && limits::is_modest(self) && takes(self.scalar_type()) &&
-          (goes_with(self, rest, ++position) && ...) &&
-          (!is_product_ ||
-           (needs_no_copy(self) && (needs_no_copy(rest) && ...) && !has_gpu_numerics)) &&
-          needs_no_following(self, rest...))) {
+    if (is_timing || !(is_plain_cuda(self) && limits::is_modest(self) &&
+                       takes(self.scalar_type()) && (goes_with(self, rest, ++position) && ...) &&
+                       (!is_product_ || (needs_no_copy(self) && (needs_no_copy(rest) && ...) &&
+                                         !has_gpu_numerics)) &&
+                       needs_no_following(self, rest...))) {
       return boxed.call<Result, Self, Rest...>(op, keys, self, rest...);
     }
     intercept_new_ops();

@@ -1,6 +1,7 @@
 #include "sim/calls/temporaries.h"
 
 #include <ATen/Context.h>
+#include <c10/util/accumulate.h>
 
 #include "sim/calls/first_calls.h"
 #include "sim/core/gpu.h"
@@ -132,7 +133,34 @@ void transfer(Arguments arguments, Temporaries& needed) {
   }
 }
 
-// cuDNN's own workspace depends on the algorithm that it picks, and is not counted.
+// cuDNN's tensor-core kernels take channels last, and padded to 16 bytes, so it converts what is
+// not. Published peaks show copies of the input and the weight, and in half precision the output.
+int64_t cudnn_workspace(
+    const at::Tensor& input, const at::Tensor& weight, Arguments options, bool is_last) {
+  const bool is_transposed = options[3].toBool();
+  const int64_t groups = options[5].toInt(), width = input.element_size();
+  const bool has_tf32 =
+      gpu().capability() >= 80 &&
+      at::globalContext().float32Precision(at::Float32Backend::CUDA, at::Float32Op::CONV) ==
+          at::Float32Precision::TF32;
+  if (!at::globalContext().userEnabledCuDNN() || input.dim() < 3 || input.dim() != weight.dim() ||
+      input.numel() == 0 || weight.numel() == 0 || (groups > 1 && groups == input.size(1)) ||
+      groups < 1 || !(width == 2 || (input.scalar_type() == at::kFloat && has_tf32))) {
+    return 0;
+  }
+  const int64_t places = input.numel() / input.size(1), unit = 16 / width;
+  const int64_t channels = is_transposed ? weight.size(1) * groups : weight.size(0);
+  const c10::DimVector strides = options[0].toDimVector();
+  const int64_t step = std::max<int64_t>(c10::multiply_integers(strides), 1);
+  const auto copy = [&](int64_t count, int64_t size) {
+    return is_last && size % unit == 0
+               ? 0
+               : count * padded(size, size <= 4 && !is_transposed && step > 1 ? 4 : unit) * width;
+  };
+  return copy(places, input.size(1)) + copy(weight.numel() / weight.size(1), weight.size(1)) +
+         (width == 2 ? copy(is_transposed ? places * step : places / step, channels) : 0);
+}
+
 template <size_t kTensors>
 void convolution(Arguments arguments, Temporaries& needed) {
   const at::Tensor& input = arguments[kTensors - 2].toTensor();
@@ -143,6 +171,8 @@ void convolution(Arguments arguments, Temporaries& needed) {
     const at::Tensor& tensor = argument.toTensor();
     add_copy_unless(tensor.dim() != input.dim() || tensor.is_contiguous(format), tensor, needed);
   }
+  needed.if_it_fits = cudnn_workspace(
+      input, weight, arguments.slice(kTensors + 1), format != at::MemoryFormat::Contiguous);
 }
 
 struct AttentionSizes {
@@ -248,6 +278,8 @@ TemporariesOf find_temporaries(const std::string& op) {
       {"_log_softmax_backward_data", contiguous_copies<2>},
       {"native_layer_norm", contiguous_copies<1>},
       {"native_layer_norm_backward", contiguous_copies<2>},
+      {"_fused_rms_norm", contiguous_copies<1>},
+      {"_fused_rms_norm_backward", contiguous_copies<2>},
       {"native_group_norm", contiguous_copies<1>},
       {"native_group_norm_backward", contiguous_copies<2>},
       {"embedding_dense_backward", embedding_backward},
@@ -273,6 +305,7 @@ void Temporaries::count(c10::DeviceIndex device) const {
   for (const int64_t bytes : sizes) {
     held.push_back(take_workspace(device, bytes));
   }
+  held.push_back(try_workspace(device, if_it_fits));
   if (uses_blas) {
     start_blas(device, /*is_certain=*/true);
     use_blas(device);

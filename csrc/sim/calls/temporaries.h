@@ -15,6 +15,7 @@ struct Temporaries {
   void count(c10::DeviceIndex device) const;
 
   c10::SmallVector<int64_t, 4> sizes;
+  int64_t if_it_fits = 0;  // or else the kernel does without
   bool uses_blas = false;
 };
 

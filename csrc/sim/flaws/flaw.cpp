@@ -3,6 +3,7 @@
 #include <ATen/SequenceNumber.h>
 
 #include "sim/access/op_record.h"
+#include "sim/access/timing.h"
 #include "sim/storage/accounts.h"
 #include "sim/storage/device_storage.h"
 

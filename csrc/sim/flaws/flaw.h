@@ -65,7 +65,4 @@ void forget_reported_flaws();
 
 // Call within an op's scope. It remembers the line of the autograd node that the op has just got.
 void note_forward_site();
-// In python/backward.cpp, since it needs all of autograd's headers.
-std::optional<uint64_t> current_node_number();
-
 }  // namespace devcheck::sim

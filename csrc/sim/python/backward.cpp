@@ -4,6 +4,7 @@
 
 #include <unordered_set>
 
+#include "sim/access/timing.h"
 #include "sim/flaws/flaw.h"
 #include "sim/python/bindings.h"
 

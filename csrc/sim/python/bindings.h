@@ -56,6 +56,7 @@ void bind_graphs(py::module_& m);
 void bind_memory(py::module_& m);
 void bind_races(py::module_& m);
 void bind_shapes(py::module_& m);
+void bind_timing(py::module_& m);
 void bind_backend(py::module_& m);
 void bind_work(py::module_& m);
 

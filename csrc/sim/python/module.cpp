@@ -186,6 +186,7 @@ PYBIND11_MODULE(devcheck_sim, m) {
   devcheck::sim::bind_graphs(m);
   devcheck::sim::bind_memory(m);
   devcheck::sim::bind_shapes(m);
+  devcheck::sim::bind_timing(m);
   devcheck::sim::bind_work(m);
   devcheck::sim::bind_error_watch(m);
   devcheck::sim::bind_process(m);

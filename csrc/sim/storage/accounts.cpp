@@ -163,7 +163,7 @@ std::shared_ptr<const Calls> calls_for_history() {
              : nullptr;
 }
 
-void allocate_block(Block& block) {
+bool try_allocate_block(Block& block) {
   const bool is_counted = !Uncounted::is_on();
   const bool is_capturing = capture_count > 0 && capture_state_on(block.device) != nullptr;
   block.calls = is_counted ? calls_for_history() : nullptr;
@@ -186,10 +186,16 @@ void allocate_block(Block& block) {
       const bool is_readable = !accounts->addresses.is_reserved() && block.backing;
       block.address = is_readable ? const_cast<void*>(block.backing.data())
                                   : reinterpret_cast<void*>(chunk->address);
-      return;
+      return true;
     }
   }
-  throw_out_of_memory(block.bytes, block.device, &block);
+  return false;
+}
+
+void allocate_block(Block& block) {
+  if (!try_allocate_block(block)) {
+    throw_out_of_memory(block.bytes, block.device, &block);
+  }
 }
 
 void deallocate_block(Accounts& accounts, Block& block) {

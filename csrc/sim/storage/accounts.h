@@ -60,6 +60,8 @@ inline constinit thread_local uint64_t shortages = 0;
 
 // Gives the block its address, or raises CUDA's error. No lock may be held.
 void allocate_block(Block& block);
+// The same, but false if it does not fit.
+bool try_allocate_block(Block& block);
 // With the lock held.
 void deallocate_block(Accounts& accounts, Block& block);
 // Call before taking the lock. Null unless the history is being recorded.

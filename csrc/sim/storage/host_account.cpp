@@ -24,6 +24,7 @@ struct HostAccount {
 
   std::unordered_map<const void*, size_t> sizes;
   HostPeak now, peak;
+  std::unordered_map<Site, uint64_t> built;
 };
 
 }  // namespace
@@ -55,6 +56,16 @@ void set_pinned_bytes(size_t bytes) {
   account->note_peak();
   account->now.site = bytes > account->now.pinned ? site : account->now.site;
   account->now.pinned = bytes;
+}
+
+[[gnu::noinline]] void count_built_tensor(Site site) {
+  if (site != 0 && !is_loading_data) {
+    ++Locked<HostAccount>()->built[site];
+  }
+}
+
+uint64_t tensors_built_at(Site site) {
+  return Locked<HostAccount>()->built[site];
 }
 
 HostPeak host_peak() {

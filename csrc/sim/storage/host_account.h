@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 
 #include "sim/core/site.h"
 
@@ -20,5 +21,11 @@ void forget_pageable(const void* data);
 // All that the allocator of pinned memory holds, its cache included.
 void set_pinned_bytes(size_t bytes);
 HostPeak host_peak();
+
+// --time-report: how many CPU tensors each line has built, other than for a DataLoader.
+inline bool counts_built_tensors = false;
+inline constinit thread_local bool is_loading_data = false;
+void count_built_tensor(Site site);
+uint64_t tensors_built_at(Site site);
 
 }  // namespace devcheck::sim

@@ -60,6 +60,9 @@ struct HostAllocator final : c10::Allocator {
     if (memory_settings.is_profiling) {
       count_pageable(data, bytes);
     }
+    if (counts_built_tensors && origin.root == 0) {
+      count_built_tensor(origin.born);
+    }
     Trailer* trailer = trailer_of(data, bytes);
     *trailer = {trailer, origin};
     return {data, data, free_host, c10::kCPU};
@@ -166,6 +169,9 @@ uintptr_t storage_address(const at::TensorBase& tensor) {
 void record_foreign(const c10::Storage& storage, Origin origin) {
   if (!storage || storage.device_type() != c10::kCPU || allocated_origin(storage) != nullptr) {
     return;
+  }
+  if (counts_built_tensors) {
+    count_built_tensor(origin.born);
   }
   Locked<ForeignOrigins>()->add(storage, origin);
 }

@@ -41,20 +41,32 @@ int current_handle(bool is_autograds = is_in_backward()) {
   return own.number;
 }
 
-}  // namespace
-
-std::shared_ptr<void> take_workspace(c10::DeviceIndex device, size_t bytes) {
+std::shared_ptr<void> workspace(c10::DeviceIndex device, size_t bytes, bool is_optional) {
   if (bytes == 0 || Uncounted::is_on()) {
     return nullptr;
   }
   auto block = new_block({}, bytes, device, new_origin());
-  allocate_block(*block);
+  if (!is_optional) {
+    allocate_block(*block);
+  } else if (!try_allocate_block(*block)) {
+    return nullptr;
+  }
   return std::shared_ptr<Block>(block.release(), [](Block* taken) {
     const std::unique_ptr<Block> destroyed_after_the_lock(taken);
     const Locked<Accounts> accounts;
     accounts->calls = taken->calls;
     deallocate_block(*accounts, *taken);
   });
+}
+
+}  // namespace
+
+std::shared_ptr<void> take_workspace(c10::DeviceIndex device, size_t bytes) {
+  return workspace(device, bytes, /*is_optional=*/false);
+}
+
+std::shared_ptr<void> try_workspace(c10::DeviceIndex device, size_t bytes) {
+  return workspace(device, bytes, /*is_optional=*/true);
 }
 
 void use_blas(c10::DeviceIndex device) {
@@ -66,9 +78,9 @@ void use_blas(c10::DeviceIndex device) {
     return;
   }
   const size_t bytes = Locked<Blas>()->bytes;
-  const auto workspace = take_workspace(device, bytes);
+  const auto taken = take_workspace(device, bytes);
   if (const Locked<Blas> blas; blas->are_kept) {
-    blas->workspaces.emplace(key, workspace);
+    blas->workspaces.emplace(key, taken);
   }
 }
 

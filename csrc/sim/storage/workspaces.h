@@ -9,6 +9,8 @@ namespace devcheck::sim {
 
 // Counts for as long as the result is held. Null for no bytes, and within an emulation.
 [[nodiscard]] std::shared_ptr<void> take_workspace(c10::DeviceIndex device, size_t bytes);
+// The same, but null if it does not fit.
+std::shared_ptr<void> try_workspace(c10::DeviceIndex device, size_t bytes);
 
 // cuBLAS gets one for each thread and stream if they are kept, and else one for each call.
 void use_blas(c10::DeviceIndex device);

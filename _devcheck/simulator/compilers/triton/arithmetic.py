@@ -85,6 +85,7 @@ def _cut_to_tf32(values: np.ndarray) -> np.ndarray:
 
 
 class Arithmetic(InterpreterBuilder):
+    flops = factor_bytes = 0  # of its products, for --time-report
     create_add, create_sub = _wrapping(np.add), _wrapping(np.subtract)
     create_mul, create_shl = _wrapping(np.multiply), _wrapping(np.left_shift)
     create_sdiv = _on_signed(lambda a, b: (a - np.fmod(a, b)) // b)
@@ -123,6 +124,8 @@ class Arithmetic(InterpreterBuilder):
 
     def create_dot(self, a: Value, b: Value, total: Value, *precision: Any) -> Value:
         left, right = widen(a.data, a.dtype), widen(b.data, b.dtype)
+        self.flops += 2 * total.data.size * left.shape[-1]
+        self.factor_bytes = a.dtype.primitive_bitwidth // 8
         if left.dtype == np.float32 and _takes_tf32(precision[0]):
             left, right = _cut_to_tf32(left), _cut_to_tf32(right)
         if left.dtype.kind == "i":  # NumPy has no fast product of integers; this one is exact

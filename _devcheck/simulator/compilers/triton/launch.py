@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -15,9 +16,11 @@ from triton.runtime.jit import TensorWrapper
 
 from _devcheck.blame.explainer import Operand
 from _devcheck.support.cuda_abi import GRID
+from _devcheck.timing.work import Work
 
 from ... import native
 from ...errors import misplacement, reporter, unsupported_calls
+from ...timing import kernels
 from . import faults, tuning
 from .builder import Builder
 from .evaluator import Interpreter, Source, as_argument, line_before, tuple_like
@@ -51,6 +54,13 @@ def _frozen(argument: Any) -> Any:
         argument = copy.copy(argument)
         argument.base = _frozen(argument.base)
     return argument
+
+
+def _work(builder: Builder, programs: int) -> Work:
+    """`programs` is for how many each of those that ran stands."""
+    precision = {1: "float8", 2: "float16", 8: "float64"}.get(builder.factor_bytes, "tf32")
+    size = builder.memory.bytes_moved(programs)
+    return Work("Triton kernel", size, builder.flops * programs, precision * bool(builder.flops))
 
 
 class Launcher:
@@ -153,6 +163,9 @@ class Launcher:
                 ):
                     builder.begin_program((x, y, z))
                     interpreter.call(kernel, variables)
+                if kernels.is_on():
+                    programs = math.prod(grid) if is_skipped else 1
+                    kernels.in_scope(scope, self._name, _work(builder, programs))
                 for tensor in builder.memory.written() if is_made_up else ():
                     if is_skipped:
                         tensor.data.copy_(native.make_up(tensor))

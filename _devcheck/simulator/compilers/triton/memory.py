@@ -192,6 +192,19 @@ class Memory:
             and any(_USES[verb] != native.Use.READ for verb, _ in region.touched)
         ]
 
+    def bytes_moved(self, programs: int) -> int:
+        """If each program that ran stood for that many. What several touch counts once."""
+        return sum(
+            min(
+                programs * sum(runs.length * runs.number for runs, _ in touched.footprints()),
+                len(region.bytes)
+                if region.tensor is None or programs == 1
+                else region.tensor.nbytes,
+            )
+            for region in self._regions
+            for touched in region.touched.values()
+        )
+
     def declare(self) -> None:
         for region in self._regions:
             for (verb, _), touched in region.touched.items():

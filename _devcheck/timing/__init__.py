@@ -1,0 +1,1 @@
+"""The model behind --time-report: from a call to its kernels, and on to seconds. No torch."""
