@@ -10,7 +10,7 @@ from .time import PARTS, StepTime, format_seconds
 _ROWS = 6
 # docs/time.md has the figure's method.
 CAVEAT = (
-    "times are predictions, whose median error on models that the fit left out is ERROR%; Python's "
+    "times are predictions, whose median error on published times of one GPU is 5%; Python's "
     "own time and data loading are not in them"
 )
 

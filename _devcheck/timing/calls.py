@@ -10,6 +10,7 @@ from .work import Array, Call, Work, arrays_in
 
 Rule = Callable[[Call], Iterable[Work]]
 UPLOAD, DOWNLOAD, BETWEEN_GPUS = "upload", "download", "copy between GPUs"
+_LANES_OF_A_GPU = 8192
 _TRANSCENDENTAL = re.compile(
     r"(gelu|silu|mish|softplus|tanh|sigmoid|erf|erfinv|exp|expm1|log|log1p|sin|cos|pow|elu)(_backward)?"
 )
@@ -103,14 +104,14 @@ def _fill(kind: str) -> Rule:
     return lambda call: [Work(kind, it.bytes, it.count) for it in _on_device(call.outputs)[:1]]
 
 
-def _rows(kind: str) -> Rule:
-    """A row that is too long for the registers and shared memory is read again."""
+def _rows(kind: str, reads: float) -> Rule:
+    """A row that is too long for the registers and shared memory is read that often."""
 
     def rule(call: Call) -> Iterator[Work]:
         rows = call.inputs[0]
         shape, dim = call.arguments.get("normalized_shape"), call.arguments.get("dim", -1)
         length = math.prod(shape) if shape else rows.sizes[dim] if rows.sizes else 1
-        *copies, work = _passes(kind, 2 if length * rows.itemsize > 48 << 10 else 1)(call)
+        *copies, work = _passes(kind, reads if length * rows.itemsize > 48 << 10 else 1)(call)
         # A block, or for a short softmax a warp, takes a row.
         least = 512 if kind == "layer norm" else 32
         yield from (*copies, work._replace(steps=work.steps * max(least / max(length, 1), 1)))
@@ -153,7 +154,7 @@ def _loss(call: Call) -> Iterator[Work]:
     rows = call.array("target").count
     if "backward" in call.op:
         yield from _fill("pointwise")(call)
-    yield Work("gather", 40 * rows, 200 * rows)  # one block takes them all
+    yield Work("loss", 40 * rows, rows * _LANES_OF_A_GPU)  # one block takes them all
 
 
 def _embedding_backward(call: Call) -> Iterator[Work]:
@@ -195,11 +196,11 @@ _RULES: dict[str, Rule] = {
     r"fill_|zero_|arange|linspace|eye": _fill("pointwise"),
     r"(normal|uniform|random|bernoulli|exponential)_|randperm": _fill("random"),
     r"native_dropout|_fused_dropout": _passes("random"),
-    r"_(log_|safe_|masked_)?softmax": _rows("softmax"),
-    r"_(log_)?softmax_backward_data": _rows("softmax gradient"),
-    r"native_layer_norm|_fused_rms_norm": _rows("layer norm"),
-    r"(native_(layer|group)|_fused_rms)_norm_backward": _passes("norm gradient", 2),
-    r"native_group_norm": _passes("group norm", 2),
+    r"_(log_|safe_|masked_)?softmax": _rows("softmax", 3),
+    r"_(log_)?softmax_backward_data": _rows("softmax gradient", 1.5),
+    r"native_layer_norm|_fused_rms_norm": _rows("layer norm", 1),
+    r"(native_(layer|group)|_fused_rms)_norm_backward": _passes("norm gradient", 1.5),
+    r"native_group_norm": _passes("group norm", 1.5),
     r"\w*batch_norm\w*": _batch_norm,
     r"\w*pool[23]d\w*": _pooling,
     r"_?upsample_\w+|grid_sampler\w+|im2col|col2im|\w+_pad[123]d\w*": _passes("resampling"),

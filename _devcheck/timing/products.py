@@ -124,14 +124,18 @@ def attention(call: Call) -> Iterator[Work]:
         rows = options.get("max_q") or options.get("max_seqlen_q") or query.sizes[-3]
         columns = options.get("max_k") or options.get("max_seqlen_k") or key.sizes[-3]
     heads = query.count // max(rows * query.sizes[-1], 1)
-    scores: float = heads * padded(rows, 64 if rows > 16 else 16) * padded(columns, 64)
+    scores: float = heads * padded(rows, 64 if rows > 16 else 16) * (padded(columns, 64) + 64)
     if options.get("is_causal") or options.get("custom_mask_type"):
-        scores = scores * min(0.5 + 64 / max(columns, 1), 1) if rows > 1 else scores
-    flops = 2 * scores * (padded(query.sizes[-1], 32) + padded(value.sizes[-1], 32))
-    size: float = sum(each.bytes for each in call.inputs + call.outputs)
+        scores = scores * min(0.5 + 96 / max(columns, 1), 1) if rows > 1 else scores
+    # The softmax costs about as much as 24 more of each head's size.
+    each = 2 * (padded(query.sizes[-1], 32) + padded(value.sizes[-1], 32) + 48)
+    flops, longest = scores * each, 128 * columns * each * (rows > 16)
+    size: float = sum(it.bytes for it in call.inputs + call.outputs)
     backend = "efficient" if "efficient" in call.op else "cuDNN" if "cudnn" in call.op else "flash"
     if is_backward:  # it recomputes the scores, and sums the query's gradient in float32
         flops, size = 2.5 * flops, size + 3 * 4 * query.count
     flops *= 1.25 if options.get("dropout_p") else 1
     precision = precision_of(query, has_tf32=False)
-    yield Work(f"{backend} attention{' gradient' * is_backward}", size, flops, precision)
+    yield Work(
+        f"{backend} attention{' gradient' * is_backward}", size, flops, precision, longest=longest
+    )

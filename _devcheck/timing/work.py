@@ -42,7 +42,9 @@ class Array(NamedTuple):
 
     @property
     def is_channels_last(self) -> bool:
-        return len(self.sizes) > 3 and self.innermost == len(self.sizes) - 2
+        return (
+            len(self.sizes) > 3 and math.prod(self.sizes[2:]) > 1 == self.strides[1] < self.sizes[1]
+        )
 
 
 def arrays_in(value: Any) -> list[Array]:
@@ -79,6 +81,7 @@ class Work(NamedTuple):
     steps: float = 0  # elements, or for a kernel with a precision its FLOPs
     precision: str = ""  # a column of the GPU's rates
     product: tuple[int, int, int, int] | None = None  # its batch, rows, columns and depth
+    longest: float = 0  # the FLOPs of its longest block, which one multiprocessor does alone
 
 
 def precision_of(array: Array, has_tf32: bool) -> str:

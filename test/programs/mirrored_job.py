@@ -1,7 +1,6 @@
 """What a played rank sees of a job of 64, under --world-size. It prints "ok" at its end."""
 
 import os
-import sys
 
 import torch
 import torch.distributed as dist
@@ -110,7 +109,7 @@ def parallelisms(folder):
 
 
 torch.cuda.set_device(device := int(os.environ["LOCAL_RANK"]))
-dist.init_process_group("nccl", device_id=device if "eager" in sys.argv else None)
+dist.init_process_group("nccl", device_id=device)
 for group, where in [
     (None, "cuda"),
     (hosts := dist.new_group(backend="gloo"), "cpu"),

@@ -189,9 +189,9 @@ def a_slow_thread_that_has_used_cuda_is_no_heartbeat(rank):
     groups, watcher._SECONDS_OF_STANDSTILL = [connected(), connected()], 0.1
 
     def come_late():
-        x = torch.ones(2, device=rank)
-        time.sleep(1.5)
         with torch.cuda.stream(torch.cuda.Stream(rank)):
+            x = torch.ones(2, device=rank)
+            time.sleep(1.5)
             dist.all_reduce(x, group=groups[1])
 
     if rank == 0:

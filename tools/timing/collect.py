@@ -74,7 +74,6 @@ def timm() -> Iterator[Row]:
             families[re.match("[a-z]+", model.removeprefix("tf_"))[0]].append(model)
     # The larger a family, the more it is used.
     models = [it for same in families.values() for it in sample(same, 1 + len(same) // 8)]
-    # Training was measured before timm took PyTorch's fused attention.
     trained = sample((it for it in models if re.search("res|net|vgg|dla|xception", it)), 36)
     for model in sorted(models):
         yield from (it for it in rows[model].values() if "infer" in it[0] or model in trained)
@@ -94,6 +93,7 @@ def liger() -> Iterator[Row]:
         "megatron_rms_norm": "rms_norm({S}, {x})",
         "group_norm": "group_norm({M}, {x}, {H})",
         "softmax": "softmax({M}, {x}, {dtype})",
+        "jsd": "jensen_shannon({x}, {vocab_size})",
         "tvd": "total_variation(16384, {x})",
     }
     for it in table("liger", file):

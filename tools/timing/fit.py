@@ -30,7 +30,9 @@ from _devcheck.timing import calls, cost, network
 from _devcheck.timing.work import Call
 
 HERE = Path(__file__).parent
-PULL_OF_THE_PRIORS = 0.05
+# Of the priors. A GPU's factors are held harder, or they would explain its few kinds of kernel.
+PULL_ON_A_KIND, PULL_ON_A_GPU = 0.05, 0.7
+GPU_ROWS = {"": (1, 1), ", products": (1.1, 1)}  # with their priors
 USUAL_ERROR = 0.05  # beyond it, a row counts less and less
 
 
@@ -85,14 +87,26 @@ def traced(rows: list[Row], cache: Path) -> dict[tuple[str, str], list]:
     return known
 
 
+def is_comparable(row: Row, trace: list | None) -> bool:
+    """Training was measured before timm took PyTorch's fused attention."""
+    return bool(trace) and not (
+        row.family == "timm train" and any("attention" in call[0] for call, _ in trace)
+    )
+
+
 class Model:
     """cost.predict() of every kernel of every row at once, as a function of the constants."""
 
     def __init__(self, rows: list[Row], traces: dict[tuple[str, str], list]) -> None:
         priors = {name: (float(a), float(b)) for name, a, b in read(HERE / "priors.tsv")}
         self.rows, self.gpus = rows, sorted({row.gpu for row in rows})
-        self.names = [*priors, *self.gpus]
-        self.priors = np.log(np.maximum([*priors.values(), *[(1.1, 1)] * len(self.gpus)], 1e-3))
+        self.names = [*priors, *(gpu + suffix for gpu in self.gpus for suffix in GPU_ROWS)]
+        own = [*GPU_ROWS.values()] * len(self.gpus)
+        self.priors = np.log(np.maximum([*priors.values(), *own], 1e-3))
+        # Nothing beats the published rates by more than a boosted clock explains.
+        least = [*[(0.9, 1.04)] * len(priors), *[(0.5, 1), (0.8, 0.9)] * len(self.gpus)]
+        self.lowest = np.where(self.priors < np.log(least), -np.inf, np.log(least))
+        self.pull = np.repeat([PULL_ON_A_KIND, PULL_ON_A_GPU], [2 * len(priors), 2 * len(own)])
         self.fixed, kernels = np.zeros(len(rows)), []
         for number, row in enumerate(rows):
             counts, gpu = collections.Counter(), GPUS[row.gpu]
@@ -101,22 +115,22 @@ class Model:
                     counts[work] += count
             for work, count in counts.items():
                 if work.kind in priors:
-                    indices = number, self.names.index(work.kind), self.names.index(row.gpu)
-                    kernels.append(
-                        (*indices, bool(work.precision), count, *cost.least_seconds(work, gpu))
+                    indices = (
+                        number,
+                        self.names.index(work.kind),
+                        self.names.index(cost.row_of(row.gpu, work)),
                     )
+                    kernels.append((*indices, count, *cost.least_seconds(work, gpu)))
                 else:
                     self.fixed[number] += count * cost.predict(work, gpu)[0]
         columns = np.array(kernels).T
         self.row, self.kind, self.gpu = columns[:3].astype(int)
-        self.is_product, self.count, self.computing, self.moving = columns[3:]
+        self.count, self.computing, self.moving = columns[3:]
         self.measured = np.array([row.seconds for row in rows])
 
     def kernel_seconds(self, logs: np.ndarray) -> np.ndarray:
         compute, memory = logs.reshape(-1, 2).T
-        computing = self.computing * np.exp(
-            compute[self.kind] + compute[self.gpu] * self.is_product
-        )
+        computing = self.computing * np.exp(compute[self.kind] + compute[self.gpu])
         return self.count * cost.roofline(
             computing, self.moving * np.exp(memory[self.kind] + memory[self.gpu])
         )
@@ -128,11 +142,23 @@ class Model:
 
     def fit(self, is_used: np.ndarray, start: np.ndarray) -> np.ndarray:
         def residuals(logs: np.ndarray) -> np.ndarray:
-            pull = PULL_OF_THE_PRIORS * (logs - self.priors.ravel())
+            pull = self.pull * (logs - self.priors.ravel())
             return np.concatenate([np.log(self.ratios(logs))[is_used], pull])
 
         options = {"loss": "soft_l1", "f_scale": USUAL_ERROR, "ftol": 1e-4}
+        options["bounds"] = self.lowest.ravel() - 1e-6, np.inf
         return scipy.optimize.least_squares(residuals, start.ravel(), **options).x.reshape(-1, 2)
+
+    def mean_of(self, kin: str, logs: np.ndarray, other_than: str = "") -> np.ndarray:
+        gpus = [it for it in self.gpus if cost.kin_of(GPUS[it]) == kin and it != other_than]
+        return np.mean([logs[self.names.index(it) :][: len(GPU_ROWS)] for it in gpus], 0)
+
+    @property
+    def start(self) -> np.ndarray:
+        """Near the roofline's corner, where both of a kind's factors have an effect."""
+        start, is_per_element = self.priors.copy(), self.priors[:, 0] > np.log(4)
+        start[is_per_element, 0] = np.maximum(start[is_per_element, 0], np.log(30))
+        return start
 
 
 def summary(ratios: np.ndarray) -> str:
@@ -143,7 +169,7 @@ def summary(ratios: np.ndarray) -> str:
 def collective_ratio(row: Row) -> float:
     op, elements, ranks = re.findall(r"\w+", row.call)
     gpu = GPUS[row.gpu]
-    links = network.Links(gpu.nvlink or gpu.pcie, gpu.network, gpu.has_multicast)
+    links = network.Links(gpu.nvlink or gpu.pcie, gpu.network, bool(gpu.nvlink), gpu.has_multicast)
     op = op.replace("alltoall", "all_to_all")
     return network.collective_seconds(op, 2 * int(elements), int(ranks), 1, links) / row.seconds
 
@@ -157,29 +183,30 @@ def main() -> None:
     rows = [Row(*facts, float(ms) / 1000) for *facts, ms, _ in read(HERE / "measurements.tsv")[1:]]
     collectives = [row for row in rows if row.family == "collective"]
     traces = traced(rows := [row for row in rows if row.family != "collective"], options.cache)
-    model = Model(rows := [row for row in rows if traces[row.traced_on, row.call]], traces)
+    model = Model(
+        rows := [row for row in rows if is_comparable(row, traces[row.traced_on, row.call])], traces
+    )
     is_left_out = np.array([row.is_left_out for row in rows])
     families, gpus = (np.array([row[i] for row in rows]) for i in (0, 1))
-    logs = model.fit(~is_left_out, model.priors)
+    logs = model.fit(~is_left_out, model.start)
     ratios = model.ratios(logs)
     print(f"{'fitted':24}{summary(ratios[~is_left_out])}")
     print(f"{'left out':24}{summary(ratios[is_left_out])}")
     for family in dict.fromkeys(families):
         print(f"  {family:22}{summary(ratios[is_left_out & (families == family)])}")
     print(f"{'collectives':24}{summary(np.array(list(map(collective_ratio, collectives))))}")
-    count, unknown = len(model.gpus), np.zeros(len(rows))
-    for i, gpu in enumerate([] if options.quick else model.gpus):
-        without = model.fit(~is_left_out & (gpus != gpu), logs)
-        without[i - count] = np.delete(without[-count:], i, 0).mean(0)
+    unknown = np.zeros(len(rows))
+    for gpu in [] if options.quick else model.gpus:
+        without, first = model.fit(~is_left_out & (gpus != gpu), logs), model.names.index(gpu)
+        without[first : first + len(GPU_ROWS)] = model.mean_of(cost.kin_of(GPUS[gpu]), without, gpu)
         unknown[gpus == gpu] = model.ratios(without)[gpus == gpu]
         print(f"  {gpu + ' left out too':22}{summary(unknown[is_left_out & (gpus == gpu)])}")
     if not options.quick:
         print(f"{'GPU left out too':24}{summary(unknown[is_left_out])}")
     if options.write:
-        table = {
-            **dict(zip(model.names, logs, strict=True)),
-            cost.OTHER_GPUS: logs[-count:].mean(0),
-        }
+        table = dict(zip(model.names, logs, strict=True))
+        for kin in cost.OTHER_GPUS:
+            table |= zip((kin + it for it in GPU_ROWS), model.mean_of(kin, logs), strict=True)
         lines = [f"{name}\t{np.exp(a):.3f}\t{np.exp(b):.3f}\n" for name, (a, b) in table.items()]
         head = "# Written by tools/timing/fit.py. A kind of kernel or a GPU, and its Factors.\n"
         cost.CONSTANTS.write_text(head + "".join(lines))

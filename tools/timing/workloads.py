@@ -132,6 +132,17 @@ def total_variation(rows: int, classes: int) -> Repeat:
     return twice(lambda: (((p - q).abs() / 2).sum() / rows).backward(retain_graph=True))
 
 
+def jensen_shannon(rows: int, classes: int) -> Repeat:
+    log_q, log_p = values(rows, classes, grad=True).log_softmax(-1), values(rows, classes)
+
+    def repeat() -> None:
+        log_m = torch.lerp(log_q.exp(), log_p.exp(), 0.5).log()
+        sides = [F.kl_div(log_m, it, reduction="none", log_target=True) for it in (log_p, log_q)]
+        (sides[0].sum(-1) + sides[1].sum(-1)).mean().backward(retain_graph=True)
+
+    return twice(repeat)
+
+
 def linear(rows: int, columns: int, depth: int) -> Repeat:
     x, weight = values(rows, depth, dtype=BF16), values(columns, depth, dtype=BF16)
     return lambda: F.linear(x, weight)

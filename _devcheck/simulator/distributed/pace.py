@@ -23,7 +23,10 @@ def _links(gpu: Gpu) -> network.Links:
     settings = reporter.current().settings
     within = settings.gpu_link if gpu == settings.profile else None
     return network.Links(
-        within or gpu.nvlink or gpu.pcie, settings.network or gpu.network, gpu.has_multicast
+        within or gpu.nvlink or gpu.pcie,
+        settings.network or gpu.network,
+        bool(within or gpu.nvlink),
+        gpu.has_multicast,
     )
 
 

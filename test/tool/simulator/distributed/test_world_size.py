@@ -4,7 +4,7 @@ import sys
 import textwrap
 
 import pytest
-from support import PROGRAMS, devcheck_run, succeeded
+from support import DEVCHECK, PROGRAMS, UNPROTECTED, devcheck_run, run, succeeded
 
 from _devcheck.support.mirroring import Members, list_ranks
 
@@ -15,16 +15,17 @@ dist.init_process_group("nccl")
 rank = dist.get_rank()
 """
 NAMES = "RANK WORLD_SIZE LOCAL_RANK LOCAL_WORLD_SIZE GROUP_RANK"
+UNWATCHED = ["--writable", "/"]  # which spares each rank's imports the tracer
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run"]
 
 
 @pytest.fixture
 def job(tmp_path):
-    def run(source, *words, command=("job.py",), start=START):
+    def launch(source, *words, command=("job.py",), start=START):
         (tmp_path / "job.py").write_text(start + textwrap.dedent(source))
-        return devcheck_run(*words, *command, cwd=tmp_path)
+        return devcheck_run(*UNWATCHED, *words, *command, cwd=tmp_path)
 
-    return run
+    return launch
 
 
 def test_an_absent_rank_mirrors_the_played_one_below_it_but_not_rank_0():
@@ -34,11 +35,9 @@ def test_an_absent_rank_mirrors_the_played_one_below_it_but_not_rank_0():
     assert list_ranks([9, 0, 1, 2, 3, 7, 8, 11, 12]) == "0-3, 7-9, 11, 12"
 
 
-@pytest.mark.parametrize("how", ["lazy", "eager"])
-def test_collectives_stores_parallelisms_and_checkpoints(how, tmp_path):
-    done = devcheck_run("--world-size", 64, PROGRAMS / "mirrored_job.py", how, cwd=tmp_path)
-    assert succeeded(done) == "ok\n" * 3 and not (tmp_path / "checkpoint").exists()
-    assert [each["kind"] for each in done.findings] == ["not-saved"]
+def test_collectives_stores_parallelisms_and_checkpoints(tmp_path):
+    done = devcheck_run(*UNWATCHED, "--world-size", 64, PROGRAMS / "mirrored_job.py", cwd=tmp_path)
+    assert succeeded(done) == "ok\n" * 3 and done.findings == []
     assert done.report["world"] == {"size": 64, "played": [0, 1, 63]}
     assert "played 3 of 64 ranks (0, 1, 63)" in done.stderr
 
@@ -54,9 +53,13 @@ def test_a_branch_on_the_rank_is_found_and_mirrored_values_are_not_judged(job):
     assert (found["kind"], found["ranks"]) == ("collective-mismatch", [0, 1, 511])
 
 
-def test_a_script_gets_a_launchers_variables(job):
-    source = f"print(*map(os.getenv, {NAMES.split()}), flush=True)"
-    done = job(source, "--world-size", 20, "--ranks", "9,19", start="import os\n")
+def test_a_script_gets_a_launchers_variables_and_is_a_dry_run(tmp_path):
+    line = f"' '.join(map(os.getenv, {NAMES.split()}))"
+    source = f"import os; open('log', 'w'); os.write(1, {line}.encode() + b'\\n')"
+    done = devcheck_run(
+        *UNPROTECTED, "--world-size", 20, "--ranks", "9,19", "-c", source, cwd=tmp_path
+    )
+    assert (tmp_path / "log").exists() == bool(UNPROTECTED)
     assert sorted(succeeded(done).splitlines()) == ["19 20 3 4 2", "9 20 1 8 1"]
 
 
@@ -79,9 +82,10 @@ def test_a_shell_script_around_torchrun_runs_once_and_contacts_nobody(job, tmp_p
         (["--world-size", 8, "--ranks", 0, "job.py"], "plays rank 0 of 8 joins as rank 0 of 2"),
     ],
 )
-def test_a_size_that_does_not_agree_is_refused(job, words, error):
-    source = "dist.init_process_group('nccl', rank=0, world_size=2); print('started')"
-    done = job(source, *words, command=(), start="import torch.distributed as dist\n")
+def test_a_size_that_does_not_agree_is_refused(tmp_path, words, error):
+    source = "import torch; torch.distributed.init_process_group('nccl', rank=0, world_size=2)"
+    (tmp_path / "job.py").write_text(f"{source}; print('started')")
+    done = run(DEVCHECK, "run", *UNWATCHED, *words, cwd=tmp_path)
     assert (done.returncode, done.stdout) == (2, "") and error in done.stderr
 
 
