@@ -2,6 +2,7 @@
 
 import ast
 import dataclasses
+import os
 import re
 import traceback
 from collections.abc import Iterator
@@ -15,6 +16,7 @@ from _devcheck.blame.holdings import Holding, Search
 from _devcheck.blame.inspection import class_attribute, is_a
 from _devcheck.findings.kinds import KINDS
 from _devcheck.findings.record import Finding, Place, Related
+from _devcheck.support.folders import PACKAGE
 
 from .. import native, origins
 from . import gradients, reporter
@@ -156,7 +158,10 @@ def _explain_pytorchs(error: BaseException) -> Finding | None:
             hint=pattern.hint,
             related=related,
         )
-        if found := _find_culprit(pattern, match, steps):
+        theirs = [
+            it for it in steps if not it[0].f_code.co_filename.startswith(f"{PACKAGE}{os.sep}")
+        ]
+        if found := _find_culprit(pattern, match, theirs):
             return explainer.blame(finding, *found, frames).finding
         if not pattern.needs_culprit:
             return finding
