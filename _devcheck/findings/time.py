@@ -58,6 +58,7 @@ class StepTime:
 
 def format_seconds(seconds: float) -> str:
     """To three digits."""
+    seconds = float(f"{seconds:.3g}")
     factor, unit = next((it for it in ((1, "s"), (1e3, "ms")) if seconds * it[0] >= 1), (1e6, "us"))
-    value = seconds * factor
+    value = round(seconds * factor, 6)
     return f"{value:,.{0 if value >= 100 or not value else 1 if value >= 10 else 2}f} {unit}"

@@ -19,6 +19,8 @@ from ..errors import reporter
 # In the order of csrc/sim/flaws/flaw.h.
 _KINDS = ("half-precision", "unwritten-memory", "conflicting-writes", "not-reproducible")
 _PLUMBING = (f"{torch.__path__[0]}{os.sep}", f"{PACKAGE}{os.sep}")
+# torch.library.opcheck compares an argument with its old self, only to learn whether it is written.
+_SCHEMA_CHECK = os.path.join("torch", "_subclasses", "schema_check_mode.py")
 
 
 class Subject(NamedTuple):
@@ -146,6 +148,8 @@ def _describe_sink(sink: native.Sink, name: str | None) -> str:
 def report(facts: tuple, sink: native.Sink, address: int, frames: Sequence[FrameType]) -> None:
     """`address` is that of the storage in which the flaw has come to matter."""
     active, flaw = reporter.current(), Flaw(*facts)
+    if any(file.endswith(_SCHEMA_CHECK) for file, _ in flaw.stack):
+        return
 
     def explain() -> Finding:
         with torch._C.DisableTorchFunction():

@@ -1,5 +1,6 @@
 """RMS norm, which is one kernel each way on CUDA, and many ops on the CPU."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -36,15 +37,14 @@ def backward(
 ) -> tuple[Tensor | None, Tensor | None]:
     dims = list(range(-len(shape), 0))
     inverse = inverse.view((*x.shape[: x.dim() - len(shape)], *[1] * len(shape)))
-    normal, grad = _wide(x.contiguous()) * inverse, _wide(grad.contiguous())
+    wide, grad = _wide(x.contiguous()), _wide(grad.contiguous())
     of_x = of_weight = None
-    if wanted[0]:
+    if wanted[0]:  # in the order of the CPU's autograd, for its last digits
         scaled = grad if weight is None else grad * weight
-        of_x = ((scaled - normal * (scaled * normal).mean(dims, keepdim=True)) * inverse).to(
-            x.dtype
-        )
+        of_mean = -0.5 * (scaled * wide).sum(dims, keepdim=True) * inverse.pow(3)
+        of_x = (scaled * inverse + of_mean / math.prod(shape) * (2 * wide)).to(x.dtype)
     if wanted[1] and weight is not None:
-        of_weight = (grad * normal).sum_to_size(weight.shape).to(weight.dtype)
+        of_weight = (grad * (wide * inverse)).sum_to_size(weight.shape).to(weight.dtype)
     return of_x, of_weight
 
 

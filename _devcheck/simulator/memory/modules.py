@@ -6,7 +6,6 @@ needed, which torch.compile would trace.
 
 import collections
 import dataclasses
-import re
 import weakref
 from collections.abc import Collection, Iterator
 from typing import Any
@@ -25,11 +24,12 @@ _WRAPPERS = ("_checkpoint_wrapped_module", "_fsdp_wrapped_module", "_orig_mod")
 class _Place:
     """It outlasts its module."""
 
-    name: str  # in its parent, or else its class's
+    kind: str  # its class's name
+    name: str  # in its parent, or else its kind
     parent: int = 0
 
 
-_places = [_Place("")]
+_places = [_Place("", "")]
 # By id, since a module's class may define equality. A weak reference to a parameter would make
 # swap_tensors refuse it.
 _live: weakref.WeakValueDictionary[int, Module] = weakref.WeakValueDictionary()
@@ -40,7 +40,7 @@ def number_of(module: Module) -> int:
     if _live.get(id(module)) is not module:
         _live[id(module)], _numbers[id(module)] = module, len(_places)
         native.number_module(id(module), len(_places))
-        _places.append(_Place(type(module).__name__))
+        _places.append(_Place(type(module).__name__, type(module).__name__))
     return _numbers[id(module)]
 
 
@@ -57,7 +57,7 @@ def _adopt(parent: Module, name: str, child: Module | None) -> None:
     if not _places[number := number_of(child)].parent and number not in _ancestry(
         number_of(parent)
     ):
-        _places[number] = _Place(name, number_of(parent))
+        _places[number] = _Place(type(child).__name__, name, number_of(parent))
 
 
 def _remember(module: Module, *_: object) -> None:
@@ -75,14 +75,18 @@ def parameters() -> Iterator[tuple[int, torch.Tensor]]:
 
 def folded(numbers: Collection[int]) -> Iterator[tuple[str, int, list[int]]]:
     """Repeated layers as one: its name, how many there are, and their numbers."""
-    groups = collections.defaultdict(list)
+    groups: dict[object, dict[int, tuple[str, ...]]] = collections.defaultdict(dict)
     for number in numbers if any(numbers) else ():
-        names = [_places[each].name for each in _ancestry(number)][::-1]
-        path = ".".join(name for name in names if name not in _WRAPPERS)
-        groups[re.sub(r"(?<=\.)[0-9]+(?=\.|$)", "*", path)].append((path, number))
-    for name, same in groups.items():
-        copies = len({path for path, _ in same})
-        yield name if copies > 1 else same[0][0], copies, [number for _, number in same]
+        places = [_places[each] for each in _ancestry(number)][::-1]
+        places = [each for each in places if each.name not in _WRAPPERS]
+        # Numbered siblings are repeats if they are of one class.
+        role = tuple((each.kind,) if each.name.isdigit() else each.name for each in places)
+        groups[role][number] = tuple(each.name for each in places)
+    for same in groups.values():
+        paths = set(same.values())
+        levels = zip(*paths, strict=True)
+        name = ".".join(names[0] if len(set(names)) == 1 else "*" for names in levels)
+        yield name, len(paths), list(same)
 
 
 def install() -> None:

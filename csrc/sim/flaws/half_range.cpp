@@ -105,12 +105,16 @@ bool FollowedCall::are_inputs_finite() const {
 }
 
 bool FollowedCall::are_shadows_finite() const {
-  return std::ranges::all_of(arguments_, [this](const Argument& it) {
-    const bool has_shadow = it.shadow && it.shadow->flaw == flaw_;
-    return !it.is_read || !it.tensor.is_floating_point() ||
-           tally(has_shadow ? view_in(it.shadow->bytes, it.tensor) : values_of(it.tensor))
-                   .non_finite == 0;
-  });
+  const auto is_finite = [](const c10::IValue& it) {
+    return std::isfinite(host_number(it).value_or(0));
+  };
+  return std::ranges::all_of(given_, is_finite) &&
+         std::ranges::all_of(arguments_, [this](const Argument& it) {
+           const bool has_shadow = it.shadow && it.shadow->flaw == flaw_;
+           return !it.is_read || !it.tensor.is_floating_point() ||
+                  tally(has_shadow ? view_in(it.shadow->bytes, it.tensor) : values_of(it.tensor))
+                          .non_finite == 0;
+         });
 }
 
 // `position` is the output's among those of a foreach op.

@@ -28,6 +28,15 @@ size_t checksum_of(const c10::Storage& storage) {
 
 void watch_host_reads(bool is_on);
 
+bool is_given_a_dim(const Rule& rule, c10::ArrayRef<const c10::IValue> arguments) {
+  for (size_t i = 0; i < rule.parameters.size(); ++i) {
+    if (rule.parameters[i].name == "dim") {
+      return arguments[i].isList() ? !arguments[i].toListRef().empty() : !arguments[i].isNone();
+    }
+  }
+  return false;
+}
+
 std::unique_ptr<at::ObserverContext> before_host_read(const at::RecordFunction& call) {
   const Operands operands = find_operands(call.inputs());
   const Rule* rule = host_rule_of(call);
@@ -42,8 +51,7 @@ std::unique_ptr<at::ObserverContext> before_host_read(const at::RecordFunction& 
         // The program may yet leave out a part of such a result.
         const bool keeps_rows =
             (find_op(rule->name)->hasTag(at::Tag::pointwise) && !traits.is("eq")) ||
-            traits.is("mm addmm bmm mv convolution") ||
-            std::ranges::any_of(rule->parameters, [](const auto& it) { return it.name == "dim"; });
+            traits.is("mm addmm bmm mv convolution") || is_given_a_dim(*rule, call.inputs());
         note_reached(*operand.tensor, keeps_rows ? Sink::kHostInBulk : Sink::kHost);
       }
     }

@@ -6,7 +6,6 @@ import warnings
 from pathlib import Path
 
 import torch
-from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import (
     keystr,
@@ -15,6 +14,10 @@ from torch.utils._pytree import (
     tree_map,
     tree_unflatten,
 )
+
+# The import would forbid all other tests to set the backends' flags.
+with torch.backends.__allow_nonbracketed_mutation():
+    from torch.testing._internal.common_methods_invocations import op_db
 
 DATA = Path(__file__).with_name("data")
 ENTRIES = {entry.full_name: entry for entry in op_db}

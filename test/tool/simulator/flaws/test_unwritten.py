@@ -76,6 +76,13 @@ def test_faulty(name, survived):
     assert [each.kind for each in survived()] == ["unwritten-memory"]
 
 
+def test_opcheck_may_compare_an_empty_output_with_its_old_self(survived):
+    torch.library.opcheck(
+        torch.ops.aten.neg.out, (ones(2),), {"out": empty(2)}, test_utils="test_schema"
+    )
+    assert survived() == []
+
+
 def filled_by_columns():
     table = empty(3, 4)
     for column in range(4):
