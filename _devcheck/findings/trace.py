@@ -20,7 +20,8 @@ def _named(what: str, pid: int, tid: int, name: str) -> dict[str, Any]:
 def _slice(
     category: str, name: str, pid: int, tid: int, start: float, seconds: float, **args: Any
 ) -> dict[str, Any]:
-    times = {"ts": round(start * 1e6, 3), "dur": round(seconds * 1e6, 3)}
+    # Perfetto drops a slice that rounding has made overlap the next, so each is 3 ns short.
+    times = {"ts": round(start * 1e6, 3), "dur": round(max(seconds * 1e6 - 0.003, 0), 3)}
     return {"ph": "X", "cat": category, "name": name, "pid": pid, "tid": tid, **times, "args": args}
 
 
