@@ -20,6 +20,7 @@ from _devcheck.support.folders import PACKAGE
 from . import native
 from .patching import Patch
 
+BALLAST = "<ballast>"  # how the files of memory/ballast.py's generated code start
 COMPILED_CALL = "called from"
 # By id, since a module's class may define equality.
 _moves: dict[int, tuple[weakref.ref[torch.nn.Module], Move]] = {}
@@ -81,7 +82,8 @@ def _path_rules(session: Session) -> list[tuple[str, bool]]:
 
     folders = [sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "scripts")]
     folders += [*torch.__path__, str(PACKAGE), str(PACKAGE.with_name("torch_devcheck"))]
-    rules = [(prefix, False) for prefix in ("<frozen ", "<shim>", "<eval_with_key>", "<@beartype")]
+    generated = ("<frozen ", "<shim>", "<eval_with_key>", "<@beartype", BALLAST)
+    rules = [(prefix, False) for prefix in generated]
     for paths, is_user_code in [
         ([str(copy.path) for copy in copies], True),
         ([*folders, *with_copies(settings.library_code)], False),

@@ -16,6 +16,7 @@ from _devcheck.findings.record import Finding
 
 from .. import native, origins
 from ..errors import reporter
+from . import ballast
 
 observers: list[Callable[[int, int, int, int], object]] = []
 _MOST_HOLDERS = 5
@@ -144,7 +145,7 @@ def _hints(shortage: Shortage, holders: Sequence[_Holder]) -> Iterator[str]:
         yield "use a smaller batch or dtype, or share the model among GPUs"
     if _is_fragmented(shortage) and not is_mostly_fragments:
         yield f"If it nearly fits, {_CURE}"
-    if origins.lines_of_running_graph():
+    if origins.lines_of_running_graph() and not ballast.is_being_taken():
         yield "Compiled code is counted op by op, and may need less on a GPU"
 
 

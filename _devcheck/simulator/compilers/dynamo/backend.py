@@ -14,14 +14,24 @@ from torch.fx import GraphModule
 
 from ... import native
 from ...errors import reporter
-from . import flex_limits, fusion, in_place, layouts, leniency, overwriting
+from . import flex_limits, fusion, in_place, layouts, leniency, overwriting, planning
+from .planning import timeline
+from .planning.plan import Plan
+from .planning.planned_graph import PlannedGraph
 
 
 def _runnable(
-    graph: GraphModule, inputs: Any, role: str, settings: dict[str, Any], is_inductor: bool
+    graph: GraphModule,
+    inputs: Any,
+    role: str,
+    settings: dict[str, Any],
+    is_inductor: bool,
+    plans: dict[str, Plan] | None,
 ) -> Any:
     with config.patch(settings):  # a backward graph is compiled long after its forward graph
         watch = overwriting.watcher(graph, role)
+        if plans is not None:
+            timeline.mark_opaque_calls(graph.graph)
         in_place.write_inputs_directly(graph.graph)
         for module in graph.modules():
             if isinstance(module, GraphModule):
@@ -34,12 +44,13 @@ def _runnable(
                 module.recompile()
     graph.graph.set_codegen(torch.fx.graph._BoxedCodeGen())  # frees inputs as they are used up
     graph.recompile()
+    forward = graph.forward if plans is None else PlannedGraph(graph, role, plans)
 
     def run(arguments: list[Any]) -> Any:
         __tracebackhide__ = True
         outer = native.set_uploads_are_constants(True)
         try:
-            return watch(graph.forward, arguments) if watch else graph.forward(arguments)
+            return watch(forward, arguments) if watch else forward(arguments)
         finally:
             native.set_uploads_are_constants(outer)
 
@@ -71,17 +82,21 @@ def compile_graph(
     if isinstance(graph.graph._codegen, torch.fx.graph._PyTreeCodeGen):
         return compile_fx.handle_dynamo_export_graph(graph, inputs, again)
 
+    plans: dict[str, Plan] | None = {} if is_inductor and planning.is_wanted(graph) else None
     compilers: dict[str, Any] = {
         f"{name}_compiler": functools.partial(
-            _runnable, role=role, settings=settings, is_inductor=is_inductor
+            _runnable, role=role, settings=settings, is_inductor=is_inductor, plans=plans
         )
         for name, role in [("fw", "forward"), ("bw", "backward"), ("inference", "inference")]
     }
     with config.patch(settings), enable_python_dispatcher():
-        return aot_autograd(
+        compiled = aot_autograd(
             **compilers,
             decompositions=leniency.decompositions(decompositions),
             partition_fn=min_cut_rematerialization_partition,
             keep_inference_input_mutations=True,
             ignore_shape_env=ignore_shape_env,
         )(graph, inputs)
+        if plans is not None:
+            plans |= planning.plans_of(graph, inputs, ignore_shape_env)
+    return compiled
