@@ -49,7 +49,7 @@ def follow(
 ) -> None:
     """`held` goes from the inputs to the outputs. `results` take the place of their blocks."""
     __tracebackhide__ = True
-    with_blas = set()
+    use_blas_once = functools.cache(_use_blas)
     for step in plan.steps:
         for block in step.allocated:
             if block.name in results:
@@ -58,10 +58,8 @@ def follow(
                 size = sizes.of(block.bytes)
                 held[block.name] = ballast.take(size, block.device, step.site, category)
         call = step.work
-        is_product = isinstance(call, LibraryCall) and call.op.overloadpacket in _BLAS
-        if isinstance(call, LibraryCall) and is_product and call.device not in with_blas:
-            with_blas.add(call.device)
-            _use_blas(call.device)
+        if isinstance(call, LibraryCall) and call.op.overloadpacket in _BLAS:
+            use_blas_once(call.device)
         for name in step.freed:
             held.pop(name, None)
     for name, tensors in results.items():  # these lie in the block of an input

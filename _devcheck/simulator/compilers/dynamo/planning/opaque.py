@@ -22,7 +22,8 @@ def name_of_node(node: Node) -> str | None:
     if name.startswith("triton_kernel_wrapper"):
         return TRITON_KERNEL
     if node.target in _CONVERSIONS:
-        source, result = (each.meta["val"].device for each in (node.all_input_nodes[0], node))
-        return TRANSFER if source != result else None
+        values = (each.meta.get("val") for each in (*node.all_input_nodes, node))
+        devices = {value.device for value in values if isinstance(value, torch.Tensor)}
+        return TRANSFER if len(devices) > 1 else None
     candidates = node.args[:2] if name.startswith(_WRAPPERS) else (node.target,)
     return next((name_of_op(op) for op in candidates if isinstance(op, OpOverload)), None)

@@ -5,7 +5,7 @@ import contextlib
 import dataclasses
 import functools
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -85,8 +85,10 @@ class PlannedGraph:
 
     def _take_inputs(self, plan: Plan, arguments: list[Any]) -> _Saved:
         symbols = {
-            symbol: _numbers(arguments[argument])[position]
+            symbol: number
             for symbol, (argument, position) in self._symbols.items()
+            for number in _numbers(arguments[argument])[position : position + 1]
+            if isinstance(number, int)  # a jagged dimension has no size
         }
         storages = [_storages([each]) for each in arguments]
         if self._role != "backward":
@@ -110,7 +112,9 @@ class PlannedGraph:
                 results[block].append(output)
         return results
 
-    def _save(self, plan: Plan, outputs: Sequence[Any], left: _Saved, given: Any) -> None:
+    def _save(
+        self, plan: Plan, outputs: Sequence[Any], left: _Saved, given: Container[Any]
+    ) -> None:
         returned = set(_storages(outputs[: self._end_of_results]))
         own = (it for it in _storages(outputs) if it not in returned and it not in given)
         if (anchor := next(own, None)) is not None:

@@ -5,7 +5,6 @@ errors, so the graphs that they give are never run.
 """
 
 import contextlib
-import copy
 import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -65,7 +64,7 @@ def _leaving_no_trace(inputs: Sequence[Any]) -> Iterator[None]:
     mode = detect_fake_mode(inputs)
     if mode is None or mode.shape_env is None or (context := TracingContext.try_get()) is None:
         raise UnplannableError("Dynamo did not trace it")
-    before = copy.copy(vars(context))
+    before = dict(vars(context))
     try:
         with mode.shape_env.suppress_guards(), warnings.catch_warnings(action="ignore"):
             yield
@@ -97,4 +96,6 @@ def plans_of(graph: GraphModule, inputs: Sequence[Any], ignore_shape_env: bool) 
         torch._functorch.config.patch(_AOT_SETTINGS),
     ):
         compile_fx._compile_fx_main(graph, inputs, plan, ignore_shape_env)
+    if "forward" in plans and "backward" not in plans:
+        raise UnplannableError("its backward pass was not lowered")
     return plans
