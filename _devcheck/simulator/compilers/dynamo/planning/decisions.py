@@ -33,14 +33,15 @@ _OFF = (
 )
 
 
+def _traced(size: Any) -> int:
+    return size if isinstance(size, int) else size.node.hint
+
+
 def _padding_pays(match: Any, left: torch.Tensor, right: torch.Tensor, *rest: Any) -> bool:
     """Tensor cores are several times faster on aligned rows, which outweighs the copies."""
     if config.force_shape_pad:
         return True
-    m, k, n = (
-        size.node.hint if isinstance(size, torch.SymInt) else size
-        for size in (*left.shape[-2:], right.size(-1))
-    )
+    m, k, n = map(_traced, (*left.shape[-2:], right.size(-1)))
     is_full_precision = torch.backends.cuda.matmul.fp32_precision != "tf32"
     if left.dtype == torch.float32 and is_full_precision:
         return False

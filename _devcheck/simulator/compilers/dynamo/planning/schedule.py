@@ -101,6 +101,7 @@ def read(scheduler: Scheduler, output_names: Sequence[str]) -> Plan:
         Step(tuple(allocated[i]), work.of(node, in_registers), tuple(freed[i]), _site(node))
         for i, node in enumerate(nodes)
     ]
-    inputs = [node.name for node in V.graph.module.graph.find_nodes(op="placeholder")]
+    module: Any = V.graph.module
+    inputs = [node.name for node in module.graph.find_nodes(op="placeholder")]
     outputs = zip(output_names, (shared.get(owner, owner) for owner in owners), strict=True)
     return Plan(tuple(inputs), tuple(steps), tuple(outputs), buffers.traced_symbols())
