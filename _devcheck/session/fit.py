@@ -72,14 +72,22 @@ class _Judgement:
 
     def consider_kernels(self, by_capability: dict[str, list]) -> None:
         peak = self.peak
+        by_place: dict[str | None, list[str]] = {}
         for name, gpu in self.gpus.items():
             place, more, less = by_capability[str(gpu.sm)]
             other = _verdict(peak.allocated + more - less, peak.reserved + more - less, gpu)
             if (more and other != FITS and self.verdicts[name] != TOO_SMALL) or (
                 less and other != TOO_SMALL and self.verdicts[name] == TOO_SMALL
             ):
-                kernel = f"another kernel for the attention{f' at {place}' if place else ''}"
-                self.doubt([name], f"{name} takes {kernel}; run with --gpu {name.replace(' ', '')}")
+                by_place.setdefault(place, []).append(name)
+        for place, names in by_place.items():
+            is_one, first = len(names) == 1, names[0].replace(" ", "")
+            self.doubt(
+                names,
+                f"{', '.join(names)} take{'s' * is_one} another kernel for the attention"
+                f"{f' at {place}' if place else ''}; run with --gpu {first}"
+                f"{'' if is_one else ', and so on'}",
+            )
 
     def consider_nccl(self) -> None:
         needed = self.peak.reserved + self.peak.nccl

@@ -101,12 +101,19 @@ def _watch_for_early_exit(frame: FrameType, found: Influence, site: Site | None)
         cut_short()
 
 
+def _is_initializing() -> bool:
+    """torch.nn.init reads values only to draw some again, and the program sees none of them."""
+    modules = (step.frame.f_globals.get("__name__") for step in _live_steps(sys._getframe()))
+    return "torch.nn.init" in modules
+
+
 def note_value(op: str, is_inflated_size: bool = False) -> None:
     __tracebackhide__ = True
     active, name, site = reporter.current(), short_name(op), native.current_site()
     words = _WORDS.get(name, f"the result of {name} depends on values that were never computed")
-    active.ledger.add_lazily((op, site), lambda: active.here("made-up-value", words, op))
-    _read_sites.add(site)
+    if not _is_initializing():
+        active.ledger.add_lazily((op, site), lambda: active.here("made-up-value", words, op))
+        _read_sites.add(site)
     for frame, found in _receivers():
         file = frame.f_code.co_filename
         _reads[file][_Read(found, frame.f_lasti, is_inflated_size)] = site

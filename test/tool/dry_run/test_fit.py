@@ -75,6 +75,23 @@ def test_the_verdict(case, sh):
         assert [peak["gpus"].get(name) for name in ("T4", "A100")] == verdicts, done.stderr
 
 
+def test_gpus_that_take_another_kernel_share_a_line(sh):
+    source = """
+        torch.backends.cuda.enable_mem_efficient_sdp(False)
+        q = torch.randn(4, 32, 8192, 208, device='cuda', dtype=torch.half, requires_grad=True)
+        torch.nn.functional.scaled_dot_product_attention(q, q, q)
+    """
+    done = sh(f"{RUN} --gpu H100 --shapes-only --memory-report s.py", source)
+    [line] = [each for each in done.stderr.splitlines() if "another kernel" in each]
+    assert "T4, A10, " in line and line.endswith("run with --gpu T4, and so on")
+
+
+def test_initializing_weights_reads_no_made_up_value(sh):
+    source = "torch.nn.init.trunc_normal_(torch.empty(4096, 4096, device='cuda'))"
+    done = sh(f"{RUN} --shapes-only s.py", source)
+    assert succeeded(done) == "" and not done.kinds
+
+
 def test_a_t4_reports_what_a_real_one_does(sh):
     source = """
         total = torch.cuda.get_device_properties(0).total_memory
