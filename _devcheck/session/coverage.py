@@ -22,7 +22,7 @@ def usage(events: Sequence[Event]) -> Usage:
     busy = {event.process for event in counts if event.ops}
     # One that was killed did not get to count, so it has the benefit of the doubt.
     busy |= processes_with(events, CudaStarted) - processes_with(counts, Used)
-    devices = {device for event in counts for device in event.devices}
+    devices = {(event.node, device) for event in counts for device in event.devices}
     return Usage(sum(event.ops for event in counts), len(devices), len(busy))
 
 

@@ -33,6 +33,7 @@ class ExitFailed(Event):
 class Used(Event):
     ops: int
     devices: list[int]
+    node: int = 0
 
 
 @dataclass

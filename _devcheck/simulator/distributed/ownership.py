@@ -9,6 +9,7 @@ import torch.distributed as dist
 from _devcheck.blame import hints
 from _devcheck.blame.origin import Origin
 from _devcheck.findings.record import Finding
+from _devcheck.support import nodes
 
 from .. import native, process_life
 from ..cuda import contexts
@@ -29,22 +30,12 @@ def global_rank() -> int | None:
     return _rank
 
 
-def _number_in(*variables: str) -> int | None:
-    values = (os.environ.get(name, "") for name in variables)
-    return next((int(value) for value in values if value.isdecimal()), None)
-
-
-def node() -> int:
-    """Launchers number their nodes, which lets several of them share one machine."""
-    return _number_in("GROUP_RANK", "NODE_RANK") or 0
-
-
 def ranks_per_node() -> int:
-    return _number_in("LOCAL_WORLD_SIZE") or reporter.current().settings.devices
+    return nodes.ranks_on_own_node() or reporter.current().settings.devices
 
 
 def identity(index: int) -> str:
-    return f"{socket.gethostname()}/{node()}/{native.visible_devices()[index]}"
+    return f"{socket.gethostname()}/{nodes.own_node()}/{native.visible_devices()[index]}"
 
 
 def collect_strays() -> None:

@@ -19,6 +19,7 @@ from _devcheck.session import events, installed
 from _devcheck.session.ledger import Ledger
 from _devcheck.session.session import Session
 from _devcheck.session.suppression import is_suppressed
+from _devcheck.support import nodes
 from _devcheck.support.console import encodable
 from _devcheck.support.simulation_state import NotSimulatedError
 
@@ -187,7 +188,7 @@ class Reporter:
         counts = dict(zip(native.visible_devices(), native.take_op_counts(), strict=False))
         if self.has_started_cuda or any(counts.values()):
             used = [device for device, count in counts.items() if count]
-            self.ledger.record(events.Used(sum(counts.values()), used))
+            self.ledger.record(events.Used(sum(counts.values()), used, nodes.own_node()))
 
     def flush(self) -> None:
         for collect in self.collectors:

@@ -11,7 +11,7 @@ from _devcheck.findings import memory
 from _devcheck.findings.json_format import host_peak_to_json, peak_to_json
 from _devcheck.findings.memory import CATEGORIES, HostPeak, ModuleShare, Peak, Sample, Share
 from _devcheck.session import events
-from _devcheck.support import gpus
+from _devcheck.support import gpus, nodes
 
 from .. import autograd, native, process_life
 from ..distributed import nccl_memory, ownership
@@ -110,7 +110,7 @@ def _record(only_news: bool = False) -> None:
         host = HostPeak(
             _ranks[0] if _ranks else None, pageable, pinned, active.explainer.place(site)
         )
-        active.ledger.record(events.HostPeaked(host_peak_to_json(host), ownership.node()))
+        active.ledger.record(events.HostPeaked(host_peak_to_json(host), nodes.own_node()))
 
 
 def _note_interruption() -> None:

@@ -105,6 +105,7 @@ def test_a_pipeline_starts_again_with_a_rank_for_each_stage(job):
     done = job(PIPELINE, "--world-size", 64)
     assert sorted(succeeded(done).split()) == ["0", "32"] and done.findings == []
     assert "so the job starts again with --ranks 0,32" in done.stderr
+    assert done.report["checked"]["devices"] == 2  # each is cuda:0 of its node
 
 
 def test_chosen_ranks_that_leave_a_stage_out_are_told_so(job):
