@@ -20,7 +20,7 @@ def install() -> None:
     if settings.checks_values:
         replicas.install()
     if settings.world:
-        from . import absent, checkpoints, chunks, cluster, stores
+        from . import absent, checkpoints, chunks, cluster, flat_parameters, stores
 
-        for part in (absent, checkpoints, chunks, cluster, stores):
+        for part in (absent, checkpoints, chunks, cluster, flat_parameters, stores):
             part.install()

@@ -89,6 +89,25 @@ def test_a_size_that_does_not_agree_is_refused(tmp_path, words, error):
     assert (done.returncode, done.stdout) == (2, "") and error in done.stderr
 
 
+def test_fsdp1_saves_the_state_of_a_parameter_that_only_absent_ranks_hold(job):
+    source = """
+        from torch.distributed.fsdp import FullyShardedDataParallel as FSDP, StateDictType
+        layers = torch.nn.Sequential(torch.nn.Linear(32, 32), torch.nn.Linear(32, 32))
+        model = FSDP(layers.cuda(), use_orig_params=True)
+        optimizer = torch.optim.Adam(model.parameters())
+        for kind in (StateDictType.FULL_STATE_DICT, StateDictType.SHARDED_STATE_DICT):
+            model(torch.ones(32).cuda()).sum().backward()
+            optimizer.step()
+            with FSDP.state_dict_type(model, kind):
+                model.load_state_dict(model.state_dict())
+                saved = FSDP.optim_state_dict(model, optimizer)
+                optimizer.load_state_dict(FSDP.optim_state_dict_to_load(model, optimizer, saved))
+            print(sorted(saved["state"]["1.bias"]), saved["state"]["1.weight"]["exp_avg"].shape)
+    """
+    line = "['exp_avg', 'exp_avg_sq', 'step'] torch.Size([32, 32])\n"
+    assert succeeded(job(source, "--world-size", 64, "--ranks", 0)) == line * 2
+
+
 PIPELINE = """
     from torch.distributed.device_mesh import init_device_mesh
     from torch.distributed.pipelining import PipelineStage, Schedule1F1B

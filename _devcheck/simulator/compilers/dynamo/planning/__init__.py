@@ -39,7 +39,7 @@ def is_wanted(graph: GraphModule) -> bool:
     settings = reporter.current().settings
     if settings.shapes_only or settings.reports_memory or settings.memory is not None:
         return True
-    if kernels.is_on() or getattr(settings, "time_report", False):
+    if kernels.is_on():
         return True
     room = min(map(_room_on, {tensor.device for tensor in tensors}))
     return _UNSEEN_GROWTH * sum(map(_traced_bytes, tensors)) > room
