@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from .. import native
 from ..errors import reporter
@@ -24,6 +25,31 @@ def _is_on_device(query: Tensor) -> bool:
     return type(query) is Tensor and query.is_cuda
 
 
+def _on_device(tree: Any) -> list[Tensor]:
+    return [it for it in tree_leaves(tree) if isinstance(it, Tensor) and it.is_cuda]
+
+
+def _captured(kernel: Callable[..., Any], arguments: tuple) -> Any:
+    """As one step of a CUDA graph, which keeps the results of each of its steps."""
+    __tracebackhide__ = True
+    name, device = "flex_attention", arguments[0].device
+    with native.AccessScope(name, device) as scope:
+        for each in _on_device(arguments):
+            scope.read(each)
+        results = native.run_uncounted(lambda: kernel(*arguments))
+        with native.AccessScope(name, device) as undeclared:
+            results = tree_map_only(Tensor, lambda it: undeclared.read(it).clone(), results)
+        results = tree_map_only(Tensor, scope.adopt, results)
+        given, kept = tree_map_only(Tensor, native.frozen, (arguments, results))
+
+        def replay() -> None:
+            for old, new in zip(_on_device(kept), _on_device(kernel(*given)), strict=True):
+                old.copy_(new)
+
+        scope.rerun_with(replay)
+    return results
+
+
 def _counted(kernel: Callable[..., Any], bytes_per_score: int) -> Callable[..., Any]:
     """Outside torch.compile, a GPU too runs the reference."""
 
@@ -34,6 +60,8 @@ def _counted(kernel: Callable[..., Any], bytes_per_score: int) -> Callable[..., 
         if not (native.uploads_are_constants() or reporter.current().settings.compile_eagerly):
             scores = query.shape[:3].numel() * key.size(2)
             native.count_briefly(query.device.index, bytes_per_score * scores)
+        if native.capture_number(torch._C._accelerator_getStream(query.device.index)):
+            return _captured(kernel, (query, key, *rest))
         return counting_results_only(lambda: kernel(query, key, *rest))
 
     return run

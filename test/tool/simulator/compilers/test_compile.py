@@ -13,6 +13,7 @@ from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
+from _devcheck.simulator import native
 from _devcheck.simulator.compilers import flex
 
 pytestmark = pytest.mark.simulated
@@ -91,6 +92,30 @@ def test_flex_attention():
     expected = F.scaled_dot_product_attention(q, q, q, bias[None])
     results = [(each, torch.autograd.grad(each.sin().sum(), q)) for each in (out, expected)]
     assert_close(*results, atol=1e-4, rtol=1e-4)
+
+
+def test_flex_attention_is_one_step_of_a_cuda_graph_which_so_keeps_no_scores():
+    q = torch.randn(1, 2, 128, 16, device="cuda", requires_grad=True)
+    documents, attend = ones(128, dtype=torch.long), torch.compile(flex_attention)
+    mask = create_block_mask(
+        lambda b, h, i, j: (i >= j) & (documents[i] == documents[j]), None, None, 128, 128
+    )
+
+    def step():
+        out = attend(q, q, q, block_mask=mask)
+        return out.detach(), *torch.autograd.grad(out.square().sum(), q)
+
+    step()
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        results = step()
+    q.data.normal_()
+    documents[64:] = 2
+    written = []
+    observation = native.Observation(lambda _: None, lambda it: written.extend(it.writes), False)
+    graph.replay()
+    observation.end()
+    assert max(each.storage.nbytes() for each in written) == q.nbytes
+    assert_close(results, step())
 
 
 @pytest.mark.filterwarnings("ignore:flex_attention called without")
