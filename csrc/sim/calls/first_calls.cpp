@@ -30,7 +30,10 @@ void choose_algorithm(c10::ArrayRef<c10::IValue> arguments, c10::DeviceIndex dev
   if (capture && !Uncounted::is_on() && !Locked<ChosenAlgorithms>()->problems.contains(problem)) {
     refuse_in_capture(capture, Refusal::kAutotuning, AccessScope::outermost()->op());
   }
-  Locked<ChosenAlgorithms>()->problems.insert(problem);
+  const bool is_new = Locked<ChosenAlgorithms>()->problems.insert(problem).second;
+  if (is_new && at::globalContext().benchmarkCuDNN() && capture_count == 0) {
+    empty_caches();  // as PyTorch does, to be rid of the trials' workspaces
+  }
 }
 
 }  // namespace
