@@ -8,7 +8,7 @@ from .terminal import MAX_SOURCE, paint, printable
 from .time import PARTS, StepTime, format_seconds
 
 _ROWS = 6
-# docs/time.md has the figure's method.
+# docs/evidence.md has the figure's method.
 CAVEAT = (
     "times are predictions, whose median error on published times of one GPU is 5%; Python's "
     "own time and data loading are not in them"

@@ -1,6 +1,7 @@
 """Time the prediction of a 7B model's peak under --shapes-only, beside PyTorch's MemTracker.
 
-Both take two steps of the same job, in turns and each time in a new process, imports included.
+Each takes two steps of the same job, in turns and each time in a new process, imports included.
+"timed" adds --time-report.
 """
 
 import os
@@ -17,7 +18,8 @@ from torch import Tensor, nn
 
 WIDTH, LAYERS, HEADS, WORDS, LENGTH = 4096, 32, 32, 32_000, 2048
 ROUNDS = 5
-LAUNCHERS = {"MemTracker": [], "devcheck": ["-m", "torch_devcheck", "run", "--shapes-only"]}
+SHAPES_ONLY = ["-m", "torch_devcheck", "run", "--shapes-only"]
+LAUNCHERS = {"MemTracker": [], "devcheck": SHAPES_ONLY, "timed": [*SHAPES_ONLY, "--time-report"]}
 
 
 class Block(nn.Module):
@@ -95,10 +97,12 @@ def main() -> None:
             f"{name:<12}{statistics.median(times):5.1f} s  {Ratio.of(list(times), baseline)}  "
             f"host {max(resident) / 1e9:.2f} GB  predicts {predicted[0] >> 20} MiB"
         )
+    timed, plain = ([each[name][0] for each in rounds] for name in ("timed", "devcheck"))
+    print(f"timed / devcheck  {Ratio.of(timed, plain)}")
 
 
 if __name__ == "__main__":
     if sys.argv[1:]:
-        print({"MemTracker": by_mem_tracker, "devcheck": by_devcheck}[sys.argv[1]]())
+        print(by_mem_tracker() if sys.argv[1] == "MemTracker" else by_devcheck())
     else:
         main()

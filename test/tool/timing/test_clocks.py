@@ -1,5 +1,6 @@
 """--time-report: predicted time behaves as a GPU's does."""
 
+import itertools
 import json
 import re
 import textwrap
@@ -87,6 +88,9 @@ def test_a_step_its_split_its_trace_and_its_page(tmp_path):
     kernels = [each for each in events if each.get("cat") == "kernel"]
     assert sum(each["name"] == "nccl:all_reduce" for each in kernels) == 6
     assert all(each["dur"] > 0 and each["args"]["line"].startswith("job.py:") for each in kernels)
+    for first, second in itertools.pairwise(kernels):  # or Perfetto would drop one
+        if (first["pid"], first["tid"]) == (second["pid"], second["tid"]):
+            assert first["ts"] + first["dur"] < second["ts"]
     page = (tmp_path / "page.html").read_text()
     assert "a step takes" in page and "&lt;b&gt;head" in page and "<b>" not in page
 

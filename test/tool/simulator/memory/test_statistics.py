@@ -137,6 +137,16 @@ def test_the_context_chooses_the_frames_of_an_allocation_and_its_free(options, e
     assert [[frame["name"] for frame in frames] for frames in innermost] == expected
 
 
+def test_cudnn_empties_the_cache_when_it_has_timed_a_new_problem(monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "benchmark", True)
+    x, weight = torch.ones(1, 3, 11, 13, device="cuda"), torch.ones(5, 3, 1, 1, device="cuda")
+    for is_new in (True, False):
+        torch.empty(2**26, dtype=torch.uint8, device="cuda")
+        before = torch.cuda.memory_reserved()
+        torch.conv2d(x, weight)
+        assert (torch.cuda.memory_reserved() <= before - 2**25) == is_new
+
+
 def test_a_products_workspace_counts_for_as_long_as_pytorch_keeps_it():
     x = torch.ones(64, 64, device="cuda")
     torch._C._cuda_clearCublasWorkspaces()
