@@ -47,7 +47,6 @@ at::Tensor on_meta(const at::Tensor& tensor) {
 
 // False where the result's size depends on values that the Meta kernel lacks.
 bool run_on_meta(const c10::OperatorHandle& op, c10::Stack& call) {
-  const c10::InferenceMode normal_mode(false);
   const c10::impl::ForceDispatchKeyGuard plain(
       c10::default_included_set, c10::default_excluded_set);
   const NoTorchFunction no_modes;
@@ -100,6 +99,7 @@ bool mirror_arguments(const c10::OperatorHandle& op, Outline& outline) {
 
 std::shared_ptr<const Outline> make_outline(
     const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments) {
+  const c10::InferenceMode normal_mode(false);  // for the arguments too, which may be changed
   auto outline = std::make_shared<Outline>();
   if (op.schema().returns().empty() &&
       std::ranges::none_of(op.schema().arguments(), &c10::Argument::is_out)) {
