@@ -52,7 +52,13 @@ def simulate(
     if not is_simulating():
         # Without a report at the end, these would hide errors, or what went unchecked.
         chosen = dataclasses.replace(
-            chosen, keep_going=False, syncs=False, shapes_only=False, time_report=False, trace=None
+            chosen,
+            keep_going=False,
+            syncs=False,
+            shapes_only=False,
+            time_report=False,
+            trace=None,
+            promote=False,
         )
         start.start(Session(chosen, os.getcwd()))
         start.announce()

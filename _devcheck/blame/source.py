@@ -75,6 +75,12 @@ def enclosing(file: str, statement: ast.stmt) -> tuple[ast.stmt, ...]:
     return _parse(file).enclosing[statement]
 
 
+def scope_at(site: Site) -> ast.AST | None:
+    """Its function, its class or the module."""
+    statement = statement_at(site)
+    return statement and _parse(site[0]).scopes[statement]
+
+
 def statements_beside(file: str, statement: ast.stmt) -> list[ast.stmt]:
     """All those of its function, in source order."""
     scopes = _parse(file).scopes
@@ -123,8 +129,9 @@ def variables(frame: FrameType) -> Names:
     copied = dict(snapshot)
     # Before Python 3.13 the frame keeps the snapshot, and with it what the program then deletes.
     # The three references are the frame's, ours and the call's; a fourth is the user's locals().
-    # After a trace function, Python copies the snapshot back into the frame.
-    if type(snapshot) is dict and sys.getrefcount(snapshot) <= 3 and frame.f_trace is None:
+    # After a trace or profile function, Python copies the snapshot back into the frame.
+    is_watched = frame.f_trace is not None or sys.getprofile() is not None
+    if type(snapshot) is dict and sys.getrefcount(snapshot) <= 3 and not is_watched:
         code = frame.f_code
         for name in code.co_varnames + code.co_cellvars + code.co_freevars:
             snapshot.pop(name, None)

@@ -10,7 +10,12 @@ from _devcheck.session.settings import Settings
 from _devcheck.session.spool import Spool
 
 _EVERYTHING = Settings(
-    keep_going=True, compile_eagerly=True, shapes_only=True, steps=2, memory_report=True
+    keep_going=True,
+    compile_eagerly=True,
+    shapes_only=True,
+    steps=2,
+    promote=True,
+    memory_report=True,
 )
 
 

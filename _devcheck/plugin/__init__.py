@@ -61,6 +61,10 @@ def _start(config: pytest.Config, parsed: Any) -> None:
         raise pytest.UsageError(f"devcheck: {error}") from error
     config.pluginmanager.register(Judge(changes_outcomes=True), _JUDGE)
     config.pluginmanager.register(Restorer(), "devcheck-restorer")
+    if (session := Session.inherited()) and session.settings.promote:
+        from .promotion import Promoter
+
+        config.pluginmanager.register(Promoter(), "devcheck-promoter")
 
 
 def _is_in_a_session() -> bool:

@@ -86,6 +86,24 @@ class TestFailed(Event):
 
 
 @dataclass
+class TestBegan(Event):
+    """Under --promote, as are the next two."""
+
+    test: str
+
+
+@dataclass
+class ReachedGpu(Event):
+    test: str | None
+    is_in_library: bool
+
+
+@dataclass
+class AssumedCpu(Event):
+    test: str
+
+
+@dataclass
 class FitDoubted(Event):
     reason: str
     verdict: str

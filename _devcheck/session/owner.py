@@ -9,7 +9,7 @@ from pathlib import Path
 from _devcheck.findings import files, json_format
 from _devcheck.findings.record import Finding, Report, World, fold
 
-from . import absent_ranks, coverage, discarded, spool
+from . import absent_ranks, coverage, discarded, promoted, spool
 from .baseline import Baseline
 from .events import NestedReport, Stopped, of_type
 from .host_memory import host_memory
@@ -85,6 +85,8 @@ class Owner:
         more = [*more, *discarded.findings(events, self.session.root)]
         if ran_something and not lost:
             more += coverage.warnings(events, report, settings.devices)
+            more += promoted.warnings(events)
+        report = dataclasses.replace(report, notices=(*report.notices, *promoted.notices(events)))
         if world := settings.world:
             more += absent_ranks.findings(events, has_failed)
             notices = (*report.notices, *absent_ranks.notices(events))

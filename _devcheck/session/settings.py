@@ -119,6 +119,9 @@ class Settings:
     compile_eagerly: bool = _switch(
         CHECKS, "run torch.compile's code without tracing it, which checks less"
     )
+    promote: bool = _switch(
+        CHECKS, "put what CPU tests or a CPU script make on the GPU, to check their library"
+    )
     stand_in: tuple[str, ...] = _setting(
         CHECKS,
         (),
@@ -150,6 +153,9 @@ class Settings:
     )
     library_code: tuple[str, ...] = _setting(
         BLAME, (), values.code, "never blame lines in this path", "PATH"
+    )
+    test_code: tuple[str, ...] = _setting(
+        BLAME, (), values.code, "with --promote, this path holds tests or their helpers", "PATH"
     )
 
     @functools.cached_property

@@ -58,6 +58,8 @@ class NativeReports:
     def wrong_generator(self, op: str, given: str) -> None:
         __tracebackhide__ = True
         active, needed = reporter.current(), "cpu" if given == "cuda" else "cuda"
+        if given == "cpu" and active.tolerates(torch.Generator):
+            return
         finding = active.here(
             "wrong-generator",
             f"{short_name(op)} got a {given} generator for a {needed} tensor",

@@ -28,6 +28,7 @@ from . import (
     origins,
     patching,
     process_life,
+    promotion,
     shapes,
     steps,
 )
@@ -84,6 +85,8 @@ def start(session: Session) -> None:
     native.set_counting_waits(session.settings.syncs)
     if session.settings.reports_time:
         report.install()
+    if session.settings.promote:
+        promotion.install()
     os.environ.update(session.environment())
     state.is_running = True
 
@@ -134,7 +137,7 @@ def _install(session: Session) -> None:
     native.set_gpu_numerics(settings.gpu_numerics)
     autograd.install()
     native.set_physical_device_count(settings.devices)
-    reports.rules = dispatch.install(torch_has_cuda, settings.keep_going)
+    reports.rules = dispatch.install(torch_has_cuda, settings.keep_going or settings.promote)
     cuda.install(torch_has_cuda)
     graph.install()
     compilers.install()

@@ -58,6 +58,8 @@ def misplaced_operand(
     active, tensor = reporter.current(), operand.tensor
     # Neither op can be repaired by running it regardless.
     is_repairable = short_name(op) not in ("set_", "_pin_memory")
+    if is_repairable and active.tolerates(tensor):
+        return
     carries_on = is_repairable and active.carries_on_after("device-mismatch")
 
     def explain() -> Finding:

@@ -80,7 +80,9 @@ def recognise(error: BaseException) -> AttachedFinding | None:
         attached = AttachedFinding(finding, is_relayed=True)
     elif is_a(error, (*RAISED_AS, ImportError)) and not is_explained(error):
         with torch._C.DisableTorchFunction():
-            attached = AttachedFinding(_explain_pytorchs(error))
+            if finding := _explain_pytorchs(error):
+                finding = reporter.current().screen(finding, [frame for frame, _ in _steps(error)])
+        attached = AttachedFinding(finding)
     if attached is None or attached.finding is None:
         return None
     vars(error)[ATTRIBUTE] = attached

@@ -66,6 +66,11 @@ class Reporter:
         # Under --shapes-only, these put `not-simulated` in place of what a made-up value caused.
         self.doubt_error: Callable[[BaseException], Finding | None] = lambda error: None
         self.doubt_finding: Callable[[Finding], Finding] = lambda finding: finding
+        # Under --promote, these excuse a finding, or a misplaced tensor or generator, that comes
+        # only of the program's assuming the CPU.
+        self.screen: Callable[..., Finding] = lambda finding, frames=None: finding
+        self.tolerates: Callable[[object], bool] = lambda misplaced: False
+        self.test_watchers: list[Callable[[str | None], None]] = []
         self.has_started_cuda = False
         self._fit_doubts: set[str] = set()
         self._expectations = 0
@@ -83,8 +88,12 @@ class Reporter:
             return dataclasses.replace(finding, related=(Related(origins.COMPILED_CALL, call),))
         return finding
 
+    @property
+    def is_expecting_errors(self) -> bool:
+        return bool(self._expectations or self.ledger.block)
+
     def carries_on_after(self, kind: str) -> bool:
-        is_expected = self._expectations or self.ledger.block
+        is_expected = self.is_expecting_errors
         return self.settings.keep_going and KINDS[kind].is_repairable and not is_expected
 
     @contextlib.contextmanager
@@ -100,7 +109,7 @@ class Reporter:
         self, exception: Callable[[str], ErrorT], pytorchs_words: str, finding: Finding
     ) -> ErrorT:
         """The exception to raise: PyTorch's own words, then the explanation."""
-        finding = self.doubt_finding(finding)
+        finding = self.screen(self.doubt_finding(finding))
         # A program that prints PyTorch's message must be able to print ours.
         explanation = encodable(render_finding(finding), sys.stdout)
         self.ledger.add(finding, "raised", explanation.partition("\n")[0])
@@ -171,6 +180,8 @@ class Reporter:
         native.assume_all_is_over()  # so that no test fails for what another left running
         native.restart_value_checks()
         self.ledger.test = test
+        for watcher in self.test_watchers:
+            watcher(test)
 
     def collect_waits(self) -> None:
         for site, op, count in native.take_wait_counts():

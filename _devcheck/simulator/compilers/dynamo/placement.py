@@ -106,10 +106,12 @@ def install() -> None:
                 torch.utils._python_dispatch._disable_current_modes(),
             ):
                 finding = _explain(node, culprit, wanted)
-            if not active.carries_on_after(finding.kind):
+                is_tolerated = active.screen(finding) is not finding
+            if not (is_tolerated or active.carries_on_after(finding.kind)):
                 vars(error)[_PENDING] = finding
                 raise
-        active.ledger.add(finding)
+        if not is_tolerated:
+            active.ledger.add(finding)
         if _is_in_place(node) and culprit is node.args[0]:  # it must stay where it is
             wanted = _fake(culprit).device
             culprit = next(each for each in _tensor_inputs(node) if _fake(each).device != wanted)
