@@ -45,6 +45,12 @@ def within_a_gibibyte():
     assert resident_peak() - before < 2**20
 
 
+@torch.inference_mode()
+def test_a_draw_is_skipped_in_inference_mode(reads):
+    large(SIDE + 1, SIDE)[0, 0].item()
+    assert reads() == ["_local_scalar_dense"]
+
+
 def test_ops_without_a_meta_kernel_are_skipped_too():
     x = large(requires_grad=True)
     rounded = torch.fake_quantize_per_tensor_affine(x, 0.1, 0, 0, 255)
