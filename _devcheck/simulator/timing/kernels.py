@@ -44,10 +44,17 @@ def in_scope(scope: native.AccessScope, name: str, work: Work) -> None:
 
 
 def fused_kernel(
-    name: str, device: int, bytes_moved: int, is_reduction: bool, site: Site | None
+    name: str,
+    device: int,
+    bytes_moved: int,
+    is_reduction: bool,
+    site: Site | None,
+    instructions: int = 0,
 ) -> None:
     if is_on():
-        work = Work("fused reduction" if is_reduction else "fused pointwise", bytes_moved)
+        work = Work(
+            "fused reduction" if is_reduction else "fused pointwise", bytes_moved, instructions
+        )
         _launch("fused kernel", device, costs.of_kernel(name, work), site)
 
 

@@ -71,7 +71,8 @@ def test_a_fused_kernel_stores_only_its_result(launched, dynamic):
         assert_close(compiled(a, b), distances(a, b))
         launched.clear()
         assert peak_of(lambda: compiled(a, b)) == 4 * rows * rows  # noqa: B023
-        [(_, device, moved, is_reduction, site)] = launched
+        [(_, device, moved, is_reduction, site, instructions)] = launched
+        assert 3 <= instructions / (rows * rows * 48) <= 8
         assert (device, moved, is_reduction) == (0, 4 * rows * (rows + 2 * 48), True)
         assert site == (__file__, distances.__code__.co_firstlineno + 1)
 

@@ -31,6 +31,7 @@ class FusedKernel:
     bytes_read: Size
     bytes_written: Size
     is_reduction: bool
+    instructions: Size = 0
 
 
 @dataclasses.dataclass(frozen=True)

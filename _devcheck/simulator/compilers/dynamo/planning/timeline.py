@@ -39,7 +39,14 @@ class Timeline:
             self.positions[work.name].append(len(self._calls))
         elif isinstance(work, FusedKernel):
             moved = sum(self._sizes.of_all((work.bytes_read, work.bytes_written)))
-            facts = (work.name, work.device, moved, work.is_reduction, step.site)
+            facts = (
+                work.name,
+                work.device,
+                moved,
+                work.is_reduction,
+                step.site,
+                self._sizes.of(work.instructions),
+            )
             self._calls.append((kernels.fused_kernel, facts))
         elif isinstance(work, LibraryCall):
             given = tree_map(self._argument, (work.args, work.kwargs, list(work.results)))

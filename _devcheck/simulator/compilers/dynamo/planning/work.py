@@ -18,6 +18,19 @@ from . import buffers, flex, opaque
 from .plan import FusedKernel, LibraryCall, OpaqueCall, Operand, Size, UnplannableError, Work
 
 _STORAGE_CHANGES = (ir.ResizeStorageBytes, ir.SetSourceTensorKernel)
+# About how many instructions an op of a fused loop takes, where that is not one. Each random
+# number has ten rounds of Philox to itself.
+_INSTRUCTIONS = {
+    name: count
+    for count, names in (
+        (0, "constant index_expr"),
+        (8, "exp exp2 log log2 sigmoid sqrt rsqrt reciprocal truediv"),
+        (20, "tanh erf erfc sin cos tan pow log1p expm1"),
+        (64, "rand randint64"),
+        (100, "randn"),
+    )
+    for name in names.split()
+}
 
 
 def _elements(access: MemoryDep) -> sympy.Expr:
@@ -40,6 +53,12 @@ def _bytes(accesses: Iterable[Any], in_registers: set[str]) -> Size:
     return moved
 
 
+def _instructions(part: Any) -> sympy.Expr:
+    counts = part._body.op_counts if part._body is not None else {}  # a template has no loop
+    each = sum(_INSTRUCTIONS.get(name, 1) * count for name, count in counts.items())
+    return each * math.prod(math.prod(sizes) for sizes in part.get_ranges())
+
+
 def _fused_kernel(node: Any, device: int, in_registers: set[str]) -> FusedKernel:
     parts = node.get_nodes()
     reads = [access for part in parts for access in part.read_writes.reads]
@@ -52,6 +71,7 @@ def _fused_kernel(node: Any, device: int, in_registers: set[str]) -> FusedKernel
         _bytes(reads, set(node.get_buffer_names())),
         _bytes(writes, in_registers),
         is_reduction,
+        buffers.plain(sum(map(_instructions, parts))),
     )
 
 
