@@ -14,7 +14,7 @@ import torch
 from _devcheck.findings.record import Culprit, Finding, Place, Related
 from _devcheck.support.names import dtype_name
 
-from . import hints, source
+from . import hints, notebooks, source
 from .holdings import Holding, Search
 from .inspection import class_name, is_a
 from .origin import Move, Origin, Site
@@ -70,6 +70,8 @@ class Explainer:
             return None
         file, line = site
         text = linecache.getline(file, line).strip().expandtabs(4)
+        if notebooks.is_cell(file):
+            file = notebooks.name_of_cell(file, self.root)
         if not file.startswith("<"):
             file = self.in_repository(os.path.normpath(os.path.join(self.root, file)))
             file = file.removeprefix(self.root.rstrip(os.sep) + os.sep)

@@ -1,6 +1,6 @@
 """Starts the simulator in each Python process of a session, when and if it imports torch.
 
-This folder leads PYTHONPATH during a session.
+It also gives NVML to those that never do. This folder leads PYTHONPATH during a session.
 """
 
 import os
@@ -56,6 +56,23 @@ def _join_before_driver(module: object) -> None:
         names["_create_driver"] = create_once_joined
 
 
+def _offer_nvml(ctypes: object) -> None:
+    library_type = vars(ctypes)["CDLL"]
+    original = library_type.__init__
+
+    def load(library: object, name: object = None, *args: object, **kwargs: object) -> None:
+        if "libnvidia-ml.so" in str(name):
+            try:
+                from _devcheck.session.machine import nvml_library
+            except ImportError:
+                pass
+            else:
+                return nvml_library.load(original, library, name, *args, **kwargs)
+        original(library, name, *args, **kwargs)
+
+    library_type.__init__ = load
+
+
 def _watch_for_torch() -> None:
     path = os.path.join(_FOLDER, "..", "support", "import_hook.py")
     names: dict = {"__name__": "_devcheck_import_hook"}
@@ -63,6 +80,7 @@ def _watch_for_torch() -> None:
         exec(compile(file.read(), os.path.normpath(path), "exec"), names)
     names["when_imported"]("torch", _join_session)
     names["when_imported"]("triton.runtime.driver", _join_before_driver)
+    names["when_imported"]("ctypes", _offer_nvml)
     sys._devcheck_watches_for_torch = True  # type: ignore[attr-defined]
 
 

@@ -9,6 +9,7 @@ import sysconfig
 from collections.abc import Sequence
 from pathlib import Path
 
+from _devcheck.session import spool
 from _devcheck.session.values import SettingError
 
 # Of ELF, Mach-O and universal Mach-O files.
@@ -95,6 +96,8 @@ def resolve(typed: Sequence[str]) -> Command:
         if interpreter:
             return Command([*interpreter, *words], variables, first)
         found: str | None = os.path.join(".", first)
+    elif first == "nvidia-smi":  # ours, which is on no PATH until the session begins
+        return Command([*spool.NVIDIA_SMI, *arguments], variables, None)
     else:
         found = _find_installed(first, variables)
     if found is None and is_bare_folder:

@@ -12,7 +12,7 @@ _STRING_OR_COMMENT = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|#.*"""
 
 def _without_number(place: Place) -> tuple[str, str]:
     code = _STRING_OR_COMMENT.sub(r"\1", place.source)
-    return os.path.basename(place.file), "".join(code.split())
+    return os.path.basename(place.path), "".join(code.split())
 
 
 def signature(finding: Finding) -> tuple[object, ...]:
@@ -41,7 +41,7 @@ def fingerprints(findings: Sequence[Finding]) -> list[str]:
     seen: collections.Counter[str] = collections.Counter()
     result = [""] * len(findings)
     for index, finding in sorted(enumerate(findings), key=lambda pair: line_of(pair[1])):
-        text = ascii((finding.location and finding.location.file, signature(finding)))
+        text = ascii((finding.location and finding.location.path, signature(finding)))
         digest = hashlib.sha256(text.encode()).hexdigest()[:32]
         seen[digest] += 1
         result[index] = f"{digest}:{seen[digest]}"

@@ -23,10 +23,10 @@ def _escape(text: str) -> str:
 
 
 def _location(place: Place) -> dict[str, Any]:
-    if os.path.isabs(place.file):
-        artifact = {"uri": Path(place.file).as_uri()}
+    if os.path.isabs(place.path):
+        artifact = {"uri": Path(place.path).as_uri()}
     else:
-        artifact = {"uri": urllib.parse.quote(os.fsencode(place.file)), "uriBaseId": "%SRCROOT%"}
+        artifact = {"uri": urllib.parse.quote(os.fsencode(place.path)), "uriBaseId": "%SRCROOT%"}
     region = {"startLine": max(place.line, 1)}
     return {"physicalLocation": {"artifactLocation": artifact, "region": region}}
 

@@ -16,7 +16,7 @@ from .values import SettingError
 
 def _is_same_file(one: Finding, other: Finding) -> bool:
     """Paths start from the folder in which each run did, so one may be the other's tail."""
-    paths = [each.location.file if each.location else "" for each in (one, other)]
+    paths = [each.location.path if each.location else "" for each in (one, other)]
     shorter, longer = sorted((os.sep + path.lstrip(os.sep) for path in paths), key=len)
     return longer.endswith(shorter)
 

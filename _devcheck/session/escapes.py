@@ -21,7 +21,7 @@ _TORCH = "/libtorch_python"
 
 def _describe(pid: int) -> str:
     program, *arguments = platform.command_of(pid) or ["python"]
-    text = shlex.join([os.path.basename(program), *arguments])
+    text = shlex.join([os.path.basename(program), *filter(None, arguments)])  # Ray pads its title
     return f"`{text[:80]}{'...' * (len(text) > 80)}`"
 
 

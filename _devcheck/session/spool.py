@@ -17,6 +17,7 @@ from .events import TYPES, Event
 
 LOG = "events"
 PROGRAMS = "bin"  # the folder that leads the session's PATH
+NVIDIA_SMI = (sys.executable, "-P", "-m", "_devcheck.session.machine.nvidia_smi")
 # A process that cannot write removes this file, which takes neither space nor a descriptor.
 _INTACT = "intact"
 
@@ -73,7 +74,7 @@ class Spool:
             os.close(os.open(f"{folder}/{name}", os.O_CREAT | os.O_WRONLY, 0o600))
         os.mkdir(f"{folder}/{PROGRAMS}")
         launcher = Path(folder, PROGRAMS, "nvidia-smi")
-        command = shlex.join([sys.executable, "-P", "-m", "_devcheck.session.nvidia_smi"])
+        command = shlex.join(NVIDIA_SMI)
         launcher.write_bytes(os.fsencode(f'#!/bin/sh\nexec {command} "$@"\n'))
         launcher.chmod(0o700)
         return cls(folder)

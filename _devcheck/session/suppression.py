@@ -9,6 +9,7 @@ import tokenize
 from collections.abc import Callable
 
 from _devcheck.findings.kinds import KINDS
+from _devcheck.findings.place import CELL
 from _devcheck.findings.record import Finding
 
 from .session import Session
@@ -92,7 +93,8 @@ def is_suppressed(
     for entry in session.settings.ignore:
         kind, _, pattern = entry.partition(":")
         if kind == finding.kind and any(
-            fnmatch.fnmatchcase(path, each) for each in (pattern, f"{pattern}/*")
+            fnmatch.fnmatchcase(path, each)
+            for each in (pattern, f"{pattern}/*", pattern + CELL.format("*"))
         ):
             return True
     if place is None:

@@ -39,7 +39,7 @@ def install(torch_has_cuda: bool, keep_going: bool) -> dict[str, table.Rule]:
     derived = table.derive(functions, release, emulated)
     asserting = device_asserts.ops_among(sorted(derived))
 
-    native.load_verdicts(table.read_verdicts(), str(release))
+    native.load_verdicts(table.read_verdicts(release), str(release))
     for name, rule in derived.items():
         for key, action in rule.actions.items():
             native.take_over(

@@ -12,7 +12,7 @@ from _devcheck.support import cuda_abi
 from _devcheck.support.names import short_name
 
 from . import native, process_life
-from .errors import cuda_messages, device_asserts, reporter, unsupported_calls
+from .errors import cuda_messages, device_asserts, launch_faults, reporter, unsupported_calls
 from .errors.misplacement import live_frames, misplaced_call
 from .flaws import findings as flaws
 from .graphs import capture_errors
@@ -78,6 +78,47 @@ class NativeReports:
         _unverified(
             op, "its arguments are on several devices, which only its CUDA kernel could judge"
         )
+
+    def refused_by_library(
+        self, op: str, words: str, described: list[tuple[str, torch.Tensor, str, bool]]
+    ) -> None:
+        __tracebackhide__ = True
+        with torch._C.DisableTorchFunction():
+            misplaced_call(op, [Operand(*each) for each in described], words)
+
+    def launch_faults(
+        self,
+        kernel: str,
+        library: str,
+        can_catch: bool,
+        device: int,
+        refusal: str,
+        pointers: list[tuple],
+        wrong_stream: int | None,
+    ) -> None:
+        __tracebackhide__ = True
+        active, name = reporter.current(), launch_faults.title(kernel, library)
+        if wrong_stream is not None:
+            launch_faults.note_wrong_stream(name, wrong_stream)
+        fault = (
+            launch_faults.refused(name, refusal)
+            if refusal
+            else launch_faults.misplaced(
+                name, device, [launch_faults.Pointer(*p) for p in pointers]
+            )
+        )
+        if fault is None:
+            return
+        finding, words = fault
+        if active.carries_on_after(finding.kind):
+            active.ledger.add(finding)
+        elif can_catch:
+            raise active.error(torch.AcceleratorError, words, finding)
+        else:
+            process_life.die_of(active.doubt_finding(finding))
+
+    def skipped_kernel(self, kernel: str, library: str) -> None:
+        launch_faults.note_skipped(launch_faults.title(kernel, library))
 
     def not_simulated(self, op: str, feature: str) -> NoReturn:
         __tracebackhide__ = True

@@ -5,6 +5,7 @@
 #include "sim/python/error_watch.cpp"
 #include "sim/python/flaw_bindings.cpp"
 #include "sim/python/graph_bindings.cpp"
+#include "sim/python/launch_reports.cpp"
 #include "sim/python/memory_bindings.cpp"
 #include "sim/python/module.cpp"
 #include "sim/python/process_bindings.cpp"

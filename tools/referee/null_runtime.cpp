@@ -41,7 +41,7 @@ struct Heap {
 thread_local int current_device = 0;
 
 struct NullKernels {
-  static void launched(const Launch&, const LaunchVerdict&) {}
+  static void launched(const Launch&, const LaunchVerdict&, const KernelCall&) {}
   static size_t shared_memory_optin() { return machine.attributes[97]; }
 };
 using Kernels = Launcher<NullKernels>;

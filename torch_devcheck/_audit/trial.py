@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import TreeSpec, tree_leaves, tree_unflatten
 
+from _devcheck.support import launch_hints
 from _devcheck.support.containers import Path
 from _devcheck.support.simulation_state import NotSimulatedError, is_simulating
 
@@ -142,8 +143,7 @@ def _judge_launches(outcome: Outcome, home: torch.device, current_stream: int) -
         elif refusal:
             fault = "bad-launch", refusal
         elif stream != current_stream and not has_waited:
-            # Besides 0, the runtime has two handles of its own for default streams.
-            which = "the default stream" if stream <= 2 else "a stream that waits for nothing"
+            which = launch_hints.stream_name(stream)
             fault = "wrong-stream", f"a kernel is launched on {which}, not on the current one"
         else:
             continue

@@ -2,6 +2,8 @@
 
 import re
 
+from _devcheck.support import launch_hints
+
 from .result import AuditCase
 from .trial import Outcome
 
@@ -15,15 +17,8 @@ _CHECK = "check each tensor's device first, with TORCH_CHECK, <devcheck/checks.h
 _HINTS = {
     "crashed": _CHECK,
     "wrong-output-device": "make outputs with x.new_empty() or x.options(), which name x's device",
-    "wrong-launch-device": "put `const c10::cuda::CUDAGuard guard(x.device());` before the launch",
-    "wrong-stream": "launch with <<<grid, block, bytes, at::cuda::getCurrentCUDAStream()>>>",
-}
-_LAUNCH_HINTS = {
-    "is empty": "return before the launch when there are no elements",
-    "exceeds": "put the large dimension in the grid's x, or loop over it in the kernel",
-    "the block": "use at most 1024 threads in a block, and more blocks",
-    "shared memory": "use less, or opt in with cudaFuncSetAttribute up to the GPU's limit",
-    "": "check the grid, the block and the shared memory against the GPU's limits",
+    "wrong-launch-device": launch_hints.GUARD,
+    "wrong-stream": launch_hints.CURRENT_STREAM,
 }
 
 
@@ -48,7 +43,7 @@ def judge_placed(label: str, home: str, outcome: Outcome) -> AuditCase:
         return AuditCase(label, home, "not-checked", f"with no kernel's results, {reason}")
     hint = _HINTS.get(verdict, "")
     if verdict == "bad-launch":
-        hint = next(each for words, each in _LAUNCH_HINTS.items() if words in reason)
+        hint = launch_hints.for_refusal(reason)
     return AuditCase(label, home, verdict, reason, hint)
 
 

@@ -22,9 +22,10 @@ from ..errors import reporter
 from ..errors.replacements import nothing, unavailable
 from ..memory import allocator, shortage, snapshots
 from ..patching import Patch
-from . import contexts
+from . import contexts, nvml
 
 CUDA_VERSION = "13.0"  # what a CPU wheel claims
+_ARCHITECTURES = "sm_75 sm_80 sm_86 sm_90 sm_100 sm_120"  # those of that CUDA's wheel
 _C: Any = torch._C
 
 
@@ -48,6 +49,7 @@ def _init() -> None:
     if _device_count() == 0:
         raise RuntimeError("No CUDA GPUs are available")
     allocator.start()
+    nvml.publish_memory()
     native.mark_initialised()
     reporter.current().note_cuda_started()
     generators = tuple(map(native.default_generator, range(_device_count())))
@@ -125,9 +127,9 @@ def _functions() -> dict[str, Callable[..., Any]]:
         "_cuda_maybeExchangeDevice": lambda index: _exchange_device(index),  # dynamo needs two
         "_cuda_hasPrimaryContext": lambda device: torch.cuda.is_initialized(),
         "_cuda_canDeviceAccessPeer": lambda device, peer: device != peer,
-        "_cuda_getArchFlags": lambda: "sm_{}{}".format(
-            *reporter.current().settings.profile.capability
-        ),
+        "_cuda_getArchFlags": _C._cuda_getArchFlags
+        if torch.version.cuda
+        else lambda: _ARCHITECTURES,
         "_cuda_getCompiledVersion": lambda: int(float(torch.version.cuda or 0) * 1000),
         "_cuda_synchronize": contexts.synchronize,
         "_cuda_get_sync_debug_mode": native.sync_debug_mode,
@@ -179,7 +181,6 @@ def install() -> None:
     for name, module in list(sys.modules.items()):
         if name.startswith("torch.cuda.") and (imported := vars(module).keys() & functions.keys()):
             Patch(name, reason).replace(**{key: functions[key] for key in imported})
-    sensors = ("utilization", "memory_usage", "temperature", "power_draw", "clock_rate")
     Patch("torch.cuda", reason).replace(
         _exchange_device=_exchange_device,
         _maybe_exchange_device=_C._cuda_maybeExchangeDevice,
@@ -188,8 +189,6 @@ def install() -> None:
         _cached_device_count=None,
         _CudaDeviceProperties=_CudaDeviceProperties,
         has_magma=True,
-        device_memory_used=torch.cuda.memory_reserved,
-        **{name: unavailable(f"torch.cuda.{name}(), a hardware sensor,") for name in sensors},
     )
     Patch("torch.cuda", "a GPU's properties").provide(_get_device_properties=_properties)
     built_with = torch.version.cuda

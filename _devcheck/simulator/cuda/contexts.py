@@ -5,6 +5,7 @@ import collections
 import torch
 
 from _devcheck.blame.origin import Site
+from _devcheck.session.machine import usage
 
 from .. import native
 
@@ -13,7 +14,9 @@ counts = collections.Counter[tuple[Site | None, int, str]]()
 
 
 def note(device: int, call: str) -> None:
-    counts[native.current_site(), device if device >= 0 else native.current_device(), call] += 1
+    device = device if device >= 0 else native.current_device()
+    counts[native.current_site(), device, call] += 1
+    usage.note_context(device)
 
 
 def synchronize() -> None:

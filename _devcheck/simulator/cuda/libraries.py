@@ -12,6 +12,7 @@ from .. import native
 from ..errors.replacements import nothing
 from ..patching import Patch
 
+# What a CPU wheel claims.
 _CUDNN_VERSION = (9, 10, 2)
 _NCCL_VERSION = (2, 28, 9)
 
@@ -45,17 +46,19 @@ def _can_use(backend: Any) -> Callable[[Any, bool], bool]:
     return takes
 
 
-def install() -> None:
+def install(torch_has_cuda: bool, nccl_version: int | None) -> None:
     Patch("torch.cuda.nvtx", "NVTX's ranges").replace(_nvtx=_Nvtx())
 
-    major, minor, patch = _CUDNN_VERSION
+    cudnn = getattr(torch._C, "_cudnn", None) if torch_has_cuda else None
+    major, minor, patch = cudnn.getCompileVersion() if cudnn else _CUDNN_VERSION
     Patch("torch.backends.cudnn:m", "cuDNN's version").replace(
         _init=lambda: True, **{"__cudnn_version": major * 10000 + minor * 100 + patch}
     )
     major, minor, patch = _NCCL_VERSION
+    nccl = nccl_version or major << 32 | minor << 16 | patch
     Patch("torch._C", "what cuDNN, NCCL and attention offer").provide(
         _has_cudnn=True,
-        _nccl_version=lambda: major << 32 | minor << 16 | patch,
+        _nccl_version=lambda: nccl,
         _nccl_version_suffix=bytes,
         _is_flash_attention_available=lambda: True,
         _can_use_flash_attention=_can_use(torch._C._SDPBackend.FLASH_ATTENTION),

@@ -38,6 +38,21 @@ def _cudnn_transposed(x: Tensor, weight: Tensor, padding: list[int], *args: Any)
     )
 
 
+def _cudnn_add_relu(
+    x: Tensor, weight: Tensor, z: Tensor | None, alpha: Any, bias: Tensor | None, *args: Any
+) -> Tensor:
+    """What torch.jit.optimize_for_inference puts in place of a convolution and what follows it."""
+    stride, padding, dilation, groups = args
+    result = torch.convolution(
+        x, weight, bias, stride, padding, dilation, False, [0] * len(padding), groups
+    )
+    return (result if z is None else result.add_(z, alpha=1 if alpha is None else alpha)).relu_()
+
+
+def _cudnn_relu(x: Tensor, weight: Tensor, *args: Any) -> Tensor:
+    return _cudnn_add_relu(x, weight, None, None, *args)
+
+
 def _rrelu(op: Any, x: Tensor, noise: Tensor, *args: Any, **out: Any) -> Tensor:
     """Each element takes a draw on CUDA, and only the negative ones on the CPU."""
     low, high, is_training, generator = args + (1 / 8, 1 / 3, False, None)[len(args) :]
@@ -135,6 +150,8 @@ KERNELS: dict[str, Callable[..., Any]] = {
     "conv_depthwise3d": depthwise,
     "cudnn_convolution": _cudnn_convolution,
     "cudnn_convolution_transpose": _cudnn_transposed,
+    "cudnn_convolution_relu": _cudnn_relu,
+    "cudnn_convolution_add_relu": _cudnn_add_relu,
     "record_stream": native.record_stream,
     **refining(_rrelu, "rrelu_with_noise rrelu_with_noise_ rrelu_with_noise.out"),
     **refining(_positive, "_standard_gamma _sample_dirichlet"),

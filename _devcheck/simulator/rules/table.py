@@ -8,6 +8,7 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
+from . import half_products
 from .native_functions import Function
 
 _FOLDER = Path(__file__).parent
@@ -49,8 +50,9 @@ def read_table() -> list[dict[str, str]]:
     return list(csv.DictReader(rows, delimiter="\t", quoting=csv.QUOTE_NONE))
 
 
-def read_verdicts() -> str:
-    return "".join(path.read_text(encoding="utf-8") for path in (VERDICT_OVERRIDES, VERDICTS))
+def read_verdicts(release: int) -> str:
+    overrides, swept = (path.read_text(encoding="utf-8") for path in (VERDICT_OVERRIDES, VERDICTS))
+    return overrides + half_products.rows(release) + swept
 
 
 def matching(patterns: str, names: list[str]) -> Iterator[str]:

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "sim/bridge/bridge.h"
+#include "sim/bridge/host_code.h"
 #include "sim/bridge/kernels.h"
 #include "sim/calls/views.h"
 #include "sim/core/fork_safe.h"
@@ -46,20 +47,42 @@ std::optional<c10::ScalarType> find_half(const Operands& operands) {
   return std::nullopt;
 }
 
+// The dtype of its first floating argument, if a later one has another.
+std::optional<c10::ScalarType> find_mixed(const Operands& operands) {
+  std::optional<c10::ScalarType> first;
+  for (const Operand& operand : operands) {
+    if (operand.tensor->is_floating_point()) {
+      if (first && first != operand.tensor->scalar_type()) {
+        return first;
+      }
+      first = operand.tensor->scalar_type();
+    }
+  }
+  return std::nullopt;
+}
+
 // Asks the kernel's own host code, which raises CUDA's error if it too lacks the dtype.
 bool cuda_kernel_takes(const c10::OperatorHandle& op, c10::Stack call) {
-  return op.hasKernelForDispatchKey(DispatchKey::CUDA) && reaches_a_launch([&] {
-           op.redispatchBoxed(c10::DispatchKeySet(DispatchKey::CUDA), &call);
-         });
+  if (!op.hasKernelForDispatchKey(DispatchKey::CUDA)) {  // a CPU wheel has nobody to ask
+    return op.operator_name().name == "torchvision::nms" &&
+           call[call.size() - 3].toTensor().scalar_type() != at::kBFloat16;
+  }
+  return reaches_a_launch(
+      [&] { op.redispatchBoxed(c10::DispatchKeySet(DispatchKey::CUDA), &call); });
 }
 
 void stand_in(const c10::OperatorHandle& op, DispatchKey cpu_key, c10::Stack* stack) {
-  // We cannot know which arguments another library's kernel takes from the host.
   const bool is_ours = op.operator_name().name == "devcheck::compare";
   const Rule rule(op.schema(), {});
   const Operands operands = find_operands(torch::jit::last(*stack, rule.parameters.size()));
   c10::Device device = rule.target(operands);
-  if (rule.accepts(operands, device)) {
+  const bool was_refused =
+      !is_ours && cuda_build && op.hasKernelForDispatchKey(DispatchKey::CUDA) &&
+      consult_host_code(op, rule, torch::jit::last(*stack, rule.parameters.size()));
+  // torchvision's kernels take nothing from the host. Of other libraries we cannot know that.
+  if (was_refused) {
+    device = resolve(device);
+  } else if (rule.accepts(operands, device) || rule.name.starts_with("torchvision::")) {
     device = admit(rule, stack, operands);
   } else if (is_ours) {
     return op.redispatchBoxed(c10::DispatchKeySet(DispatchKey::CUDA), stack);  // it refuses
@@ -75,7 +98,8 @@ void stand_in(const c10::OperatorHandle& op, DispatchKey cpu_key, c10::Stack* st
     }
   }
   const std::optional<c10::ScalarType> narrow = find_half(operands);
-  const c10::Stack call = narrow ? *stack : c10::Stack();
+  const std::optional<c10::ScalarType> mixed = is_ours ? std::nullopt : find_mixed(operands);
+  const c10::Stack call = narrow || mixed ? *stack : c10::Stack();
   // Our two kernels round a tolerance differently. Only the op itself can be skipped.
   const bool rounds_as_cuda = is_ours && narrow && !is_shapes_only;
   const auto kernel = rounds_as_cuda ? find_op("devcheck::_compare_as_on_cuda").value() : op;
@@ -83,12 +107,13 @@ void stand_in(const c10::OperatorHandle& op, DispatchKey cpu_key, c10::Stack* st
     try {
       run_on_host(scope, kernel, rule, cpu_key, device, stack);
     } catch (const std::exception& error) {
-      if (!narrow || std::strstr(error.what(), "not implemented for") == nullptr ||
-          !cuda_kernel_takes(op, call)) {
+      const auto says = [&](const char* words) { return std::strstr(error.what(), words); };
+      const bool is_of_dtypes = (narrow && says("not implemented for")) || (mixed && says("type"));
+      if (!is_of_dtypes || !cuda_kernel_takes(op, call)) {
         throw;
       }
       *stack = call;
-      run_on_host(scope, op, rule, cpu_key, device, stack, WideCall{*narrow, {}});
+      run_on_host(scope, op, rule, cpu_key, device, stack, WideCall{mixed ? *mixed : *narrow, {}});
     }
   });
 }
@@ -111,6 +136,9 @@ void route(const c10::OperatorHandle& op, c10::DispatchKeySet keys, c10::Stack* 
       return op.redispatchBoxed(keys, stack);
     }
     if (!op.hasComputedKernelForDispatchKey(cpu_key)) {
+      if (cuda_build) {
+        return run_host_code(op, keys, stack);
+      }
       report_not_simulated(name, c10::str(name, ", a native CUDA kernel with no CPU counterpart,"));
     }
     return stand_in(op, cpu_key, stack);

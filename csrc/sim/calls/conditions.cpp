@@ -47,11 +47,16 @@ bool is_converted(c10::ArrayRef<c10::IValue> arguments, size_t position, c10::Sc
 
 // With fewer rows or columns, converting the other matrix costs more than it saves.
 bool is_thick(c10::ArrayRef<c10::IValue> arguments, size_t position, c10::ScalarType /*dtype*/) {
-  constexpr int64_t kLeast = 16;
-  return std::ranges::all_of(arguments.slice(position - 1, 2), [](const c10::IValue& factor) {
-    const at::Tensor& matrix = factor.toTensor();
-    return matrix.dim() >= 2 && std::min(matrix.size(-1), matrix.size(-2)) >= kLeast;
-  });
+  constexpr double kLeastProducts = 4096;
+  const at::Tensor &left = arguments[position - 1].toTensor(),
+                   &right = arguments[position].toTensor();
+  if (left.dim() < 2 || right.dim() < 2) {
+    return false;
+  }
+  // The CPU has fast code for one row times a layer's weight, which converting would cost more
+  // than.
+  const bool is_decoding = left.size(-2) == 1 && right.stride(-2) == 1;
+  return !is_decoding && static_cast<double>(left.numel()) * right.size(-1) >= kLeastProducts;
 }
 
 }  // namespace

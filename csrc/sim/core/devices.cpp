@@ -40,6 +40,12 @@ std::vector<int> parse_visible(int physical) {
     const bool is_uuid = entry.starts_with("GPU-") || entry.starts_with("MIG-");
     int device = is_uuid ? static_cast<int>(visible.size()) : -1;
     std::from_chars(entry.data(), entry.data() + entry.size(), device);
+    // Our own UUIDs count from 1. Any other stands for the next device.
+    if (constexpr std::string_view kOurs = "GPU-00000000-0000-0000-0000-";
+        entry.starts_with(kOurs)) {
+      std::from_chars(entry.data() + kOurs.size(), entry.data() + entry.size(), device, 16);
+      --device;
+    }
     if (device < 0 || device >= physical) {
       break;
     }

@@ -317,6 +317,9 @@ void Cache::count_reserved(const Chunk& chunk, bool is_taken) {
   const Shelf& shelf = *chunk.segment->shelf;
   adjust(stats.reserved_bytes, shelf, is_taken ? chunk.bytes : -chunk.bytes);
   ++(is_taken ? stats.num_device_alloc : stats.num_device_free);
+  if (on_reserved) {
+    on_reserved(reserved());
+  }
   if (chunk.segment->is_expandable) {
     return tell(is_taken ? "segment_map" : "segment_unmap", chunk, chunk.bytes);
   }

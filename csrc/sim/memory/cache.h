@@ -119,6 +119,7 @@ class Cache {
   size_t allowed = kUnlimited;   // by the memory fraction
   c10::CachingDeviceAllocator::DeviceStats stats;
   std::function<void(const Event&)> on_event;
+  std::function<void(size_t reserved)> on_reserved;
 
  private:
   size_t rounded(size_t bytes) const;

@@ -1,4 +1,5 @@
 // Redirecting the calls of ELF libraries.
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <link.h>
 #include <sys/mman.h>
@@ -94,6 +95,7 @@ class ElfLibrary final : public LoadedLibrary {
   void redirect_definitions(const Chooser& choose) const override;
   void* find_definition(std::string_view symbol) const override;
   bool has_section(std::string_view section) const override;
+  std::string name_of_definition(const void* address) const;
 
  private:
   uintptr_t dynamic_value(ElfW(Sxword) tag) const;
@@ -213,6 +215,16 @@ void* ElfLibrary::find_definition(std::string_view wanted) const {
   return reinterpret_cast<void*>(address);
 }
 
+std::string ElfLibrary::name_of_definition(const void* address) const {
+  std::string found;
+  for_each_definition([&](const char* name, const ElfW(Sym) & symbol) {
+    if (base_ + symbol.st_value == reinterpret_cast<uintptr_t>(address)) {
+      found = name;
+    }
+  });
+  return found;
+}
+
 bool ElfLibrary::has_section(std::string_view wanted) const {
   const ElfFile file(path());
   return std::ranges::any_of(
@@ -232,6 +244,22 @@ std::vector<std::unique_ptr<LoadedLibrary>> loaded_libraries() {
       },
       &libraries);
   return libraries;
+}
+
+std::string function_name_at(const void* address) {
+  Dl_info info{};
+  if (dladdr(address, &info) == 0) {
+    return {};
+  }
+  if (info.dli_saddr == address && info.dli_sname != nullptr) {
+    return info.dli_sname;
+  }
+  for (const auto& library : loaded_libraries()) {
+    if (library->path() == info.dli_fname) {
+      return static_cast<const ElfLibrary&>(*library).name_of_definition(address);
+    }
+  }
+  return {};
 }
 
 }  // namespace devcheck::sim::platform

@@ -45,6 +45,9 @@ class LoadedLibrary {
 std::vector<std::unique_ptr<LoadedLibrary>> loaded_libraries();
 void* find_export(const std::string& library, const char* symbol);
 
+// Its symbol, mangled. Empty if its library is stripped, and in the portable version.
+std::string function_name_at(const void* address);
+
 struct NativeFrame {
   std::string library;  // its file's name
   bool is_ours, is_pythons;

@@ -1,5 +1,6 @@
 // What only Linux with glibc can do. elf.cpp has the rest.
 #include <malloc.h>
+#include <pthread.h>
 #include <sys/mman.h>
 
 #include <cstdlib>
@@ -22,6 +23,19 @@ bool drop_pages(void* start, size_t bytes) {
 
 void trim_heap() {
   malloc_trim(0);
+}
+
+const void* end_of_stack() {
+  static thread_local const void* const end = [] {
+    void* lowest = nullptr;
+    size_t bytes = 0;
+    if (pthread_attr_t attributes; pthread_getattr_np(pthread_self(), &attributes) == 0) {
+      pthread_attr_getstack(&attributes, &lowest, &bytes);
+      pthread_attr_destroy(&attributes);
+    }
+    return static_cast<const char*>(lowest) + bytes;
+  }();
+  return end;
 }
 
 void note_exit_status(int) {}

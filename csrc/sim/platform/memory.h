@@ -12,6 +12,9 @@ void* map_pages(size_t bytes);
 void* map_lazy_pages(size_t bytes);
 void unmap_pages(void* start, size_t bytes);
 
+// Just above this thread's outermost frame. Null in the portable version.
+const void* end_of_stack();
+
 // Zeroes private memory, and gives its whole pages back.
 void wipe(void* start, size_t bytes);
 // Has malloc give back what is free, if it does not by itself.

@@ -34,6 +34,14 @@ void call_at_exit(void (*action)(int status)) {
   std::atexit([] { only_action(exit_status); });
 }
 
+const void* end_of_stack() {
+  return nullptr;
+}
+
+std::string function_name_at(const void*) {
+  return {};
+}
+
 std::vector<std::unique_ptr<LoadedLibrary>> loaded_libraries() {
   return {};
 }

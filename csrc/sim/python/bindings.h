@@ -7,6 +7,7 @@
 #include <torch/csrc/utils/pybind.h>
 
 #include "sim/core/devices.h"
+#include "sim/core/reports.h"
 #include "sim/origins/sites.h"
 
 namespace devcheck::sim {
@@ -25,6 +26,14 @@ py::list counts_to_python(const auto& counts) {
     rows.append(py::make_tuple(site_to_python(key.first), key.second, count));
   }
   return rows;
+}
+
+inline auto as_tuples(const std::vector<ReportedOperand>& operands) {
+  std::vector<std::tuple<std::string, at::Tensor, std::string, bool>> tuples;
+  for (const ReportedOperand& operand : operands) {
+    tuples.emplace_back(operand.name, operand.tensor, operand.role, operand.misplaced);
+  }
+  return tuples;
 }
 
 py::handle report_handler();

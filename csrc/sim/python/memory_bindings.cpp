@@ -7,6 +7,7 @@
 #include "sim/storage/accounts.h"
 #include "sim/storage/device_storage.h"
 #include "sim/storage/host_account.h"
+#include "sim/storage/published.h"
 #include "sim/storage/workspaces.h"
 
 namespace devcheck::sim {
@@ -189,6 +190,9 @@ void bind_memory(py::module_& m) {
   m.def("forget_memory", [] {
     const Locked<Accounts> accounts;
     std::ranges::fill(accounts->by_device, nullptr);
+  });
+  m.def("publish_memory_at", [](uintptr_t slots) {
+    published_bytes = reinterpret_cast<int64_t*>(slots);
   });
   m.def("start_profiling", [] { memory_settings.is_profiling = true; });
   m.def("next_step", [] { ++memory_settings.step; });

@@ -11,14 +11,6 @@ namespace {
 py::handle handler;
 platform::ThreadId main_thread = 0;
 
-auto as_tuples(const std::vector<ReportedOperand>& operands) {
-  std::vector<std::tuple<std::string, at::Tensor, std::string, bool>> tuples;
-  for (const ReportedOperand& operand : operands) {
-    tuples.emplace_back(operand.name, operand.tensor, operand.role, operand.misplaced);
-  }
-  return tuples;
-}
-
 }  // namespace
 
 void set_report_handler(py::object reports) {

@@ -22,6 +22,9 @@ struct LaunchRecord {
 void record_launches();
 std::vector<LaunchRecord> take_launches();
 
+// How many launches --shapes-only has skipped on this thread.
+uint64_t skipped_launches();
+
 // Runs host code up to its first launch. False if it returns without one.
 bool reaches_a_launch(c10::function_ref<void()> host_code);
 

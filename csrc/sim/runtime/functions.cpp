@@ -15,37 +15,59 @@
 #include "sim/runtime/callers.h"
 #include "sim/runtime/cudart.h"
 #include "sim/runtime/launch.h"
+#include "sim/runtime/skipped_launch.h"
 #include "sim/storage/device_storage.h"
+#include "sim/storage/made_up.h"
 #include "sim/storage/pinned.h"
 
 namespace devcheck::sim {
 namespace {
 
 struct Foreign {
-  std::map<void*, c10::DataPtr> allocations;
+  struct Allocated {
+    c10::DataPtr pointer;
+    size_t bytes;
+  };
+
+  std::map<void*, Allocated> allocations;
   std::set<uintptr_t> waiting_streams;
   bool host_has_waited = false;
+  bool has_peer_access = false;
   std::vector<LaunchRecord> launches;
 };
 std::atomic<bool> is_recording{false};
-thread_local bool is_probing = false;
-struct ReachedLaunch {};
+thread_local uint64_t skipped_count = 0;
+
+Precautions precautions_for(const Launch& launch, const KernelArguments& arguments) {
+  const Locked<Foreign> foreign;
+  const auto is_own = [&](const KernelPointer& pointer) {
+    const auto after = foreign->allocations.upper_bound(const_cast<void*>(pointer.address));
+    return after != foreign->allocations.begin() &&
+           pointer.address <
+               static_cast<char*>(std::prev(after)->first) + std::prev(after)->second.bytes;
+  };
+  return {
+      foreign->host_has_waited || foreign->waiting_streams.contains(launch.stream),
+      foreign->has_peer_access,
+      arguments.is_complete && std::ranges::all_of(arguments.pointers, is_own)};
+}
 
 struct SkippedKernels {
   static size_t shared_memory_optin() { return gpu().shared_memory_optin(); }
 
-  static void launched(const Launch& launch, const LaunchVerdict& verdict) {
-    if (is_probing) {
-      throw ReachedLaunch{};
+  static void launched(const Launch& launch, const LaunchVerdict& verdict, const KernelCall& call) {
+    const KernelArguments arguments = arguments_of(call);
+    const Precautions precautions = precautions_for(launch, arguments);
+    if (is_recording && !is_probing) {
+      return Locked<Foreign>()->launches.push_back(
+          {current_device(), launch.stream, precautions.has_ordered_stream, verdict.reason});
     }
-    if (!is_recording) {
+    judge_launch(launch, verdict, arguments, precautions);
+    if (is_probing || !is_shapes_only) {
       refuse_callers("a CUDA kernel launch");
     }
-    const Locked<Foreign> foreign;
-    foreign->launches.push_back(
-        {current_device(), launch.stream,
-         foreign->host_has_waited || foreign->waiting_streams.contains(launch.stream),
-         verdict.reason});
+    ++skipped_count;
+    make_up_what_it_could_write(arguments);
   }
 };
 using Kernels = Launcher<SkippedKernels>;
@@ -98,7 +120,7 @@ CudaError allocate(void** pointer, size_t bytes, c10::Allocator* allocator) {
   return attempt(kOutOfMemory, [&] {
     c10::DataPtr block = allocator->allocate(bytes);
     *pointer = block.get();
-    Locked<Foreign>()->allocations[*pointer] = std::move(block);
+    Locked<Foreign>()->allocations[*pointer] = {std::move(block), bytes};
   });
 }
 
@@ -146,15 +168,18 @@ CudaError wait_for_all() {
 }
 
 CudaError wait_for_event(uintptr_t stream) {
-  if (is_recording) {
-    Locked<Foreign>()->waiting_streams.insert(stream);
-  }
+  Locked<Foreign>()->waiting_streams.insert(stream);
   return wait_for_all();
 }
 
 CudaError wait_on_host() {
   Locked<Foreign>()->host_has_waited = true;
   return wait_for_all();
+}
+
+CudaError enable_peer_access() {
+  Locked<Foreign>()->has_peer_access = true;
+  return kSuccess;
 }
 
 using Functions = std::map<std::string_view, void*>;
@@ -177,6 +202,7 @@ Functions cudart_functions() {
        address_of(+[](int* least, int* most) { return give(least, 0), give(most, -3); })},
       {"cudaDeviceCanAccessPeer", address_of(+[](int* can) { return give(can, 1); })},
       {"cudaEventElapsedTime", address_of(+[](float* time) { return give(time, 0); })},
+      {"cudaDeviceEnablePeerAccess", address_of(enable_peer_access)},
       {"cudaMemGetInfo", address_of(get_memory)},
       {"cudaPointerGetAttributes", address_of(describe_pointer)},
       {"cudaHostRegister",
@@ -202,7 +228,7 @@ Functions cudart_functions() {
       {"cudaStreamDestroy", "cudaEventRecord", "cudaEventRecordWithFlags", "cudaEventDestroy",
        "cudaProfilerStart", "cudaProfilerStop", "cudaDeviceSetLimit", "cudaDeviceReset",
        "cudaSetDeviceFlags", "cudaDeviceSetCacheConfig", "cudaFuncSetCacheConfig",
-       "cudaDeviceEnablePeerAccess", "cudaThreadExchangeStreamCaptureMode"},
+       "cudaThreadExchangeStreamCaptureMode"},
       address_of(succeed));
   return all;
 }
@@ -255,6 +281,10 @@ void record_launches() {
 
 std::vector<LaunchRecord> take_launches() {
   return std::exchange(Locked<Foreign>()->launches, {});
+}
+
+uint64_t skipped_launches() {
+  return skipped_count;
 }
 
 bool reaches_a_launch(c10::function_ref<void()> host_code) {

@@ -50,13 +50,19 @@ struct Launch {
   uintptr_t stream;
 };
 
+struct KernelCall {
+  const void* kernel;  // the host function that stands for it
+  void** arguments;
+};
+
 struct LaunchVerdict {
   CudaError error = kSuccess;
   std::string reason;
 };
 
 // The functions through which kernels are launched. `Runtime` has two static functions:
-// `void launched(const Launch&, const LaunchVerdict&)` and `size_t shared_memory_optin()`.
+// `void launched(const Launch&, const LaunchVerdict&, const KernelCall&)` and
+// `size_t shared_memory_optin()`.
 template <typename Runtime>
 class Launcher {
  public:
@@ -136,16 +142,17 @@ class Launcher {
     return {};
   }
 
-  static CudaError launch_with(const Launch* launch, const void* kernel) {
+  static CudaError launch_with(const Launch* launch, const void* kernel, void** arguments) {
     const LaunchVerdict verdict = judge(kernel, *launch);
-    Runtime::launched(*launch, verdict);
+    Runtime::launched(*launch, verdict, {kernel, arguments});
     return verdict.error == kSuccess ? kSuccess : fail(verdict.error);
   }
 
   static CudaError launch(
-      const void* kernel, Dim3 grid, Dim3 block, void**, size_t shared_bytes, uintptr_t stream) {
+      const void* kernel, Dim3 grid, Dim3 block, void** arguments, size_t shared_bytes,
+      uintptr_t stream) {
     const Launch whole{grid, block, shared_bytes, stream};
-    return launch_with(&whole, kernel);
+    return launch_with(&whole, kernel, arguments);
   }
 
   static CudaError set_attribute(const void* kernel, int attribute, int value) {

@@ -6,6 +6,7 @@
 #include "sim/core/fork_safe.h"
 #include "sim/core/gpu.h"
 #include "sim/core/reports.h"
+#include "sim/storage/published.h"
 
 namespace torch::autograd {
 TORCH_API int get_current_graph_task_id();  // its header brings all of autograd
@@ -104,6 +105,7 @@ Chunk* count(Accounts& accounts, Block& block, bool is_capturing) {
     return nullptr;
   }
   account.in_tensors += in_tensor;
+  tell_profiler(account.cache, block.device, chunk->address, static_cast<int64_t>(chunk->bytes));
   block.is_counted = true;
   block.profile_entry.bytes = chunk->bytes;
   block.profile_entry.site = block.origin.born;
@@ -126,6 +128,7 @@ Account& Accounts::of(c10::DeviceIndex device) {
   if (account == nullptr) [[unlikely]] {
     account = std::make_unique<Account>(addresses);
     configure(*this, *account);
+    account->cache.on_reserved = std::bind_front(publish_reserved, device);
     if (memory_settings.is_profiling) {
       account->peak_profile.emplace();
     }
@@ -209,7 +212,9 @@ void deallocate_block(Accounts& accounts, Block& block) {
     account.peak_profile->enter(block.profile_entry);
   }
   const auto is_other = [&](Timeline stream) { return stream != block.owner; };
+  const auto [address, bytes] = std::pair(chunk->address, static_cast<int64_t>(chunk->bytes));
   account.cache.free(chunk, std::ranges::any_of(block.recorded_streams, is_other));
+  tell_profiler(account.cache, block.device, address, -bytes);
 }
 
 void check_could_fit(size_t bytes, c10::DeviceIndex device) {

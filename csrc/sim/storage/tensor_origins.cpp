@@ -5,6 +5,8 @@
 #include <c10/core/CPUAllocator.h>
 #include <c10/core/impl/alloc_cpu.h>
 
+#include <unordered_set>
+
 #include "sim/core/fork_safe.h"
 #include "sim/core/storage_table.h"
 #include "sim/storage/accounts.h"
@@ -29,12 +31,32 @@ Trailer* trailer_of(void* data, size_t bytes) {
   return reinterpret_cast<Trailer*>(static_cast<char*>(data) + trailer_offset(bytes));
 }
 
+// What the profiler was told of. It must not hear of backings, and warns at a free that is news.
+struct ProfiledOnHost {
+  std::unordered_set<void*> all;
+};
+std::atomic<bool> has_profiled{false};
+
+[[gnu::noinline]] void profile_allocation(void* data, size_t bytes) {
+  has_profiled = true;
+  Locked<ProfiledOnHost>()->all.insert(data);
+  c10::profiledCPUMemoryReporter().New(data, bytes);
+}
+
+[[gnu::noinline]] void profile_free(void* data) {
+  if (Locked<ProfiledOnHost>()->all.erase(data) > 0) {
+    c10::profiledCPUMemoryReporter().Delete(data);
+  }
+}
+
 void free_host(void* data) {
   if (data != nullptr) {
     if (memory_settings.is_profiling) {
       release_pageable(data);
     }
-    c10::profiledCPUMemoryReporter().Delete(data);
+    if (has_profiled.load(std::memory_order_relaxed)) {
+      profile_free(data);
+    }
     c10::free_cpu(data);
   }
 }
@@ -56,7 +78,9 @@ struct HostAllocator final : c10::Allocator {
       return {nullptr, nullptr, reinterpret_cast<c10::DeleterFnPtr>(mark), c10::kCPU};
     }
     void* data = c10::alloc_cpu(std::max(bytes, trailer_offset(bytes) + sizeof(Trailer)));
-    c10::profiledCPUMemoryReporter().New(data, bytes);
+    if (bridging < 0 && !Uncounted::is_on() && c10::memoryProfilingEnabled()) {
+      profile_allocation(data, bytes);
+    }
     if (memory_settings.is_profiling) {
       count_pageable(data, bytes);
     }

@@ -69,7 +69,8 @@ def test_a_missing_cuda_kernel_raises_where_the_build_can_tell(extension, tmp_pa
 
 
 def test_unverified_and_its_silent_twin(extension, tmp_path):
-    done = run_source(tmp_path, CALL.format(extension, "cpu", "both"))
+    source = CALL.format(extension, "cuda", "both").replace('empty(3, device="cuda")', "empty(3)")
+    done = run_source(tmp_path, source)
     assert_expected_inline(
         without_usage(done.stderr),
         """\
@@ -83,6 +84,13 @@ devcheck: 1 note
     )
     twin = run_source(tmp_path, CALL.format(extension, "cuda", "both"))
     assert without_usage(twin.stderr) == BANNER + "devcheck: no findings\n"
+
+
+@pytest.mark.skipif(not torch.version.cuda, reason="needs a CUDA wheel")
+def test_what_the_cuda_kernels_host_code_refuses_is_a_finding(extension, tmp_path):
+    done = run_source(tmp_path, CALL.format(extension, "cpu", "both"))
+    assert [each["kind"] for each in done.findings] == ["device-mismatch"]
+    assert "RuntimeError: x must be a CUDA tensor" in done.stderr
 
 
 def test_the_original_bug_is_a_host_access(extension, tmp_path):

@@ -224,7 +224,7 @@ def test_the_ops_are_loaded_by_the_programs_own_import(tmp_path):
         import pickle, torch
         print(hasattr(torch.ops.devcheck, "ceil"))
         try:
-            torch.cuda.temperature()
+            torch.cuda.current_blas_handle()
         except RuntimeError as error:
             raised = pickle.loads(pickle.dumps(error))
         import torch_devcheck

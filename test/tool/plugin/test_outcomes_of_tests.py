@@ -11,7 +11,7 @@ SUITE = """
     def in_thread(target):
         thread = threading.Thread(target=target); thread.start(); thread.join()
     def bug(): BUG
-    def gap(*args): torch.cuda.temperature()
+    def gap(*args): torch.cuda.current_blas_handle()
     def quiet_bug(): BUG
     @pytest.fixture(scope="module")
     def heat(): gap()

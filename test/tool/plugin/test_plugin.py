@@ -24,8 +24,8 @@ SUITE = """
         with pytest.raises(RuntimeError, match="same device"):
             mix()
 
-    def test_sensor():
-        torch.cuda.temperature()
+    def test_handle():
+        torch.cuda.current_blas_handle()
 
     class Cases(unittest.TestCase):
         def test_expected(self):
@@ -34,8 +34,8 @@ SUITE = """
         def test_bug(self):
             mix()
 
-        def test_sensor(self):
-            torch.cuda.temperature()
+        def test_handle(self):
+            torch.cuda.current_blas_handle()
 """
 
 
@@ -61,12 +61,15 @@ def test_a_suite(pytester, options):
         ["test_suite.py::test_numpy"],
     ]
     junit = (pytester.path / "junit.xml").read_text()
-    assert "NumPy reads host memory" in junit and "not simulated: torch.cuda.temperature" in junit
+    assert (
+        "NumPy reads host memory" in junit
+        and "not simulated: torch._C._cuda_getCurrentBlas" in junit
+    )
 
 
 def test_strict(pytester):
     pytester.makepyfile(test_suite=SUITE)
-    result = pytester.runpytest_subprocess("--devcheck", "--devcheck-strict", "-k", "sensor")
+    result = pytester.runpytest_subprocess("--devcheck", "--devcheck-strict", "-k", "handle")
     result.assert_outcomes(failed=2, deselected=6)
 
 

@@ -130,9 +130,11 @@ def test_a_guard_that_ends_a_thread(sh):
 
 
 def test_the_status_for_not_simulated_never_covers_a_bug(sh):
-    done = sh(f"{RUN} s.py", "try: BUG\nfinally: torch.cuda.temperature()")
+    done = sh(f"{RUN} s.py", "try: BUG\nfinally: torch.cuda.current_blas_handle()")
     assert (done.returncode, done.kinds) == (1, ["device-mismatch", "not-simulated"])
-    done = sh(f"{RUN} s.py", "try: torch.cuda.temperature()\nexcept RuntimeError: raise KeyError")
+    done = sh(
+        f"{RUN} s.py", "try: torch.cuda.current_blas_handle()\nexcept RuntimeError: raise KeyError"
+    )
     assert (done.returncode, done.findings[0]["caught"]) == (1, True)
 
 

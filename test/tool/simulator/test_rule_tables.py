@@ -47,7 +47,7 @@ def test_no_real_cuda_kernel_is_left_in_place():
 
 
 def test_the_verdicts_cover_this_release_and_name_its_ops():
-    rows = [line.split("\t") for line in table.read_verdicts().splitlines() if line[0] != "#"]
+    rows = [line.split("\t") for line in table.read_verdicts(14).splitlines() if line[0] != "#"]
     assert {len(row) for row in rows} == {8}
     ours = [row for row in rows if str(torch_releases.nearest_swept()) in row[1].split()]
     assert len(ours) > 500 and {op for row in ours for op in row[0].split()} <= FUNCTIONS.keys()

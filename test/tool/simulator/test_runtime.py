@@ -159,7 +159,7 @@ def test_what_libraries_ask():
             "cudnn_grid",
         ),
         (lambda: torch.cuda.memory._get_current_allocator(), "getAllocator"),
-        (lambda: torch.cuda.temperature(), "sensor"),
+        (lambda: torch.cuda.current_blas_handle(), "BlasHandle"),
     ],
 )
 def test_what_is_not_simulated_says_so(use, feature):

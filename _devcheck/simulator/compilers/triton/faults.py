@@ -10,6 +10,7 @@ from _devcheck.support.simulation_state import NotSimulatedError
 
 from ... import origins
 from ...errors import reporter
+from . import tuning
 from .memory import Fault
 from .stops import Faulted
 
@@ -58,6 +59,7 @@ def out_of_bounds(program: Program, fault: Fault) -> None:
 
     def explain() -> Finding:
         message = f"program {program.grid_idx} of {program.name} {fault.verb} {_describe(fault)}"
+        message += tuning.circumstances()
         finding = _in_kernel(
             program, active.here("out-of-bounds", message, op, _HINTS[fault.cause])
         )

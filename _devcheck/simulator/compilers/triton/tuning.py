@@ -1,7 +1,6 @@
-"""Autotuning that stops at the first configuration that fits.
+"""Autotuning that runs each configuration once, and takes the first that fits.
 
-It still runs the kernel an extra time on the real arguments, which is how a missing
-`reset_to_zero` shows.
+Those runs are on the real arguments, which is how a missing `reset_to_zero` shows.
 """
 
 import contextlib
@@ -14,12 +13,13 @@ from ... import native
 from ...patching import Patch
 
 _has_chosen = contextvars.ContextVar("has_chosen", default=False)
+_configuration = contextvars.ContextVar("configuration", default="")
 _may_rerun = contextvars.ContextVar("may_rerun", default=True)
 is_trying = contextvars.ContextVar("is_trying", default=False)  # one of several configurations
 
 
 @contextlib.contextmanager
-def _set(variable: contextvars.ContextVar[bool], value: bool) -> Iterator[None]:
+def _set(variable: contextvars.ContextVar[Any], value: object) -> Iterator[None]:
     token = variable.set(value)
     try:
         yield
@@ -35,9 +35,14 @@ def is_dry_run() -> bool:
     return is_trying.get() and not _may_rerun.get()
 
 
+def circumstances() -> str:
+    """For the end of a finding's message."""
+    return f", while the autotuner tries {_configuration.get()}" if is_trying.get() else ""
+
+
 def _run_once(kernel_call: Callable[[], None], quantiles: tuple[float, ...]) -> list[float]:
     __tracebackhide__ = True
-    if _has_chosen.get():
+    if _has_chosen.get() and not _may_rerun.get():  # compiling the rest would show nothing
         return [math.inf] * len(quantiles)
     native.forbid_autotuning("Triton's autotuner")
     with _set(is_trying, True):
@@ -59,6 +64,13 @@ def install() -> None:
         do_bench=property(lambda tuner: _run_once),
         check_disk_cache=_without_disk_cache,
     )
+
+    @Patch("triton.runtime.autotuner:Autotuner._bench", "naming a faulty configuration").wrap
+    def bench(original: Any, /, *args: Any, config: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        settings = config.kwargs or {"num_warps": config.num_warps}
+        with _set(_configuration, ", ".join(f"{key}={value}" for key, value in settings.items())):
+            return original(*args, config=config, **kwargs)
 
     @Patch("triton.runtime.autotuner:Autotuner.run", reason).wrap
     def run(original: Any, /, *args: Any, **kwargs: Any) -> Any:

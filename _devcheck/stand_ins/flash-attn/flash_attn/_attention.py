@@ -1,12 +1,15 @@
 """The attention behind the public functions."""
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from _devcheck.simulator.memory.counting import counting_results_only
+
+T = TypeVar("T")
 
 
 class Options(NamedTuple):
@@ -23,14 +26,30 @@ class Options(NamedTuple):
         return self.softcap > 0 or self.slopes is not None
 
 
-def fused(
+def as_one_kernel(work: Callable[[], T]) -> T:
+    __tracebackhide__ = True
+    return work() if torch.compiler.is_compiling() else counting_results_only(work)
+
+
+def padded(x: Tensor) -> Tensor:
+    """As PyTorch's kernel takes it."""
+    x = F.pad(x, (0, -x.size(-1) % 8)) if x.size(-1) % 8 else x
+    return x if x.stride(-1) == 1 else x.contiguous()
+
+
+def fused(*arguments: Any) -> tuple[Tensor, Tensor]:
+    return fused_with_state(*arguments)[:2]
+
+
+def fused_with_state(
     q: Tensor, k: Tensor, v: Tensor, options: Options, *packing: Tensor | int | None
-) -> tuple[Tensor, Tensor]:
-    """The output and the log-sum-exp. `packing` is both sides' offsets, and their longest."""
-    size = q.size(-1)
-    padded = [F.pad(x, (0, -size % 8)) if size % 8 else x for x in (q, k, v)]
-    out, log_sumexp, *_ = torch.ops.aten._flash_attention_forward(
-        *[x if x.stride(-1) == 1 else x.contiguous() for x in padded],
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The output, the log-sum-exp and the random state.
+
+    `packing` is both sides' offsets, and their longest.
+    """
+    out, log_sumexp, state, *_ = torch.ops.aten._flash_attention_forward(
+        *[padded(x) for x in (q, k, v)],
         *packing,
         options.dropout,
         options.causal,
@@ -39,7 +58,7 @@ def fused(
         window_size_left=options.window[0],
         window_size_right=options.window[1],
     )
-    return out[..., :size], log_sumexp
+    return out[..., : q.size(-1)], log_sumexp, state
 
 
 def scored(*arguments: Any, **options: Any) -> tuple[Tensor, Tensor]:

@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 from _devcheck.blame.explainer import Operand
-from _devcheck.simulator import native
 from _devcheck.simulator.errors import misplacement, unsupported_calls
 
 OP = "flash_attn"
@@ -18,19 +17,23 @@ def require(holds: object, words: str, hint: str, kind: str = "unsupported-call"
         unsupported_calls.refuse(OP, words, hint, kind=kind)
 
 
-def check_cache_holds(used: Tensor, added: int, capacity: int, limit: str) -> None:
-    """Version 2.8.3 does not check this; its kernel runs into other sequences' memory."""
+def assert_that(holds: object, words: str, hint: str) -> None:
+    """For what flash-attn checks in Python."""
     __tracebackhide__ = True
-    if torch.compiler.is_compiling():
-        return
-    with native.AccessScope(OP, used.device) as scope:  # .tolist() would be a wait of the program's
-        needed = max(scope.read(used).tolist(), default=0) + added
-    require(
-        needed <= capacity,
-        f"a sequence has {needed} keys, and {limit} has room for {capacity}",
-        "make the cache longer, or stop generating when it is full",
-        "out-of-bounds",
-    )
+    if not holds:
+        unsupported_calls.refuse(OP, words, hint, exception=AssertionError)
+
+
+def require_cuda(words: str, **tensors: Tensor) -> list[Tensor]:
+    """The tensors, which have been moved if the run keeps going."""
+    __tracebackhide__ = True
+    gpus = [tensor.device for tensor in tensors.values() if tensor.is_cuda]
+    device = gpus[0] if gpus else torch.device("cuda", torch.cuda.current_device())
+    for name, tensor in tensors.items():
+        if not tensor.is_cuda:
+            operand, problem = Operand(name, tensor), "but runs only on a GPU"
+            misplacement.misplaced_operand(OP, operand, device, problem, words, AssertionError)
+    return [tensor if tensor.is_cuda else tensor.to(device) for tensor in tensors.values()]
 
 
 def on_one_gpu(**given: Tensor | None) -> list[Any]:
@@ -103,3 +106,58 @@ def check_inputs(
         "v must have shape (batch_size, seqlen_k, num_heads_k, head_size)",
         "give q, k and v one head size, and k and v one shape",
     )
+    require(
+        slopes is None or (slopes.dim() in (1, 2) and slopes.size(-1) == q.size(-2)),
+        "alibi_slopes must have shape (num_heads) or (batch_size, num_heads)",
+        "give one slope for each head of the query",
+    )
+
+
+def check_batches(q: Tensor, k: Tensor) -> None:
+    __tracebackhide__ = True
+    require(
+        q.dim() == k.dim() == 4 and len(q) == len(k),
+        "k must have shape (batch_size, seqlen_k, num_heads_k, head_size)",
+        "give q, k and v as (batch, length, heads, size)",
+    )
+    require(len(q) > 0, "batch size must be positive", "skip an empty batch")
+
+
+def check_vector(name: str, vector: Tensor | None, length: int, words: str) -> None:
+    __tracebackhide__ = True
+    if vector is not None:
+        require(vector.is_contiguous(), f"{name} must be contiguous", "call .contiguous()")
+        hint = f"give it the shape ({length},)"
+        require(vector.shape == (length,), f"{name} must have shape ({words})", hint)
+
+
+def check_pages(cache: Tensor, table: Tensor, batch: int) -> None:
+    __tracebackhide__ = True
+    words = "Paged KV cache block size must be divisible by 256"
+    require(cache.size(1) % 256 == 0, words, "use pages of 256 tokens")
+    require(
+        table.dim() == 2 and len(table) == batch,
+        "block_table must have shape (batch_size, max_num_blocks_per_seq)",
+        "give it a row for each sequence",
+    )
+    words = "block_table must have contiguous last dimension"
+    require(table.stride(-1) == 1, words, "call .contiguous()")
+
+
+def check_rotary_tables(q: Tensor, cos: Tensor, sin: Tensor | None, capacity: int) -> None:
+    """Of flash_attn_with_kvcache."""
+    __tracebackhide__ = True
+    require(
+        sin is not None, "If rotary cos is provided, rotary sin must also be provided", "pass it"
+    )
+    assert sin is not None
+    words = "rotary_cos must have the same dtype as query"
+    require(cos.dtype == sin.dtype == q.dtype, words, "convert it", "unsupported-dtype")
+    turned = 2 * cos.size(1)
+    require(turned <= q.size(-1), "rotary_dim must be <= headdim", "give each angle once")
+    words = "Only rotary dimensions divisible by 16 are currently supported"
+    require(turned % 16 == 0, words, "rotate q and k beforehand, with apply_rotary_emb")
+    words = "cos/sin seqlen must be at least the seqlen of KV cache"
+    require(len(cos) >= capacity, words, "make cos and sin as long as the cache")
+    for name, table in {"rotary_cos": cos, "rotary_sin": sin}.items():
+        require(table.is_contiguous(), f"{name} must be contiguous", "call .contiguous()")

@@ -7,11 +7,24 @@ from torch import Tensor
 
 from _devcheck.simulator.errors import reporter
 
+from . import _passes
 from ._attention import Options, fused, places, scored, spread
-from ._checks import OP, check_cache_holds, check_inputs, on_one_gpu, require
+from ._checks import (
+    OP,
+    check_batches,
+    check_inputs,
+    check_pages,
+    check_rotary_tables,
+    check_vector,
+    on_one_gpu,
+    require,
+)
+from ._lengths import check_cache_holds, longest_of
 from .layers.rotary import apply_rotary_emb
 
 Window = tuple[int, int]
+_flash_attn_forward = _wrapped_flash_attn_forward = _passes.forward
+_flash_attn_backward = _wrapped_flash_attn_backward = _passes.backward
 
 
 def _options(q: Tensor, dropout: float, scale: float | None, *rest: Any) -> Options:
@@ -26,12 +39,6 @@ def _results(out: Tensor, log_sumexp: Tensor, options: Options, wants_all: bool)
     if wants_all and options.dropout > 0:
         raise reporter.current().not_simulated("flash-attn's dropout mask", OP)
     return (out, log_sumexp, out.new_empty(0)) if wants_all else out
-
-
-def _check_pages(cache: Tensor) -> None:
-    __tracebackhide__ = True
-    words = "Paged KV cache block size must be divisible by 256"
-    require(cache.size(1) % 256 == 0, words, "use pages of 256 tokens")
 
 
 def _lengths(batch: Tensor) -> Tensor:
@@ -54,11 +61,7 @@ def flash_attn_func(
     __tracebackhide__ = True
     q, k, v, slopes = on_one_gpu(q=q, k=k, v=v, alibi_slopes=alibi_slopes)
     check_inputs(q, k, v, slopes)
-    require(
-        q.dim() == k.dim() == 4 and len(q) == len(k),
-        "k must have shape (batch_size, seqlen_k, num_heads_k, head_size)",
-        "give q, k and v as (batch, length, heads, size)",
-    )
+    check_batches(q, k)
     options = _options(q, dropout_p, softmax_scale, causal, window_size, softcap, slopes)
     if options.needs_scores:
         out, log_sumexp = scored(q, k, v, options, _lengths(q), _lengths(k))
@@ -101,7 +104,17 @@ def flash_attn_varlen_func(
         "give q, k and v as (tokens, heads, size)",
     )
     options = _options(q, dropout_p, softmax_scale, causal, window_size, softcap, slopes)
-    longest = int(max_seqlen_q), int(max_seqlen_k)
+    require(rows.numel() > 1, "batch size must be positive", "begin the offsets with 0")
+    check_vector("cu_seqlens_q", rows, rows.numel(), "batch_size + 1")
+    check_vector("cu_seqlens_k", columns, rows.numel(), "batch_size + 1")
+    # The forward pass has a block for some queries, and the backward pass one for some keys.
+    has_backward = torch.is_grad_enabled() and any(each.requires_grad for each in (q, k, v))
+    longest = (
+        longest_of("q", rows, int(max_seqlen_q), len(q), is_used=True),
+        longest_of(
+            "k", columns, int(max_seqlen_k), len(k) if pages is None else None, has_backward
+        ),
+    )
     if pages is None and not options.needs_scores:
         return _results(
             *fused(q, k, v, options, rows, columns, *longest), options, return_attn_probs
@@ -109,7 +122,7 @@ def flash_attn_varlen_func(
     if pages is None:
         k, v = spread(k, columns, longest[1]), spread(v, columns, longest[1])
     else:
-        _check_pages(k)
+        check_pages(k, pages, len(rows) - 1)
         k, v = k[pages].flatten(1, 2), v[pages].flatten(1, 2)
     out, log_sumexp = scored(
         spread(q, rows, longest[0]), k, v, options, rows.diff(), columns.diff()
@@ -192,7 +205,20 @@ def flash_attn_with_kvcache(
     if pages is None:  # then each sequence has one page
         pages = (torch.arange(len(q), device=q.device) if slots is None else slots)[:, None]
     else:
-        _check_pages(k_cache)
+        require(slots is None, "Paged KVcache does not support cache_batch_idx", "pass only one")
+        words = "We don't support Paged KV and leftpad_k running at the same time yet"
+        require(first is None, words, "pass only one")
+        check_pages(k_cache, pages, len(q))
+    require(len(q) > 0, "batch size must be positive", "skip an empty batch")
+    for name, vector in {"seqlens_k": used, "leftpad_k": first}.items():
+        # The real function makes its arguments contiguous.
+        check_vector(name, vector if vector is None else vector.contiguous(), len(q), "batch_size")
+    require(
+        cos is None or k is not None,
+        "If rotary cos/sin are provided, new key / value to be appended to KV cache must also be "
+        "provided",
+        "pass k and v, or rotate q beforehand",
+    )
     if used is not None:
         added = 0 if k is None else k.size(1)
         limit = "k_cache" if block_table is None else "block_table"
@@ -203,14 +229,15 @@ def flash_attn_with_kvcache(
             "If key is supplied, seqlens_k must also be passed in",
             "pass cache_seqlens",
         )
+        require(v is not None, "If key is supplied, value must also be passed in", "pass v")
         check_inputs(q, k, v, None)
+        require(
+            len(k) == len(q) and k.shape[2:] == k_cache.shape[2:],
+            "k must have shape (batch_size, seqlen_knew, num_heads_k, head_size_og)",
+            "give k the cache's heads, and q's batch",
+        )
         if cos is not None:
-            require(
-                cos.dtype == sin.dtype == q.dtype,
-                "rotary_cos must have the same dtype as query",
-                "convert it",
-                "unsupported-dtype",
-            )
+            check_rotary_tables(q, cos, sin, pages.size(1) * k_cache.size(1))
             k = apply_rotary_emb(k, cos, sin, rotary_interleaved, seqlen_offsets=used)
             # Without a mask, every query stands at the first new position.
             is_ordered = causal or max(window_size) >= 0

@@ -149,6 +149,17 @@ def test_shared_memory_and_the_tuner_that_gets_round_it(finding_of):
 
 
 @triton.jit
+def unmasked(x, BLOCK: tl.constexpr):
+    tl.store(x + tl.arange(0, BLOCK), 1.0)  # devcheck: ignore[out-of-bounds]
+
+
+def test_the_autotuner_runs_every_configuration(finding_of):
+    tuned = triton.autotune([triton.Config({"BLOCK": size}) for size in (8, 64)], [])(unmasked)
+    finding = finding_of(RuntimeError, tuned[(1,)], zeros(8))
+    assert finding.message.endswith("while the autotuner tries BLOCK=64")
+
+
+@triton.jit
 def asserting(x):
     tl.device_assert(tl.load(x) > 0, "not positive")  # devcheck: ignore[device-assert]
 

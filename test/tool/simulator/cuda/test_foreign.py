@@ -44,6 +44,44 @@ def test_work_through_ctypes_ends_the_run_as_not_simulated(load, tmp_path, call,
     assert finding["kind"] == "not-simulated" and f"{words} by libmine.so" in finding["message"]
 
 
+SCALE = """
+    def scale(x, y, threads=32, stream=0):
+        library.scale(c_void_p(x.data_ptr()), c_void_p(y.data_ptr()), threads, c_void_p(stream))
+"""
+
+
+def test_a_wrong_device_or_stream_is_found_and_shapes_only_goes_on(load, tmp_path):
+    source = """
+    from _devcheck.simulator.native import is_made_up
+    y, z, other = (torch.empty(3, device=1), torch.zeros(3, device=1), torch.zeros(3, device=1))
+    with torch.cuda.device(1):
+        scale(x, y)
+        print(is_made_up(x), is_made_up(y), is_made_up(z))
+        library.gather(c_void_p(x.data_ptr()), c_void_p(z.data_ptr()))
+        print(is_made_up(z), is_made_up(other), (y + z).shape)
+        host = torch.ones(3)
+        scale(host, y)
+        scale(host.pin_memory(), y)
+        with torch.cuda.stream(side := torch.cuda.Stream()):
+            scale(x, y, stream=side.cuda_stream)
+            scale(x, y)
+    library.scale(c_void_p(x.data_ptr()), None, 32, None)
+    """
+    done = run_source(tmp_path, load + SCALE + source, "--shapes-only", "--keep-going")
+    assert done.stdout == "False True False\nTrue False torch.Size([3])\n", done.stderr
+    name = "the kernel scale_kernel of libmine.so is launched on"
+    assert sorted(it["message"] for it in done.findings if it["severity"] != "note") == [
+        f"{name} cuda:0, but its argument 1 is on cuda:1",
+        f"{name} cuda:1, but its argument 1 is on cpu",
+        f"{name} the default stream, not on the current one",
+    ]
+
+
+def test_a_block_that_the_gpu_refuses(load, tmp_path):
+    done = run_source(tmp_path, f"{load}{SCALE}    scale(x, x, threads=2048)\n")
+    assert (done.returncode, [it["kind"] for it in done.findings]) == (1, ["unsupported-call"])
+
+
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
 def test_a_runtime_that_nvcc_linked_in(tmp_path):
     (tmp_path / "k.cu").write_text(

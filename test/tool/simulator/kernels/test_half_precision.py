@@ -145,3 +145,13 @@ def test_other_dtypes_take_and_refuse_numbers_as_cuda_does():
     wrapped = [1 + 300 - 256] * 2
     assert small.addcmul(small, small, value=300).tolist() == wrapped
     assert torch._foreach_addcmul([small], [small], [small], 300)[0].tolist() == wrapped
+
+
+@halves
+@pytest.mark.simulated
+def test_thin_and_in_place_products_are_rounded_once(dtype):
+    left, right = (torch.rand(shape).to("cuda", dtype) for shape in [(2, 600), (600, 8)])
+    exact = (left.float() @ right.float()).to(dtype)
+    tolerances = {"rtol": torch.finfo(dtype).eps, "atol": 0}
+    torch.testing.assert_close(left @ right, exact, **tolerances)
+    torch.testing.assert_close(torch.zeros_like(exact).addmm_(left, right), exact, **tolerances)

@@ -1,27 +1,15 @@
 """The stand-in for flash-attn: its values against plain attention, and its refusals."""
 
-import importlib
 import itertools
-import sys
 
 import pytest
 import torch
-from support import PYTEST, ROOT, RUN
+from support import PYTEST, RUN
 from torch.testing import assert_close
 
 import torch_devcheck
 
 pytestmark = pytest.mark.simulated
-
-
-@pytest.fixture(scope="module")
-def flash():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.syspath_prepend(ROOT / "_devcheck/stand_ins/flash-attn")
-        importlib.import_module("flash_attn.bert_padding")
-        yield sys.modules["flash_attn"]
-    for name in [name for name in sys.modules if name.startswith("flash_attn")]:
-        del sys.modules[name]
 
 
 def sample(*shape, **options):
@@ -188,7 +176,7 @@ def test_it_is_off_by_default_and_the_import_error_names_the_option(sh):
 
 
 def test_what_the_stand_in_lacks_is_not_blamed_on_the_program(sh):
-    done = sh(f"{RUN} --stand-in flash-attn s.py", "import flash_attn.losses")
+    done = sh(f"{RUN} --stand-in flash-attn s.py", "import flash_attn.models")
     assert (done.returncode, done.kinds) == (3, ["not-simulated"])
 
 

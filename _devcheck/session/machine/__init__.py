@@ -1,0 +1,1 @@
+"""The simulated GPUs as the driver shows them to any process: through NVML and `nvidia-smi`."""

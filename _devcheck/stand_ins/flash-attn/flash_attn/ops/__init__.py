@@ -1,0 +1,1 @@
+"""Of flash-attn's ops, those that need no further extension."""

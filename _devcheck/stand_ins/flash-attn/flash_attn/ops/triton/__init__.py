@@ -1,0 +1,1 @@
+"""In flash-attn these are Triton kernels."""
