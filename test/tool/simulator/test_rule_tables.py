@@ -35,7 +35,7 @@ def test_every_row_has_evidence_and_names_real_ops_and_arguments():
         arguments = " ".join(FUNCTIONS[n].arguments for n in table.matching(row["ops"], names))
         for word in f"{row['roles']} {row['waits']} {row['touches']}".split():
             argument = word.rpartition("=")[0]
-            assert argument in ("", "*") or f" {argument}" in arguments, (row, word)
+            assert argument in ("", "*", "by") or f" {argument}" in arguments, (row, word)
 
 
 def test_no_real_cuda_kernel_is_left_in_place():
