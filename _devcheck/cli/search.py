@@ -36,4 +36,4 @@ def next_number(fitting: dict[int, Usage], failing: set[int], capacity: int) -> 
         return max(most, low + 1)
     if len(failing) == 1 and most is not None and surely is not None and surely > low:
         return min((surely + 3 * high) // 4, high - 1)
-    return (low + high) // 2
+    return ((surely if surely is not None and low < surely < high else low) + high) // 2

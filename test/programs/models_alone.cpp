@@ -73,10 +73,10 @@ void memory() {
   PeakProfile profile;
   const uint64_t first = profile.count_allocation(100, 200, 1);
   const uint64_t second = profile.count_allocation(130, 200, 2);
-  profile.enter({30, 2, Category::kActivation, second});
+  profile.enter({30, 2, 0, Category::kActivation, second});
   const uint64_t late = profile.count_allocation(110, 200, 3);
-  profile.enter({10, 3, Category::kGradient, late});
-  profile.enter({100, 1, Category::kParameter, first});
+  profile.enter({10, 3, 0, Category::kGradient, late});
+  profile.enter({100, 1, 0, Category::kParameter, first});
   EXPECT(
       profile.peak_site == 2 && profile.peak.by_category == (std::array<size_t, 5>{100, 0, 0, 30}));
 }

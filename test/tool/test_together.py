@@ -43,6 +43,8 @@ def main(form):
     x, scale = torch.ones(64, 2**16, device="cuda"), torch.ones(64, 2**16, device="cuda")
     steps, side = torch.zeros(1, device="cuda"), torch.cuda.Stream()
     one = torch.ones(1, device="cuda" if form == "fixed" else "cpu")
+    layer(x).sum().backward()
+    optimizer.zero_grad()
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
         (layer(x) * scale).sum().backward()
         optimizer.step()

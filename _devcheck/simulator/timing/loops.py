@@ -22,6 +22,7 @@ _FACTORY = re.compile(
     r"torch\.(rand\w*|zeros\w*|ones\w*|full\w*|arange|linspace|eye|normal|bernoulli)\("
     r"|\.(normal|uniform|bernoulli|zero|fill)_\("
 )
+_OF_DATA = re.compile(r"(\btensor|as_tensor|from_numpy|asarray)\(")
 
 
 @dataclasses.dataclass
@@ -140,7 +141,8 @@ def _upload_notes(timeline: _Timeline) -> Iterator[Finding]:
         is_constant = it.unchanged == it.count - 1 and (
             is_rebuilt or (it.built and not it.is_derived)
         )
-        is_generated = is_rebuilt and _FACTORY.search(linecache.getline(*born))
+        source = linecache.getline(*born)
+        is_generated = is_rebuilt and _FACTORY.search(source) and not _OF_DATA.search(source)
         if not (timeline.is_often(it.count) and (is_constant or is_generated)):
             continue
         copies = (

@@ -12,7 +12,7 @@ namespace {
 
 struct ForwardOps {
   struct Entry {
-    uint64_t node = UINT64_MAX;
+    uint64_t node = UINT64_MAX - 1;  // no node's; every AccumulateGrad has the last number
     Blame blame;
   };
   Entry& of(uint64_t node) { return entries[node % entries.size()]; }

@@ -72,7 +72,7 @@ def test_bad_arguments_get_one_line(tmp_path, arguments, message):
 @pytest.mark.parametrize(
     ("table", "message"),
     [
-        ("device = 2", "'device' is unknown; the keys are devices, gpu, memory,"),
+        ("device = 2", "'device' is unknown; the keys are devices, gpu, world-size,"),
         ("devices = true", "whole number"),
         ('syncs = "yes"', "true or false"),
         ('ignore = "host-sync"', "a list of strings"),

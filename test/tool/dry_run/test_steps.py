@@ -76,7 +76,7 @@ def test_fsdp2_from_the_meta_device_gives_each_rank_its_share(tmp_path):
     peaks = [each for each in done.report["memory"] if each["allocated"] > MIB]
     assert [(each["rank"], each["device"]) for each in peaks] == [(0, "cuda:0"), (1, "cuda:1")]
     assert all(each["categories"]["optimizer state"] // MIB == 512 for each in peaks)
-    assert ", as on cuda:0 of rank 0" in done.stderr
+    assert "memory each GPU of ranks 0" in done.stderr
 
 
 @pytest.mark.parametrize(

@@ -103,5 +103,5 @@ def test_a_step_its_split_its_trace_and_its_page(tmp_path):
 
 def test_a_trace_never_replaces_a_profilers(tmp_path):
     (theirs := tmp_path / "trace.json").write_text('{"schemaVersion": 1, "traceEvents": []}')
-    done = devcheck_run("--trace", theirs, "-c", "pass")
+    done = run(DEVCHECK, "run", "--trace", theirs, "-c", "pass")
     assert done.returncode == 2 and theirs.read_text().endswith("[]}")

@@ -24,7 +24,7 @@ def searched(usage, fits, capacity=1000):
         (lambda n: (100 + 7 * n, 100 + 7 * n), lambda n: n <= 128, 128, 4),
         (lambda n: (100 + 7 * n, 100 + 8 * n), lambda n: n <= 123, 123, 8),
         (lambda n: (max(600, 9 * n),) * 2, lambda n: n <= 111, 111, 10),
-        (lambda n: (n * n,) * 2, lambda n: n <= 31, 31, 9),
+        (lambda n: (n * n,) * 2, lambda n: n <= 31, 31, 10),
         (lambda n: (900,) * 2, lambda n: n <= 1, 1, 2),
         (lambda n: (900,) * 2, lambda n: False, 0, 2),
     ],

@@ -1,6 +1,7 @@
 """torch.compile really traces, and its graphs run on the simulated devices."""
 
 import copy
+import gc
 
 import pytest
 import torch
@@ -162,6 +163,7 @@ def test_flex_attention_by_parts_is_the_whole_and_its_scores_are_not_counted(mon
 
     def results_and_peak(most_scores):
         monkeypatch.setattr(flex, "MOST_SCORES", most_scores)
+        gc.collect()  # or earlier tests' tensors may be freed meanwhile
         torch.cuda.reset_peak_memory_stats()
         before, (out, sums) = torch.cuda.memory_allocated(), attend()
         grads = torch.autograd.grad(out.sin().sum() + sums[:, :, 1:].sum(), (q, kv, gains))
