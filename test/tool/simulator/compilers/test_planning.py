@@ -122,6 +122,11 @@ def test_a_custom_op_is_timed_in_its_place(launched):
     assert [each.shape for each in (*args, *results)] == [(8, 8)] * 3
 
 
+def test_allocating_launches_nothing(launched):
+    torch.compile(lambda x: (x.sin(), torch.empty_like(x)))(ones(8))
+    assert [name for name, *_ in launched] == ["triton_poi_fused_sin"]
+
+
 def test_flex_attention_is_timed_as_flash_attention(launched):
     query = ones(1, 2, 128, 16, dtype=torch.float16, requires_grad=True)
     mask = create_block_mask(lambda b, h, q, k: q >= k, None, None, 128, 128)

@@ -142,10 +142,13 @@ def test_shared_memory_and_the_tuner_that_gets_round_it(finding_of):
     x = zeros(2 * 128 * 128, dtype=torch.half)
     finding = finding_of(triton.OutOfResources, product[(1,)], x, 2, 128, num_stages=5, num_warps=8)
     assert finding.kind == "unsupported-gpu" and "the A100 allows 166912" in finding.message
-    choices = [triton.Config({"TILE": size}, 8, 5) for size in (128, 16, 3)]  # 3 cannot compile
-    tuned = triton.autotune(choices, [])(product)
+    choices = [triton.Config({"TILE": size}, 8, 5) for size in (128, 16, 3)]
+    tuned = triton.autotune(choices[:2], [])(product)
     tuned[(1,)](x, 2)
     assert tuned.best_config is choices[1]
+    # The tuner passes over a lack of resources, but not over a kernel that cannot compile.
+    finding = finding_of(triton.CompilationError, triton.autotune(choices, [])(product)[(1,)], x, 2)
+    assert finding.kind == "compile-error"
 
 
 @triton.jit

@@ -9,6 +9,7 @@ import sympy
 import torch
 from torch._inductor import ir
 from torch._inductor.dependencies import MemoryDep
+from torch._inductor.scheduler import NopKernelSchedulerNode
 from torch._inductor.utils import get_fused_kernel_name
 from torch._inductor.virtualized import V
 from torch._ops import OpOverload
@@ -137,7 +138,7 @@ def of(node: Any, in_registers: set[str]) -> Work:
     device = node.get_device()
     if node.is_extern():
         return _external(node.node, device)
-    if device is None or device.type != "cuda" or isinstance(node.node, ir.NopKernel):
+    if device is None or device.type != "cuda" or isinstance(node, NopKernelSchedulerNode):
         return None
     if node.is_template() and (call := flex.as_attention(node.get_template_node(), device.index)):
         return call
