@@ -68,7 +68,12 @@ c10::Storage other_garbage(const Block& block, c10::ScalarType dtype) {
     // NaN shows even through a factor of 0, unless what is there would end as NaN too.
     const auto [low, high] = held.aminmax();
     const double tame = dtype == at::kHalf ? 100 : 1e9;
-    other.fill_(low.item<double>() > -tame && high.item<double>() < tame ? NAN : 0.5);
+    if (low.item<double>() > -tame && high.item<double>() < tame) {
+      other.fill_(NAN);
+    } else {
+      // No constant will do, since the block may hold it: a freed shadow's, for one.
+      other.copy_(held).frac_().abs_().nan_to_num_(0).add_(0.537);
+    }
   } else {
     other.copy_(held.eq(0));  // a valid index, and a valid bool
   }

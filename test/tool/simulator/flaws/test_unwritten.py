@@ -9,6 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+from _devcheck.simulator import native
+
 pytestmark = pytest.mark.simulated
 
 
@@ -73,6 +75,15 @@ FAULTY = {
 @pytest.mark.parametrize("name", FAULTY)
 def test_faulty(name, survived):
     FAULTY[name]()
+    assert [each.kind for each in survived()] == ["unwritten-memory"]
+
+
+@pytest.mark.parametrize("stale", [0.0, 0.5, 0.537, 1.537, 1e30])
+def test_a_finding_does_not_depend_on_what_the_memory_holds(survived, stale):
+    unwritten = empty(3)
+    with native.AccessScope("leaving garbage", unwritten.device) as scope:
+        scope.read(unwritten).copy_(torch.tensor([torch.nan, stale, stale]))
+    unwritten[1:].sum().item()
     assert [each.kind for each in survived()] == ["unwritten-memory"]
 
 
