@@ -281,7 +281,7 @@ KINDS = {
     ),
     "unverified": Kind(
         "note",
-        "A custom op ran, but whether it would on CUDA is unknown.",
+        "A custom op ran, or a compiled kernel was skipped, and CUDA's verdict on it is unknown.",
         "Put its arguments on one device, or check it with `devcheck audit`.",
     ),
 }

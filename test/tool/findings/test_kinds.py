@@ -29,12 +29,8 @@ HAS_OPTIONS = {name for name, example in ALL.items() if example.command not in (
 SURVIVED = {"freed-graph-input", "reused-memory", "stream-race", "transfer-race", "unverified"}
 SURVIVED |= {name for name, kind in KINDS.items() if kind.severity == "warning"}
 ENVIRONMENT = {"TRITON_DEFAULT_FP_FUSION": "1"}  # Triton 3.9 warns if it is unset
-MISSING = {
-    name
-    for name, example in ALL.items()
-    for package in ("triton", "torchvision")
-    if f"import {package}" in example.diff and not importlib.util.find_spec(package)
-}
+HAS_TRITON = importlib.util.find_spec("triton") is not None
+MISSING = {name for name, each in ALL.items() if "import triton" in each.diff and not HAS_TRITON}
 
 
 def program(name, is_fixed):
@@ -70,7 +66,7 @@ def test_every_kind_has_an_example():
 @pytest.mark.parametrize("name", ALL)
 def test_the_report(name, request, tmp_path):
     if name in MISSING:
-        pytest.skip("it imports a package that is not installed")
+        pytest.skip("needs Triton")
     if name == "not-saved" and UNPROTECTED:
         pytest.skip("needs Linux")
     if name in ENDS | HAS_OPTIONS:
@@ -98,7 +94,7 @@ def test_the_fixes_are_silent(tmp_path):
     assert {status for statuses, _ in done.jobs.values() for status in statuses} == {0}
     succeeded(done)
     assert done.findings == [] and "stopped_early" not in done.report
-    assert done.stderr.count("devcheck:") == 2 and "Warning" not in done.stderr
+    assert done.stderr.count("devcheck:") == 2 and "Warning" not in done.stderr, done.stderr
 
 
 @pytest.mark.parametrize("name", sorted({"cuda-after-fork", *HAS_OPTIONS}))
