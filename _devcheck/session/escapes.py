@@ -25,6 +25,15 @@ def _describe(pid: int) -> str:
     return f"`{text[:80]}{'...' * (len(text) > 80)}`"
 
 
+def _has_loaded_torch(pid: int) -> bool:
+    """Itself. Between fork and exec, any child shows its parent's libraries and environment."""
+    parent = platform.parent_of(pid)
+    is_fork = all(it(pid) == it(parent) for it in (platform.command_of, platform.environment_of))
+    if is_fork and _TORCH in (platform.mapped_files(parent) or ""):
+        return False
+    return _TORCH in (platform.mapped_files(pid) or "")  # read last, so after any exec
+
+
 class Lookout:
     def __init__(self, ancestor: int, folder: str) -> None:
         self._folder = folder
@@ -84,7 +93,7 @@ class Lookout:
             if not (obstacle := self._obstacle(pid)):
                 continue
             files, (cause, hint) = platform.mapped_files(pid), obstacle
-            if not (self._is_a_new_python(pid) if files is None else _TORCH in files):
+            if not (self._is_a_new_python(pid) if files is None else _has_loaded_torch(pid)):
                 continue
             self._settled.add(pid)
             if "/devcheck_sim" not in (files or ""):

@@ -65,6 +65,23 @@ def test_a_child_of_a_test_that_escapes(sh):
     assert (done.returncode, done.kinds) == (0, ["unchecked"]) and "import torch" in done.stdout
 
 
+@pytest.mark.linux
+def test_a_child_that_has_yet_to_start_its_program_has_not_escaped(sh):
+    source = """
+        from _devcheck.session import escapes
+        escapes.spool.append = lambda folder, event: print(event.message)
+        lookout = escapes.Lookout(os.getpid(), "spool")
+        reader, writer = os.pipe()
+        if (child := os.fork()) == 0:
+            os.read(reader, 1)
+            os._exit(0)
+        lookout.look()
+        print(child in lookout.descendants)
+        os.write(writer, b".")
+    """
+    assert sh("python s.py", source).stdout == "True\n"
+
+
 def test_a_python_without_the_package(sh, tmp_path):
     (tmp_path / "torch.py").write_text("")
     done = sh(f"python -m venv --without-pip bare && {RUN} bare/bin/python s.py", "")
