@@ -1,6 +1,7 @@
 """What a dry run says about the files that it did not change."""
 
 import os
+import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import PurePath
@@ -21,6 +22,12 @@ def _summarised(path: PurePath, root: str) -> str:
     return path.relative_to(root).parts[0] if PurePath(root) in path.parents else str(path)
 
 
+def _is_bytecode(path: PurePath) -> bool:
+    if sys.pycache_prefix and path.is_relative_to(os.path.realpath(sys.pycache_prefix)):
+        return True
+    return "__pycache__" in path.parts
+
+
 def _paths(events: Sequence[Event], root: str) -> list[str]:
     """Without what lies within another, or is temporary by its nature. Those in `root` first."""
     states = {it.path: it.is_changed for it in of_type(events, WriteDiscarded)}
@@ -29,7 +36,7 @@ def _paths(events: Sequence[Event], root: str) -> list[str]:
     shown = {
         _summarised(path, root)
         for path in changed
-        if str(path.parent) not in temporary and "__pycache__" not in path.parts
+        if str(path.parent) not in temporary and not _is_bytecode(path)
         if not path.parent.match("pytest-of-*")
         if changed.isdisjoint(path.parents)
     }

@@ -234,6 +234,15 @@ def test_shared_memory_sockets_and_new_modules(system, sh, tmp_path):
     assert sorted(os.listdir(tmp_path)) == ["job.py", "r.json"]
 
 
+@pytest.mark.parametrize("prefix", ["", "bytecode"])
+def test_discarded_bytecode_is_not_worth_a_note(sh, tmp_path, prefix):
+    (tmp_path / "module.py").write_text("")
+    program = "import module, os; assert os.path.exists(module.__cached__)"
+    done = sh(f"PYTHONDONTWRITEBYTECODE= PYTHONPYCACHEPREFIX={prefix} {DRY} -c '{program}'")
+    succeeded(done)
+    assert "not-saved" not in done.kinds
+
+
 def test_a_write_that_cannot_be_discarded_is_refused(sh, tmp_path):
     os.mkfifo(tmp_path / "pipe")
     done = sh(f"{DRY} sh -c 'echo 1 > pipe'")
