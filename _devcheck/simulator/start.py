@@ -134,6 +134,8 @@ def _install(session: Session) -> None:
     native.set_checking_values(settings.checks_values)
     if settings.checks_values:
         sinks.install()
+        if not settings.shapes_only:  # which has its own kernels, and leaves pages untouched
+            native.sign_host_garbage()
     native.set_gpu_numerics(settings.gpu_numerics)
     autograd.install()
     native.set_physical_device_count(settings.devices)

@@ -45,6 +45,7 @@
 #include "sim/flaws/flaw.cpp"
 #include "sim/flaws/followed_call.cpp"
 #include "sim/flaws/half_range.cpp"
+#include "sim/flaws/host_garbage.cpp"
 #include "sim/flaws/host_shadows.cpp"
 #include "sim/flaws/shadows.cpp"
 #include "sim/flaws/traits.cpp"

@@ -43,6 +43,7 @@ class Flaw(NamedTuple):
     underflowed_op: str | None
     underflowed_site: Site | None
     guard: float
+    host_site: Site | None  # that allocated it, if it was uploaded unwritten
 
     @property
     def kind(self) -> str:
@@ -135,7 +136,7 @@ def _places(flaw: Flaw) -> Iterator[tuple[str, Site | None]]:
     if flaw.underflowed_site != flaw.site:
         yield "it became 0 here", flaw.underflowed_site
     if flaw.kind == "unwritten-memory":
-        yield "allocated here", Origin(*Subject(*flaw.tensor).origin).born
+        yield "allocated here", flaw.host_site or Origin(*Subject(*flaw.tensor).origin).born
 
 
 def _describe_sink(sink: native.Sink, name: str | None) -> str:

@@ -16,6 +16,7 @@
 #include "sim/calls/views.h"
 #include "sim/core/registration.h"
 #include "sim/flaws/followed_call.h"
+#include "sim/flaws/host_garbage.h"
 #include "sim/numerics/variations.h"
 #include "sim/shapes/skipping.h"
 #include "sim/storage/accounts.h"
@@ -112,6 +113,10 @@ class Kernel final : public c10::OperatorKernel {
     }
     const bool is_programs = is_programs_call();
     const Varying varying = is_programs ? choose_varying(operands, stack) : Varying{};
+    std::optional<UnwrittenUpload> upload;
+    if (is_copy_ && is_programs && is_checking_values && capture_count == 0) {
+      upload.emplace(operands);
+    }
     const bool is_followed =
         is_programs && FollowedCall::is_needed(rule_, traits_, operands, varying.is_unrepeatable);
     const auto work = [&](const AccessScope& scope) {
@@ -314,6 +319,7 @@ class Kernel final : public c10::OperatorKernel {
   const TemporariesOf temporaries_of_ = find_temporaries(rule_.name);
   const FirstCall first_call_ = find_first_call(rule_.name);
   const FlawTraits traits_{rule_.name};
+  const bool is_copy_ = rule_.name == "aten::copy_";
   const Variation variation_;
   const Action action_;
   const bool may_assert_;

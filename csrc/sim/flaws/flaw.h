@@ -41,6 +41,7 @@ struct Flaw {
   std::vector<Subject> inputs{};
 
   bool is_only_copied = true;          // for unwritten memory: no op has computed with it yet
+  Site host_site = 0;                  // and where the host allocated it, if it was uploaded
   Underflow underflow{};               // if a zero, and no overflow, made it non-finite
   double magnitude = 0;                // what an overflow would have been
   bool may_be_mask = false;            // it is -inf alone, as stacked masks are on purpose

@@ -1,4 +1,5 @@
 // Flaws on their way to Python, and the places where Python sees a value matter.
+#include "sim/flaws/host_garbage.h"
 #include "sim/flaws/host_shadows.h"
 #include "sim/flaws/shadows.h"
 #include "sim/numerics/variations.h"
@@ -32,7 +33,7 @@ void report_flaw(const Flaw& flaw, Sink sink, const at::Tensor& tensor) {
   const py::tuple facts = py::make_tuple(
       static_cast<int>(flaw.kind), op, site_to_python(site), site_to_python(forward_site), stack,
       subject_to_python(flaw.tensor), inputs, flaw.magnitude, underflow.op,
-      site_to_python(underflow.site), underflow.guard);
+      site_to_python(underflow.site), underflow.guard, site_to_python(flaw.host_site));
   tell("flaw", facts, sink, reinterpret_cast<uintptr_t>(tensor.storage().data()));
 }
 
@@ -43,6 +44,7 @@ void bind_flaws(py::module_& m) {
       .value("FILE", Sink::kFile)
       .value("PARAMETER", Sink::kParameter);
   m.def("set_checking_values", [](bool on) { return std::exchange(is_checking_values, on); });
+  m.def("sign_host_garbage", sign_host_garbage);
   m.def("set_gpu_numerics", [](bool on) { return std::exchange(has_gpu_numerics, on); });
   m.def("has_gpu_numerics", [] { return has_gpu_numerics; });
   m.def("has_shadows", [] { return Shadow::live_bytes > 0; });

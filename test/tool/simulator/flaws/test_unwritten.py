@@ -48,6 +48,37 @@ def test_a_finding_names_the_buffer_its_allocation_and_its_first_reader(survived
     ]
 
 
+def host_rows(written):
+    rows = torch.empty(4, 2)
+    rows[written] = 1
+    return rows
+
+
+def test_a_parameter_whose_initialisation_was_forgotten(survived):
+    model = nn.Linear(2, 2)
+    model.weight = nn.Parameter(torch.empty(2, 2))
+    scores = model.cuda()(ones(3, 2))
+    scores.tolist()
+    [found] = survived()
+    assert found.message == "addmm reads memory that was never written"
+    assert found.culprit.name == "model.weight"
+    assert found.related[0].place.source == "model.weight = nn.Parameter(torch.empty(2, 2))"
+
+
+def test_the_hosts_garbage_does_not_count_once_it_is_written_or_left_out(survived):
+    assert host_rows(slice(1, 3)).cuda()[1:3].sum().item() == 4
+    assert host_rows(slice(1, 3))[1:3].cuda().sum().item() == 4
+    assert torch.empty(4).cuda().fill_(1).sum().item() == 4
+    through_numpy, through_data = torch.empty(4), nn.Parameter(torch.empty(4))
+    through_numpy.numpy()[:] = 0
+    through_data.data.zero_()
+    assert (through_numpy.cuda() + through_data.cuda()).sum().item() == 0
+    model = nn.utils.skip_init(nn.Linear, 2, 2).cuda()
+    model.load_state_dict({"weight": torch.ones(2, 2), "bias": torch.ones(2)})
+    assert model(ones(2)).tolist() == [3, 3]
+    assert survived() == []
+
+
 def step():
     weight = nn.Parameter(ones(2))
     (weight * empty(2)).sum().backward()
@@ -69,6 +100,10 @@ FAULTY = {
     "a column that was left out": lambda: empty(2, 2).index_fill_(1, positions(0), 1).tolist(),
     "there and back": lambda: cache().cpu().cuda().sum().item(),
     "a step": step,
+    "uploaded": lambda: torch.empty(1).cuda().item(),
+    "uploaded in another dtype": lambda: torch.empty(4).to("cuda", torch.half).sum().item(),
+    "uploaded like another": lambda: torch.empty_like(torch.ones(4).half()).cuda().tolist(),
+    "uploaded without its end": lambda: host_rows(slice(0, 3)).cuda().sum().item(),
 }
 
 
