@@ -1,5 +1,6 @@
 """Finding and checking the C++ compiler, ninja and nvcc."""
 
+import _ctypes
 import ctypes
 import dataclasses
 import os
@@ -111,7 +112,8 @@ def gpu_architectures() -> list[str]:
     if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
         return []
     try:
-        nvml = ctypes.CDLL("libnvidia-ml.so.1")
+        # By its name, CDLL would give a simulated run the simulated GPUs.
+        nvml = ctypes.CDLL(None, handle=_ctypes.dlopen("libnvidia-ml.so.1"))
     except OSError:
         return []
     if nvml.nvmlInit_v2() != 0:

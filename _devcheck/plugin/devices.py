@@ -7,7 +7,7 @@ from typing import Any
 import pytest
 import torch
 
-import torch_devcheck
+from _devcheck.support.simulation_state import is_simulating
 
 from .default_cpu import tell_of_default_cpu
 
@@ -25,9 +25,7 @@ def parametrize(metafunc: pytest.Metafunc) -> None:
 
 def skip_if_lacking(item: pytest.Item) -> None:
     count = torch.cuda.device_count()
-    if item.get_closest_marker("devcheck_real_cuda") and (
-        torch_devcheck.is_simulating() or not count
-    ):
+    if item.get_closest_marker("devcheck_real_cuda") and (is_simulating() or not count):
         pytest.skip("needs a real GPU")
     if marker := item.get_closest_marker("devcheck_devices"):
         given = [*marker.args, *marker.kwargs.values()]
@@ -43,6 +41,12 @@ def _allocations(device: torch.device) -> int:
     return int(torch.cuda.memory_stats(device).get("allocation.all.allocated", 0))
 
 
+def _forbid_sync() -> contextlib.AbstractContextManager[object]:
+    import torch_devcheck  # only now, since importing it may build the ops
+
+    return torch_devcheck.forbid_sync()
+
+
 @contextlib.contextmanager
 def watching(item: pytest.Item) -> Iterator[None]:
     __tracebackhide__ = True
@@ -51,7 +55,7 @@ def watching(item: pytest.Item) -> Iterator[None]:
     before = _allocations(device) if is_gpu else None
     forbids = item.get_closest_marker("devcheck_no_sync")
     try:
-        with torch_devcheck.forbid_sync() if forbids else contextlib.nullcontext():
+        with _forbid_sync() if forbids else contextlib.nullcontext():
             yield
     except Exception as error:
         if is_gpu:

@@ -8,14 +8,14 @@ from typing import Any
 import pytest
 import torch
 
-import torch_devcheck
 from _devcheck.findings.record import Finding, Place
 from _devcheck.findings.text import render_finding
+from _devcheck.support.simulation_state import is_simulating
 
 
 def tell(item: pytest.Item, finding: Finding) -> None:
     """Put a finding in the summary or, if there is none, among pytest's warnings."""
-    if item.config.getoption("devcheck") and torch_devcheck.is_simulating():
+    if item.config.getoption("devcheck") and is_simulating():
         from _devcheck.simulator.errors import reporter
 
         reporter.current().ledger.add(finding)

@@ -35,7 +35,6 @@ class Summary:
         if self._protection:
             self._protection.enter()
 
-        import torch_devcheck  # noqa: F401  (tests find the ops registered)
         from _devcheck.simulator import native, start
 
         start.start(self._owner.session)

@@ -1,5 +1,5 @@
+import _ctypes
 import collections
-import ctypes
 
 import pytest
 import torch
@@ -79,14 +79,20 @@ def test_a_gpu_without_nvcc_is_a_note_unless_cuda_is_required(cuda_torch, monkey
 def test_architectures_come_from_the_variable_then_the_gpus(monkeypatch, tmp_path):
     stub = tmp_path / "nvml.so"
     succeeded(run("c++", "-shared", "-fPIC", "-x", "c++", "-", "-o", stub, input=NVML))
-    nvml = ctypes.CDLL(str(stub))
-    monkeypatch.setattr(ctypes, "CDLL", lambda name: nvml)
+    handle = _ctypes.dlopen(str(stub))
+    monkeypatch.setattr(_ctypes, "dlopen", lambda name: handle)
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     assert toolchain.gpu_architectures() == ["8.6", "10.0"]
     monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", "9.0 8.0")
     assert toolchain.choose_architectures(["8.6"]) == "8.0;9.0"
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     assert toolchain.gpu_architectures() == []
+
+
+def test_no_kernel_is_built_for_a_simulated_gpu(sh):
+    source = "from _devcheck.builder import toolchain; print(toolchain.gpu_architectures())"
+    simulated = succeeded(sh("devcheck run --gpu T4 s.py", source))
+    assert simulated == f"{toolchain.gpu_architectures()}\n"
 
 
 def test_source_base_names_are_unique():
