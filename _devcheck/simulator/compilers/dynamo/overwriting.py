@@ -65,16 +65,12 @@ class _Pool:
         return live if is_over else []
 
 
-class _Pools(threading.local):
-    def __init__(self) -> None:
-        self.by_device: dict[torch.device, _Pool] = collections.defaultdict(_Pool)
-
-
-_pools = _Pools()
+# Each thread has its own. Not a threading.local, which a backward pass does not share.
+_pools: dict[tuple[int, torch.device], _Pool] = collections.defaultdict(_Pool)
 
 
 def forget() -> None:
-    _pools.by_device.clear()
+    _pools.clear()
 
 
 def _storages(values: Iterable[Any]) -> Iterator[torch.UntypedStorage]:
@@ -116,12 +112,12 @@ def watcher(graph: GraphModule, role: str) -> Callable[[Run, list[Any]], Any] | 
     def run_backward(run: Run, arguments: list[Any]) -> Any:
         __tracebackhide__ = True
         for device in gpus:
-            _pools.by_device[device].awaits_backward = False
+            _pools[threading.get_ident(), device].awaits_backward = False
         return run(arguments)
 
     def run_forward(run: Run, arguments: list[Any]) -> Any:
         __tracebackhide__ = True
-        pool, call = _pools.by_device[gpus[0]], origins.calling_site()
+        pool, call = _pools[threading.get_ident(), gpus[0]], origins.calling_site()
         ended = pool.end_step_if_over()
         for output in ended:
             if not output.is_replayed:

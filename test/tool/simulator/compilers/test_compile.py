@@ -318,6 +318,14 @@ def test_outputs_live_until_their_backward_pass_unless_a_step_is_marked():
             dead.clone()
 
 
+def test_an_output_dies_at_the_next_call_after_its_backward_pass():
+    step, weight = overhead(lambda w: w.sin()), ones(2, requires_grad=True)
+    (first := step(weight)).sum().backward()
+    step(weight).sum().backward()
+    with pytest.raises(RuntimeError, match="overwritten"):
+        first.clone()
+
+
 @pytest.mark.parametrize(
     "function",
     [lambda x: x.add_(0) + 1, lambda x: (x.cpu() + 1).cuda(), lambda x: (x[:2], x * 2)[0]],
