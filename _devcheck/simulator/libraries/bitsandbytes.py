@@ -8,10 +8,11 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from _devcheck.blame.explainer import Operand
 from _devcheck.support.simulation_state import state
 
 from .. import native
-from ..errors import reporter
+from ..errors import misplacement, reporter
 from ..errors.replacements import nothing
 from ..patching import Patch
 from ..timing import kernels
@@ -62,9 +63,26 @@ def _take_time(name: str, tensors: list[torch.Tensor]) -> None:
         kernels.fused_kernel(name, devices[0], sum(each.nbytes for each in tensors), False, None)
 
 
+def _with_input_placed(name: str, kernel: Kernel, args: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Its kernels take their device from the first tensor, and fail obscurely if it has none."""
+    __tracebackhide__ = True
+    tensors = _tensors_in(args)
+    if not tensors or tensors[0].is_cuda or getattr(tensors[0], "is_paged", False):
+        return args
+    operands = [
+        Operand(argument, each, misplaced=not each.is_cuda)
+        for argument, each in zip(inspect.signature(kernel).parameters, args, strict=False)
+        if isinstance(each, torch.Tensor) and (each.is_cuda or each is tensors[0])
+    ]
+    words = f"{name}: all input tensors need to be on the same GPU, but `{operands[0].name}` is not"
+    device = misplacement.misplaced_call(name, operands, words)
+    return tuple(each.to(device) if each is tensors[0] else each for each in args)
+
+
 def _standing_in(name: str, cuda_kernel: Kernel) -> Kernel:
     def kernel(*args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
+        args = _with_input_placed(name, cuda_kernel, args)
         token = _launches.set(launches := list[str]())
         try:
             results = cuda_kernel(*args, **kwargs)

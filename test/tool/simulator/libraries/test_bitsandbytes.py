@@ -34,6 +34,13 @@ def test_4_bit_layers(bnb, rows, kind, is_nested):
     assert_like_the_plain_layer(layer, rows, torch.bfloat16, 0.2)
 
 
+@pytest.mark.parametrize("rows", [1, 40])
+def test_an_input_that_was_left_on_the_cpu(bnb, finding_of, rows):
+    layer, x = bnb.nn.Linear4bit(128, 64).cuda(), torch.ones(rows, 128)
+    finding = finding_of(RuntimeError, layer, x)
+    assert (finding.kind, finding.culprit.device) == ("device-mismatch", "cpu")
+
+
 @pytest.mark.parametrize("threshold", [0.0, 2.0])
 def test_8_bit_layers(bnb, threshold):
     layer = bnb.nn.Linear8bitLt(128, 64, has_fp16_weights=False, threshold=threshold)
