@@ -73,6 +73,15 @@ def parameters() -> Iterator[tuple[int, torch.Tensor]]:
                 yield number_of(module), each
 
 
+def _pattern(names: set[str]) -> str:
+    """A `*` would seem to cover the siblings of other classes that lie between a few."""
+    if len(names) == 1:
+        return min(names)
+    numbers = sorted(map(int, names))
+    has_gaps = numbers[-1] - numbers[0] >= len(numbers)
+    return f"{{{','.join(map(str, numbers))}}}" if has_gaps and len(numbers) <= 4 else "*"
+
+
 def folded(numbers: Collection[int]) -> Iterator[tuple[str, int, list[int]]]:
     """Repeated layers as one: its name, how many there are, and their numbers."""
     groups: dict[object, dict[int, tuple[str, ...]]] = collections.defaultdict(dict)
@@ -85,7 +94,7 @@ def folded(numbers: Collection[int]) -> Iterator[tuple[str, int, list[int]]]:
     for same in groups.values():
         paths = set(same.values())
         levels = zip(*paths, strict=True)
-        name = ".".join(names[0] if len(set(names)) == 1 else "*" for names in levels)
+        name = ".".join(_pattern(set(names)) for names in levels)
         yield name, len(paths), list(same)
 
 

@@ -105,6 +105,12 @@ def _costing(seconds: float) -> str:
     return f"which is predicted to cost {format_seconds(seconds)} in all"
 
 
+def _hint_for_a_wait(site: Site) -> str:
+    if re.search(r"scaler\w*\.step\(", linecache.getline(*site), re.IGNORECASE):
+        return "a GradScaler waits to look for overflow, unless the optimizer has fused=True"
+    return "keep the values on the device, and read them after the loop or now and then"
+
+
 def _wait_notes(timeline: _Timeline) -> Iterator[Finding]:
     for site, all_waits in timeline.waits.items():
         waits = [each for each in all_waits if not timeline.is_upload(each)]
@@ -129,7 +135,7 @@ def _wait_notes(timeline: _Timeline) -> Iterator[Finding]:
                 f"the host waits for the GPU in every pass of a loop, {costing}",
                 count=len(waits),
                 location=reporter.current().explainer.place(site),
-                hint="keep the values on the device, and read them after the loop or now and then",
+                hint=_hint_for_a_wait(site),
             )
 
 

@@ -26,24 +26,36 @@ _PART_OF: dict[int, int] = {
 }
 
 
-def _split(work: Sequence[Interval], start: float, end: float) -> list[float]:
+def _split(
+    work: Sequence[Interval], start: float, end: float
+) -> tuple[list[float], list[Interval]]:
+    """The seconds of each part, and the work with each collective cut to what nothing hides."""
     edges = [
-        (min(max(time, start), end), _PART_OF[it.engine], change)
-        for it in work
-        for time, change in ((it.start, 1), (it.end, -1))
+        (min(max(time, start), end), is_end, number)
+        for number, it in enumerate(work)
+        for time, is_end in ((it.start, False), (max(it.end, it.start), True))
     ]
-    parts, running, last = [0.0] * len(PARTS), [0] * (len(PARTS) - 1) + [1], start
-    for time, part, change in [*sorted(edges), (end, 0, 0)]:
-        parts[next(i for i, count in enumerate(running) if count > 0)] += time - last
-        running[part], last = running[part] + change, time
-    return parts
+    parts, exposed, last = [0.0] * len(PARTS), collections.defaultdict[int, float](float), start
+    running: list[set[int]] = [set() for _ in PARTS]
+    for time, is_end, number in sorted(edges):
+        part = next((i for i, numbers in enumerate(running) if numbers), -1)
+        parts[part] += time - last
+        if part == _PART_OF[Engine.NETWORK]:
+            exposed[min(running[part])] += time - last
+        own, last = running[_PART_OF[work[number].engine]], time
+        (own.discard if is_end else own.add)(number)
+    parts[-1] += end - last
+    return parts, [
+        it._replace(end=it.start + exposed[number]) if it.engine == Engine.NETWORK else it
+        for number, it in enumerate(work)
+    ]
 
 
 def _totals(work: Sequence[Interval], key: Callable[[Interval], K]) -> dict[K, tuple[float, int]]:
-    """Seconds and calls, dearest first. Collectives overlap with these, and are left out."""
+    """Seconds and calls, dearest first."""
     seconds, calls = collections.defaultdict[K, float](float), collections.Counter[K]()
     for each in work:
-        if each.engine != Engine.NETWORK:
+        if each.seconds or each.engine != Engine.NETWORK:
             seconds[key(each)] += each.seconds
             calls[key(each)] += 1
     return {it: (seconds[it], calls[it]) for it in sorted(seconds, key=lambda it: -seconds[it])}
@@ -94,7 +106,7 @@ def describe(
 ) -> StepTime:
     """`work` is one device's, without the host's waits."""
     active = reporter.current()
-    gpu, parts = active.settings.profile, _split(work, start, end)
+    gpu, (parts, exposed) = active.settings.profile, _split(work, start, end)
     counts = collections.Counter(each.entry for each in work)
     products = [
         (it, count)
@@ -102,7 +114,7 @@ def describe(
         for it in table[entry].kernels
         if it.precision
     ]
-    lines = list(_totals(work, lambda it: it.site).items())[:_MOST_LISTED]
+    lines = list(_totals(exposed, lambda it: it.site).items())[:_MOST_LISTED]
     return StepTime(
         device=f"cuda:{work[0].device}",
         rank=rank,
@@ -113,7 +125,7 @@ def describe(
         share_of_peak=sum(it.steps * count / gpu.flops(it.precision) for it, count in products)
         / (end - start),
         lines=tuple(LineTime(active.explainer.place(site), *total) for site, total in lines),
-        modules=_modules(work),
+        modules=_modules(exposed),
         others=tuple(
             (name, it) for name, it in _on_other_gpus(work, parts, gpu).items() if name != gpu.label
         ),

@@ -79,6 +79,8 @@ def test_a_step_its_split_its_trace_and_its_page(tmp_path):
     # The faster rank waits for the slower in the collective.
     waited = fast["parts"]["communication"] - slow["parts"]["communication"]
     assert waited == pytest.approx(fast["parts"]["compute"], rel=0.1)
+    [collective] = [it for it in fast["lines"] if it["location"]["line"] == 13]
+    assert collective["seconds"] == pytest.approx(fast["parts"]["communication"])
     assert slow["modules"][0]["name"] == "Sequential.<b>head"
     assert slow["lines"][0]["location"]["line"] == 11 and slow["lines"][0]["calls"] == 8
     assert slow["gpus"]["H100"] < slow["seconds"] / 2 < slow["gpus"]["T4"]
@@ -105,3 +107,20 @@ def test_a_trace_never_replaces_a_profilers(tmp_path):
     (theirs := tmp_path / "trace.json").write_text('{"schemaVersion": 1, "traceEvents": []}')
     done = run(DEVCHECK, "run", "--trace", theirs, "-c", "pass")
     assert done.returncode == 2 and theirs.read_text().endswith("[]}")
+
+
+@pytest.mark.parametrize("fused", [False, True])
+def test_a_loss_scalers_wait_has_a_hint_that_ends_it(tmp_path, fused):
+    source = f"""
+        import torch
+        weight, scaler = torch.ones(8, device="cuda", requires_grad=True), torch.amp.GradScaler()
+        optimizer = torch.optim.SGD([weight], fused={fused})
+        for _ in range(8):
+            scaler.scale(weight.sum()).backward()
+            scaler.step(optimizer)
+            scaler.update()
+    """
+    (tmp_path / "job.py").write_text(textwrap.dedent(source))
+    done = devcheck_run("--time-report", "job.py", cwd=tmp_path)
+    succeeded(done)
+    assert ["fused=True" in each["hint"] for each in done.findings] == [True] * (not fused)
