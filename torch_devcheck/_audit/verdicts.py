@@ -13,7 +13,7 @@ _FROM_THE_RUNTIME = re.compile(
 LAUNCH_FAULTS = ("wrong-launch-device", "wrong-stream", "bad-launch")
 _ERRORS = ("raised", "asserted", "no-kernel", "refused")
 
-_CHECK = "check each tensor's device first, with TORCH_CHECK, <devcheck/checks.h> or an assert"
+_CHECK = "check each tensor's device first, with an assert, TORCH_CHECK or <devcheck/checks.h>"
 _HINTS = {
     "crashed": _CHECK,
     "wrong-output-device": "make outputs with x.new_empty() or x.options(), which name x's device",
@@ -73,9 +73,8 @@ def judge_moved(
     if outcome == control:
         return case("not-checked", "it fails as the correctly placed call does")
     if outcome.kind == "refused" and not trusts_rules:
-        return case(
-            "not-checked", f"refused by the simulator, not by the op: {outcome.detail}", _CHECK
-        )
+        reason = "the op leaves the check to one of PyTorch's, which only a GPU can audit"
+        return case("not-checked", f"{reason}: {outcome.detail}", _CHECK)
     # Only the device differs from the control's call, so that is what an assert is about.
     is_check = outcome.kind == "refused" or (
         outcome.kind == "asserted" and control.kind == "returned"

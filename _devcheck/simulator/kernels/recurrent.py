@@ -202,6 +202,7 @@ def _is_transformed(tensors: Sequence[Tensor]) -> bool:
 
 
 def _on_one_device(op: str, x: Tensor, states: list[Tensor], weights: list[Tensor]) -> list[Tensor]:
+    __tracebackhide__ = True
     tensors = [x, *states, *weights]
     if all(tensor.device == x.device for tensor in tensors):
         return tensors
@@ -222,6 +223,7 @@ def _on_one_device(op: str, x: Tensor, states: list[Tensor], weights: list[Tenso
 
 
 def _layer(op: torch._ops.OpOverload, has_autograd: bool, x: Tensor, *args: Any) -> Any:
+    __tracebackhide__ = True
     is_packed = op._overloadname == "data"
     lengths, (state, weights, *options) = args[:is_packed], args[is_packed:]
     if is_packed and lengths[0].is_cuda:

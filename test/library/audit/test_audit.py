@@ -28,7 +28,7 @@ sample.unchecked.default on simulated CUDA: not ok
    (all)     cpu     accepted
 !  x         cuda:0  crashed   host code touched the memory of a tensor on cuda:0
 !  out       cuda:0  crashed   host code touched the memory of a tensor on cuda:0
-hint: check each tensor's device first, with TORCH_CHECK, <devcheck/checks.h> or an assert""",
+hint: check each tensor's device first, with an assert, TORCH_CHECK or <devcheck/checks.h>""",
     )
     twin = dc.audit(torch.ops.sample.checked, PAIR)
     assert twin.ok and verdicts(twin)["out", "cuda:0"] == "rejected"

@@ -71,7 +71,7 @@ def check_inputs(
         (
             q.dtype in (torch.float16, torch.bfloat16),
             "FlashAttention only support fp16 and bf16 data type",
-            "convert q, k and v to bfloat16 or float16; autocast does not do it here",
+            "compute q, k and v under autocast, or convert them to bfloat16 or float16",
         ),
         (k.dtype == q.dtype, "query and key must have the same dtype", "convert the key"),
         (v.dtype == q.dtype, "query and value must have the same dtype", "convert the value"),
